@@ -1,0 +1,27 @@
+// What fi_getinfo advertises, and what the other calls therefore accept.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/limits.hpp"
+
+namespace xfer {
+
+inline constexpr uint64_t kPrimaryCaps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV;
+inline constexpr uint64_t kModifierCaps = FI_SEND | FI_RECV;
+inline constexpr uint64_t kSecondaryCaps = FI_MULTI_RECV | FI_SOURCE | FI_LOCAL_COMM | FI_REMOTE_COMM;
+inline constexpr uint64_t kMessageOrder = FI_ORDER_SAS;
+
+inline constexpr uint64_t kCompletionLevels =
+    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+inline constexpr uint64_t kTransmitOpFlags = FI_COMPLETION | FI_INJECT | kCompletionLevels;
+inline constexpr uint64_t kReceiveOpFlags = FI_COMPLETION | FI_MULTI_RECV;
+
+inline constexpr size_t kCqDataSize = 8;
+inline constexpr size_t kMrKeySize = 8;
+inline constexpr size_t kMaxErrorData = 512;
+
+}  // namespace xfer

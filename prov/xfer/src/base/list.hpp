@@ -1,0 +1,89 @@
+// An intrusive doubly linked list. It owns nothing and never allocates.
+#pragma once
+
+#include <cstddef>
+
+namespace xfer {
+
+// Inherit once for each list that an object can be on at the same time; `Tag` tells them apart.
+template <typename Tag = void>
+struct ListNode {
+  ListNode* next = nullptr;
+  ListNode* previous = nullptr;
+
+  [[nodiscard]] bool linked() const { return next != nullptr; }
+
+  void link_before(ListNode& other) {
+    next = &other;
+    previous = other.previous;
+    previous->next = this;
+    other.previous = this;
+  }
+
+  void unlink() {
+    previous->next = next;
+    next->previous = previous;
+    next = nullptr;
+  }
+};
+
+template <typename T, typename Tag = void>
+class List {
+ public:
+  using Node = ListNode<Tag>;
+
+  // The item that it points at may be removed; the one after it may not.
+  class Iterator {
+   public:
+    explicit Iterator(Node* node) : node_(node), next_(node->next) {}
+    T& operator*() const { return static_cast<T&>(*node_); }
+    void operator++() {
+      node_ = next_;
+      next_ = node_->next;
+    }
+    bool operator!=(const Iterator& other) const { return node_ != other.node_; }
+
+   private:
+    Node* node_;
+    Node* next_;
+  };
+
+  List() { head_.next = head_.previous = &head_; }
+  List(const List&) = delete;
+  List& operator=(const List&) = delete;
+
+  [[nodiscard]] bool empty() const { return head_.next == &head_; }
+  T& front() { return static_cast<T&>(*head_.next); }
+  T& back() { return static_cast<T&>(*head_.previous); }
+  Iterator begin() { return Iterator(head_.next); }
+  Iterator end() { return Iterator(&head_); }
+
+  void push_back(T& item) { static_cast<Node&>(item).link_before(head_); }
+  void push_front(T& item) { static_cast<Node&>(item).link_before(*head_.next); }
+
+  T& pop_front() {
+    T& item = front();
+    remove(item);
+    return item;
+  }
+
+  void append(List& other) {
+    while (!other.empty()) push_back(other.pop_front());
+  }
+
+  // For lists that act as sets.
+  void add_once(T& item) {
+    if (!holds(item)) push_back(item);
+  }
+  static void remove_if_held(T& item) {
+    if (holds(item)) remove(item);
+  }
+
+  static bool holds(const T& item) { return static_cast<const Node&>(item).linked(); }
+  static void remove(T& item) { static_cast<Node&>(item).unlink(); }
+
+ private:
+  Node head_;
+};
+
+}  // namespace xfer

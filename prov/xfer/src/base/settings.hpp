@@ -1,0 +1,45 @@
+// The FI_XFER_* settings. One table in settings.cpp gives each its name, default and help text.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+
+namespace xfer {
+
+struct Settings {
+  // FI_XFER_LINKS
+  bool use_shm = true;
+  bool use_verbs = true;
+
+  std::vector<std::string> devices;  // devices, ports, interfaces or subnets; empty for all
+  bool progress_thread = true;
+  bool stats = false;
+  Duration peer_deadline = std::chrono::seconds(10);  // zero for none
+  size_t eager_limit = size_t{32} << 10;
+  size_t unexpected_budget = size_t{32} << 20;
+
+  bool single_copy = true;
+  bool allow_ptrace = false;
+
+  std::optional<uint8_t> tos;  // overrides an endpoint's tclass
+  uint32_t max_inline = 220;
+  bool srq = true;
+  uint8_t ack_timeout = 16;  // 4.096 us times two to this power
+  uint8_t retry_count = 6;
+  uint8_t rnr_timer = 12;  // InfiniBand's encoding: 12 is 0.64 ms
+  size_t cache_count = 1024;
+  size_t cache_size = size_t{16} << 30;
+};
+
+// Tells libfabric the names and help texts.
+void define_settings();
+
+// Reads the environment anew. Throws an Error that names the variable if a value is not understood.
+Settings read_settings();
+
+}  // namespace xfer

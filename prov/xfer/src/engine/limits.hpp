@@ -1,0 +1,20 @@
+// Limits of the protocol. None depends on the link or the card.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace xfer {
+
+inline constexpr size_t kInjectSize = 4096;
+inline constexpr size_t kIovLimit = 8;
+inline constexpr size_t kMaxMessageSize = size_t{1} << 62;
+inline constexpr size_t kMaxAuthKeySize = 64;
+
+// Payload that a receiver accepts whatever its budget.
+inline constexpr size_t kEnvelopePayload = 64;
+
+// Injected bytes that may await a connection or credits, for each peer, before -FI_EAGAIN.
+inline constexpr size_t kMaxQueuedInjectBytes = size_t{4} << 20;
+
+}  // namespace xfer

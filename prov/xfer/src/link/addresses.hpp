@@ -1,0 +1,22 @@
+// The local addresses that an endpoint may take its name from.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/network.hpp"
+#include "base/settings.hpp"
+
+namespace xfer {
+
+struct LocalAddress {
+  Interface interface;
+  std::string device;  // the RDMA device behind it; empty unless its port is active and the settings allow it
+  uint8_t port = 0;
+};
+
+// Best first: those with a device, then the default route's, then the rest, and loopback last; in each group IPv4
+// before IPv6. Only those with a device if FI_XFER_LINKS leaves out shared memory.
+std::vector<LocalAddress> local_addresses(const Settings& settings);
+
+}  // namespace xfer

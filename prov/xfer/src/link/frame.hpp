@@ -1,0 +1,26 @@
+// What every link carries: frames that start with one header. docs/wire-format.md is the specification.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace xfer {
+
+static_assert(std::endian::native == std::endian::little, "the wire format is little-endian, and nothing swaps bytes");
+
+inline constexpr uint32_t kWireMagic = 0x52454658;  // "XFER"
+inline constexpr uint16_t kWireVersion = 1;
+
+struct FrameHeader {
+  uint32_t link_word;  // the link's own: a ring's stamp, or credits
+  uint16_t size;       // of the whole frame
+  uint8_t type;
+  uint8_t flags;
+};
+static_assert(sizeof(FrameHeader) == 8);
+
+inline constexpr uint32_t kMaxFramePayload = 8192;
+inline constexpr uint32_t kMaxFrameHeaders = 64;
+inline constexpr uint32_t kMaxFrame = kMaxFramePayload + kMaxFrameHeaders;
+
+}  // namespace xfer

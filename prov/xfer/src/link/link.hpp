@@ -1,0 +1,155 @@
+// What the engine asks of a link, and what a link tells the engine.
+//
+// A link calls its LinkEvents only from poll(), tick() and its reactor handlers, never from within a call on one of
+// its channels. The engine may call any channel from within an event.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "base/clock.hpp"
+#include "base/error.hpp"
+#include "base/name.hpp"
+#include "link/frame.hpp"
+#include "memory/registration.hpp"
+
+namespace xfer {
+
+enum class LinkKind : uint8_t { kShm, kVerbs, kSelf };
+
+// Memory that a peer may reach with a Transfer, for as long as this lives.
+struct Exposure {
+  uint64_t address = 0;
+  uint64_t key = 0;
+  Registration registration;
+};
+
+// A direct copy between local memory and a peer's Exposure. The engine owns it, and keeps it until it ends.
+struct Transfer {
+  enum class Outcome : uint8_t {
+    kDone,
+    kRejected,     // the peer's side refused the address or key, and nothing was moved
+    kInterrupted,  // the connection failed; any part may have been moved
+  };
+
+  std::byte* local = nullptr;
+  size_t length = 0;  // at most the connection's max_transfer
+  uint64_t address = 0;
+  uint64_t key = 0;
+  bool write = false;
+  bool until_visible = false;  // a write ends only once the peer's CPU can see it
+  Registration registration;   // the link's, while it runs
+};
+
+// Where the application's regions are pinned so that peers can read and write them without this host's CPU.
+class RegionHost {
+ public:
+  // Grants exactly `access`. No later exposure answers to the address and key of an earlier one, even if the card
+  // uses the key again. Empty if the memory cannot be pinned.
+  virtual std::optional<Exposure> expose_region(void* start, size_t length, unsigned access) = 0;
+
+ protected:
+  ~RegionHost() = default;
+};
+
+// A connection in any state. Its link owns it, and destroys it after on_closed.
+class Channel {
+ public:
+  // Ends it, at once for the peer's access to local memory. Frames that have arrived may still be delivered.
+  virtual void close() = 0;
+
+  void* user = nullptr;  // the engine's
+
+ protected:
+  ~Channel() = default;
+};
+
+// An established channel: the only kind that can send. It delivers frames in order, each at most once.
+class Connection : public Channel {
+ public:
+  enum class Start : uint8_t {
+    kStarted,   // on_transfer follows
+    kFinished,  // and no event follows
+    kBusy,      // on_writable follows
+    kRefused,   // the bytes must travel in frames
+  };
+
+  // Room for one frame of `size` bytes, header included, or null until on_writable.
+  virtual std::byte* reserve(uint32_t size) = 0;
+
+  // Sends the frame just reserved, whose header the link writes. With `want_receipt`, on_transmitted covers it soon.
+  // Returns whether the frame went inside the work request.
+  virtual bool commit(FrameHeader header, bool want_receipt) = 0;
+
+  // Lets the peer read a send's source. Empty if the bytes must travel in frames.
+  virtual std::optional<Exposure> expose(const void* start, size_t length) = 0;
+
+  virtual Start start(Transfer& transfer) = 0;
+
+  // Makes a dead path show itself, by on_closed.
+  virtual void probe() {}
+
+  LinkKind kind = LinkKind::kSelf;
+  // A committed frame is already the peer's: on_transmitted and on_unconfirmed never come, and it cannot be resumed.
+  bool lossless = false;
+  size_t max_transfer = size_t{1} << 30;
+  RegionHost* region_host = nullptr;  // null where the target's CPU performs all RMA
+
+ protected:
+  ~Connection() = default;
+};
+
+enum class Ending : uint8_t {
+  kBroken,   // the path failed or a side closed it: dialling again may work
+  kRefused,  // nothing listens at the name, or the peer is gone
+  kFatal,    // dialling again cannot help
+};
+
+class LinkEvents {
+ public:
+  // For an incoming connection `user` is null. No frame comes before this.
+  virtual void on_established(Connection& connection) = 0;
+
+  // `header` is a private copy whose size has been checked: from its own size to kMaxFrame. `frame` points at that
+  // many bytes, valid during the call, which the peer may still be able to change.
+  virtual void on_frame(Connection& connection, FrameHeader header, const std::byte* frame) = 0;
+
+  // The next `count` committed frames have reached the peer's side, which delivers them even if the connection fails.
+  virtual void on_transmitted(Connection& connection, uint32_t count) = 0;
+
+  virtual void on_writable(Connection& connection) = 0;
+  virtual void on_transfer(Transfer& transfer, Transfer::Outcome outcome) = 0;
+
+  // Just before on_closed, in order: each committed frame that on_transmitted did not cover. It may have arrived.
+  virtual void on_unconfirmed(Connection& connection, std::span<const std::byte> frame) = 0;
+
+  // The last event of a channel that was dialled or established. Every frame that arrived has been delivered, and
+  // every transfer has ended.
+  virtual void on_closed(Channel& channel, Ending ending, const Error& cause) = 0;
+
+ protected:
+  ~LinkEvents() = default;
+};
+
+// One way of reaching peers, for one endpoint. Destroying it ends its channels, with no events.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // Null if this link does not lead to `name`, and then `why_not` may say why. Failures come by on_closed.
+  virtual Channel* dial(const Name& name, Error& why_not) = 0;
+
+  // Delivers what has arrived, with no system call. Returns whether there was anything.
+  virtual bool poll() = 0;
+
+  // Housekeeping. It is due again within tick_interval(), which any other call may shorten.
+  virtual void tick(Time now) = 0;
+  [[nodiscard]] virtual Duration tick_interval() const = 0;
+
+  // Makes the reactor's descriptor readable when something arrives. False if poll() has work already.
+  virtual bool arm() = 0;
+};
+
+}  // namespace xfer
