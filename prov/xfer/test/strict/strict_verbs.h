@@ -1,0 +1,117 @@
+/* Control of libstrict-verbs.so, a preloaded layer for tests that holds a program to the rules of real RDMA cards.
+ * rules.hpp lists the rules. A violation is one line, "strict-verbs: RULE: what happened", and never an abort.
+ *
+ *   STRICT_VERBS_CARD    mlx5 (the default), irdma or bnxt_re
+ *   STRICT_VERBS_INLINE  the most inline bytes that a queue pair is granted
+ *   STRICT_VERBS_REPORT  a file to which violations are appended, as well as to stderr
+ *
+ * Every call acts on the calling process alone, and may come from any thread. */
+#ifndef STRICT_VERBS_H
+#define STRICT_VERBS_H
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+#include <dlfcn.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Counts of requests that the device accepted. A request is one work request, whether or not it was in a chain. */
+struct strict_verbs_stats {
+  uint64_t sends;              /* IBV_WR_SEND and its variants */
+  uint64_t inline_sends;       /* of the sends */
+  uint64_t missed_inline;      /* sends of 1 byte or more that fitted the granted inline size, and were not inline */
+  uint64_t largest_inline;     /* bytes in the largest inline send */
+  uint64_t reads;              /* RDMA reads */
+  uint64_t writes;             /* RDMA writes, the empty ones included */
+  uint64_t empty_writes;       /* of the writes */
+  uint64_t signalled;          /* requests of every kind on send queues */
+  uint64_t receives;           /* posted to queue pairs and to shared receive queues */
+  uint64_t registrations;      /* that succeeded */
+  uint64_t queue_pairs;        /* created */
+  uint64_t injected;           /* faults that have struck */
+  uint64_t registrations_live; /* this field and those below survive reset_stats */
+  uint64_t queue_pairs_live;
+  uint64_t shared_queues_live;
+  uint64_t granted_inline; /* to the newest queue pair */
+};
+
+/* What was set for a connection; -1 where nothing was. An accepted id inherits the options of its listener, and the
+ * retry count of the request. */
+struct strict_verbs_connection {
+  int tos;
+  int ack_timeout;
+  int retry_count;
+  int rnr_retry_count;
+  int rnr_timer;
+};
+
+enum strict_verbs_side { STRICT_VERBS_DIALLING, STRICT_VERBS_ACCEPTING };
+enum strict_verbs_resolution { STRICT_VERBS_ADDRESS, STRICT_VERBS_ROUTE };
+
+enum strict_verbs_event {
+  STRICT_VERBS_QP_FATAL, /* the first three go to every connected queue pair, which also fails */
+  STRICT_VERBS_QP_ACCESS_ERR,
+  STRICT_VERBS_QP_REQ_ERR,
+  STRICT_VERBS_COMM_EST,     /* to every queue pair that has been accepted; rdma_notify must follow */
+  STRICT_VERBS_CQ_ERR,       /* to every completion queue; the event alone */
+  STRICT_VERBS_SRQ_ERR,      /* to every shared receive queue; the event alone */
+  STRICT_VERBS_DEVICE_FATAL, /* to every open device, whose queue pairs all fail */
+  STRICT_VERBS_PORT_ERR,     /* the last three go to port 1 of every open device; the event alone */
+  STRICT_VERBS_PORT_ACTIVE,
+  STRICT_VERBS_GID_CHANGE
+};
+
+#define STRICT_VERBS_FOREVER UINT64_MAX
+
+struct strict_verbs {
+  /* For queries and objects from now on. Returns 0, or -1 for an unknown name.
+   *   mlx5     inline up to 512 B, 30 SGEs in a read
+   *   irdma    inline up to 48 B, 1 SGE in a read, no shared receive queue, no atomics
+   *   bnxt_re  inline up to 96 B, 6 SGEs
+   * Each refuses to create a queue pair that asks for more inline bytes than that. */
+  int (*set_card)(const char* name);
+  /* New queue pairs are granted the smaller of `bytes` and what they asked for. Negative: no clamp. */
+  void (*clamp_inline)(int bytes);
+
+  /* Violations of the named rule since the last reset; of all rules if NULL. */
+  uint64_t (*violations)(const char* rule);
+  /* Copies the newest violation's line, or "" if there has been none since the last reset. */
+  void (*last_violation)(char* line, size_t size);
+  void (*reset_violations)(void);
+  /* While non-zero, violations are counted but not written anywhere: for tests that break rules on purpose. */
+  void (*mute)(int muted);
+
+  void (*stats)(struct strict_verbs_stats* stats);
+  void (*reset_stats)(void);
+  /* The newest connection that this process dialled or accepted, even if since closed. Returns 0, or -1 if none. */
+  int (*connection)(enum strict_verbs_side side, struct strict_verbs_connection* connection);
+
+  /* Lets `sends` more sends through, on whichever queue pairs. The next is not sent: it completes with
+   * IBV_WC_RETRY_EXC_ERR, and its queue pair fails. Strikes once. */
+  void (*fail_queue_pair_after)(uint64_t sends);
+  /* The same, but that send does arrive. Nothing posted after it does. */
+  void (*lose_ack_after)(uint64_t sends);
+  /* The next `count` resolutions end in RDMA_CM_EVENT_ADDR_ERROR or RDMA_CM_EVENT_ROUTE_ERROR. */
+  void (*fail_resolutions)(enum strict_verbs_resolution step, uint64_t count);
+  /* The next `count` registrations of more than `above` bytes fail with ENOMEM. */
+  void (*fail_registrations)(size_t above, uint64_t count);
+  /* Makes async_fd readable and the event available. Returns the number of events raised. */
+  int (*raise_event)(enum strict_verbs_event event);
+  /* Withdraws the faults that have not struck yet. */
+  void (*clear_faults)(void);
+};
+
+/* NULL unless the layer is preloaded. */
+static inline const struct strict_verbs* strict_verbs_find(void) {
+  return (const struct strict_verbs*)dlsym(RTLD_DEFAULT, "strict_verbs_control");
+}
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif
