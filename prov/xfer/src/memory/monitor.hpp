@@ -1,0 +1,74 @@
+// Decides what the process's one userfaultfd watches, on behalf of all registration caches.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "memory/pending_drops.hpp"
+#include "memory/range.hpp"
+#include "memory/userfault.hpp"
+
+namespace xfer {
+
+// Mappings are watched whole. Watching a part would split one in two, and mremap fails across such a seam.
+class Monitor {
+ public:
+  // Keeps some pages watched. Each later change to them is in the ring, or makes check() fail.
+  class Watch {
+   public:
+    Watch(Monitor& monitor, Range pages) : monitor_(monitor), pages_(pages) {}
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+    // Userfault::check for some of the pages, which may span mappings.
+    [[nodiscard]] Userfault::State check(Range pages) const;
+
+   private:
+    friend class Monitor;
+
+    Monitor& monitor_;
+    Range pages_;
+    std::vector<Range> mappings_;
+    bool held_ = false;
+  };
+
+  // Starts it at the first call in each process. Null, after one line in the log, if it cannot run.
+  static Monitor* instance();
+
+  [[nodiscard]] const Userfault& events() const { return *events_; }
+
+  // Null unless all of `pages` are private anonymous memory whose replacement is sure to be seen.
+  std::unique_ptr<Watch> watch(Range pages);
+
+  // Stops watching the mappings that no Watch needs, so that unmapping them no longer waits for our thread.
+  void tidy();
+  // The same, but at most a few times a second, and cheap when no Watch has ended.
+  void tidy_if_due();
+
+ private:
+  explicit Monitor(Monitor* of_parent) : of_parent_(of_parent) {}
+
+  bool start();
+  bool may_add_mappings();
+
+  [[maybe_unused]] Monitor* of_parent_;  // stays reachable, for leak checkers
+  const uint32_t generation_ = fork_generation();
+  std::atomic<bool> untidy_{false};
+
+  std::mutex mutex_;  // for all below; the thread that reads events never takes it
+  bool tried_to_start_ = false;
+  Userfault* events_ = nullptr;
+  uint64_t cursor_ = 0;
+  PendingDrops drops_;
+  std::multiset<Range> held_;
+  uint64_t requests_ = 0;
+  bool scarce_ = false;
+  std::chrono::steady_clock::time_point next_tidy_;
+};
+
+}  // namespace xfer
