@@ -29,4 +29,10 @@ bool is_local(const Name& name);
 // The address that the kernel's routes would send from to reach `destination`. Sends no packet.
 std::optional<Name> source_for(const Name& destination);
 
+// The interface of the best default route for IP version 4 or 6; empty if there is none.
+std::string default_route_interface(uint16_t ip_version);
+
+// A numeric IPv4 or IPv6 address, with port 0.
+std::optional<Name> parse_ip(const std::string& text);
+
 }  // namespace xfer

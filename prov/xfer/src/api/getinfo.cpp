@@ -1,0 +1,154 @@
+#include "api/getinfo.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <string_view>
+
+#include "api/getinfo_addresses.hpp"
+#include "api/hints.hpp"
+#include "api/hints_offer.hpp"
+#include "base/error.hpp"
+#include "base/parse.hpp"
+
+namespace xfer {
+namespace {
+
+// libfabric's private OFI_CORE_PROV_ONLY: a utility provider is looking for something to layer itself over. Its
+// entries would come before ours, so applications would run ofi_rxm without knowing.
+constexpr uint64_t kAskedByUtilityProvider = uint64_t{1} << 59;
+
+using InfoList = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
+
+bool names_xfer(const char* providers) {
+  if (providers == nullptr || *providers == '^') return false;
+  const std::vector<std::string> names = split_list(providers);
+  return std::any_of(names.begin(), names.end(),
+                     [](const std::string& name) { return equal_ignoring_case(name, provider.name); });
+}
+
+bool user_named_xfer(const fi_info& hints) {
+  char* filter = nullptr;
+  return names_xfer(or_empty(hints.fabric_attr).prov_name) ||
+         (fi_param_get_str(nullptr, "provider", &filter) == 0 && names_xfer(filter));
+}
+
+// Takes no lock, which a fork could leave held. Once the table is full, every message counts as new.
+bool is_new(std::string_view message) {
+  static std::array<std::atomic<size_t>, 256> shown{};
+  const size_t hash = std::hash<std::string_view>{}(message) | 1U;
+  for (std::atomic<size_t>& slot : shown) {
+    size_t seen = 0;
+    if (slot.compare_exchange_strong(seen, hash)) return true;
+    if (seen == hash) return false;
+  }
+  return true;
+}
+
+// MPI libraries call fi_getinfo several times, and then report only that there is no provider.
+void report_bad_setting(const Error& error, bool named) {
+  if (named && is_new(error.what())) {
+    log_always(format("%s", error.what()));
+  } else {
+    XFER_WARN(FI_LOG_CORE, "%s", error.what());
+  }
+}
+
+// Without a device xfer reaches no other host, so unless it was named it leaves such addresses to TCP.
+std::vector<LocalAddress> usable_addresses(const Settings& settings, bool named) {
+  std::vector<LocalAddress> locals = local_addresses(settings);
+  if (locals.empty()) {
+    const std::string among = settings.devices.empty() ? "" : " among FI_XFER_DEVICES";
+    if (settings.use_shm) throw Error(FI_ENODATA, "no interface" + among + " is up and has an IP address");
+    throw Error(FI_ENODATA, "FI_XFER_LINKS allows only verbs, but no RDMA device" + among +
+                                " has an active port with an IP address");
+  }
+  if (!named) std::erase_if(locals, [](const LocalAddress& local) { return local.device.empty(); });
+  return locals;
+}
+
+// For fi_freeinfo to free.
+void* copy_of(const void* bytes, size_t size) {
+  void* copy = std::malloc(size);
+  if (copy == nullptr) throw std::bad_alloc();
+  return std::memcpy(copy, bytes, size);
+}
+
+char* copy_of(const std::string& text) { return static_cast<char*>(copy_of(text.c_str(), text.size() + 1)); }
+
+void set_address(const Name& name, void*& address, size_t& size) {
+  const SocketAddress socket_address = name.to_sockaddr();
+  size = name.sockaddr_size();
+  address = copy_of(&socket_address, size);
+}
+
+void set_addresses(const EntryAddresses& addresses, uint32_t asked_format, fi_info& entry) {
+  const uint32_t exact_format = addresses.source.ip_version == 6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+  entry.addr_format = asked_format == FI_SOCKADDR ? asked_format : exact_format;
+  set_address(addresses.source, entry.src_addr, entry.src_addrlen);
+  if (addresses.destination) set_address(*addresses.destination, entry.dest_addr, entry.dest_addrlen);
+  entry.fabric_attr->name = copy_of(fabric_name(addresses.local));
+  entry.domain_attr->name = copy_of(domain_name(addresses.local));
+}
+
+InfoList make_entries(const std::vector<EntryAddresses>& chosen, const fi_info& hints, uint32_t api_version,
+                      const Settings& settings) {
+  InfoList list(nullptr, fi_freeinfo);
+  for (auto addresses = chosen.rbegin(); addresses != chosen.rend(); ++addresses) {
+    fi_info* entry = fi_allocinfo();  // only the running library knows the sizes of the structures
+    if (entry == nullptr) throw std::bad_alloc();
+    entry->next = list.release();
+    list.reset(entry);
+    answer_hints(hints, api_version, settings, *entry);
+    set_addresses(*addresses, hints.addr_format, *entry);
+  }
+  return list;
+}
+
+int answer(const AddressRequest& request, uint32_t api_version, fi_info** info) {
+  const bool named = user_named_xfer(request.hints);
+  Settings settings;
+  std::vector<LocalAddress> locals;
+  bool hints_at_fault = false;
+  try {
+    settings = read_settings();
+    hints_at_fault = true;
+    check_hints(request.hints, api_version, settings);  // before any device is opened or name resolved
+    hints_at_fault = false;
+    locals = usable_addresses(settings, named);
+    hints_at_fault = true;
+    if (locals.empty()) {
+      throw Error(FI_ENODATA,
+                  "with no usable RDMA device, xfer answers only if FI_PROVIDER or the prov_name hint names it");
+    }
+    *info = make_entries(choose_addresses(request, locals, settings), request.hints, api_version, settings).release();
+    return 0;
+  } catch (const Error& error) {
+    if (hints_at_fault) {
+      XFER_LOG(named ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_CORE, "%s", error.what());
+    } else {
+      report_bad_setting(error, named);
+    }
+    return -FI_ENODATA;
+  }
+}
+
+}  // namespace
+
+int getinfo(uint32_t api_version, const char* node, const char* service, uint64_t flags, const fi_info* hints,
+            fi_info** info) noexcept {
+  if ((flags & kAskedByUtilityProvider) != 0) return -FI_ENODATA;
+  try {
+    return answer({node, service, flags, or_empty(hints)}, api_version, info);
+  } catch (const std::bad_alloc&) {
+    return -FI_ENOMEM;
+  } catch (...) {
+    return -FI_EOTHER;
+  }
+}
+
+}  // namespace xfer

@@ -1,0 +1,22 @@
+// What xfer offers, set against what an fi_info asks for. Names and addresses are getinfo_addresses.hpp's concern.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <cstdint>
+
+#include "base/settings.hpp"
+
+namespace xfer {
+
+// For fi_getinfo. Throws Error(FI_EINVAL) at the first field that cannot be met, naming it, what was asked and what
+// is offered. Any of the attribute pointers may be null.
+void check_hints(const fi_info& hints, uint32_t api_version, const Settings& settings);
+
+// The same for fi_domain and fi_endpoint, where an auth_key_size also needs its key.
+void check_info(const fi_info& info, uint32_t api_version, const Settings& settings);
+
+// Fills in the attributes of an entry from fi_allocinfo, for hints that have passed check_hints.
+void answer_hints(const fi_info& hints, uint32_t api_version, const Settings& settings, fi_info& reply);
+
+}  // namespace xfer

@@ -1,0 +1,66 @@
+// The rules that checking hints and answering them have in common.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "api/limits.hpp"
+#include "base/settings.hpp"
+
+namespace xfer {
+
+// Values that some of the supported headers lack or deprecate.
+inline constexpr int kMrBasic = 1;
+inline constexpr int kMrScalable = 2;
+inline constexpr uint32_t kProgressControlUnified = 3;
+
+// The end of fi_domain_attr, as far as the running library has it.
+struct DomainAttrTail {
+  size_t max_ep_auth_key;       // from 1.20
+  uint32_t max_group_id;        // from 2.0
+  uint64_t max_cntr_value;      // from 2.5
+  uint64_t max_err_cntr_value;  // from 2.5
+};
+inline constexpr size_t kDomainAttrTailOffset = offsetof(fi_domain_attr, tclass) + sizeof(size_t);
+static_assert(sizeof(size_t) != 8 || kDomainAttrTailOffset == 192);
+
+inline constexpr uint64_t kAllCaps = kPrimaryCaps | kModifierCaps | kSecondaryCaps;
+inline constexpr uint64_t kOneSidedCaps = FI_RMA | FI_ATOMIC;
+inline constexpr uint64_t kDomainCaps = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV;
+inline constexpr uint64_t kNotTransmitCaps = kDomainCaps | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
+                                             FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR |
+                                             FI_RMA_EVENT;
+inline constexpr uint64_t kNotReceiveCaps =
+    kDomainCaps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_MULTICAST | FI_NAMED_RX_CTX;
+
+inline constexpr uint32_t kProtocol = (1U << 31) | 0x78666572;  // the bit for provider-specific values, and "xfer"
+inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr size_t kObjectsPerDomain = 1024;
+inline constexpr size_t kRmaIovLimit = (kPrimaryCaps & kOneSidedCaps) != 0 ? kIovLimit : 0;
+
+constexpr size_t max_order_size(uint64_t order) { return (kMessageOrder & order) != 0 ? kMaxMessageSize : 0; }
+
+// Before 1.5, mr_mode was a choice of two and there was no auth_key. Version 0.0, with which MPICH surveys the
+// providers, is no such request.
+constexpr bool is_before_1_5(uint32_t api_version) {
+  return api_version >= FI_VERSION(1, 0) && api_version < FI_VERSION(1, 5);
+}
+
+// A null attribute structure asks for nothing.
+template <typename Attr>
+const Attr& or_empty(const Attr* attr) {
+  static constexpr Attr kEmpty{};
+  return attr != nullptr ? *attr : kEmpty;
+}
+
+// What a request for `asked` is given: no primary capability beyond it, and the modifiers that it implies.
+uint64_t granted_caps(uint64_t asked);
+uint64_t granted_caps(const fi_info& hints);
+
+// Empty if the hints leave no way to register memory.
+std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, const Settings& settings);
+
+}  // namespace xfer

@@ -1,0 +1,26 @@
+// Which RDMA device and port is behind an IP address.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/name.hpp"
+
+namespace xfer {
+
+struct RdmaPort {
+  std::string device;
+  uint8_t number = 0;
+  bool active = false;
+};
+
+// Opens none of them.
+std::vector<std::string> rdma_device_names();
+
+// Asks rdma_cm, which also decides this for connections. librdmacm keeps the device open from then on, so call this
+// only where rdma_device_names() has found one.
+std::optional<RdmaPort> rdma_port_behind(const Name& address);
+
+}  // namespace xfer
