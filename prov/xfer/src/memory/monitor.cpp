@@ -8,9 +8,9 @@ namespace xfer {
 using State = Userfault::State;
 
 Monitor::Watch::~Watch() {
-  if (!held_ || monitor_.generation_ != fork_generation()) return;
+  if (!hold_ || monitor_.generation_ != fork_generation()) return;
   const std::lock_guard lock(monitor_.mutex_);
-  monitor_.held_.erase(monitor_.held_.find(pages_));
+  monitor_.held_.erase(*hold_);
   monitor_.untidy_.store(true);
 }
 
@@ -20,7 +20,7 @@ State Monitor::Watch::check(Range pages) const {
     const State state = monitor_.events().check(mapping.within(pages));
     if (state != State::kWatched) return state;
   }
-  return State::kWatched;
+  return lost_.load() ? State::kUnwatched : State::kWatched;
 }
 
 // A forked child inherits neither the thread nor the watches, and perhaps a locked mutex, so it makes its own.
@@ -54,8 +54,22 @@ bool Monitor::may_add_mappings() {
   return !scarce_;
 }
 
+// A mapping that is not watched although a Watch holds part of it was replaced, perhaps without an event. Watching it
+// again would hide that. False if the kernel cannot tell now.
+bool Monitor::mark_lost_watches(const Watch& next) {
+  for (const Range mapping : next.mappings_) {
+    const State state = events_->check(mapping);
+    if (state == State::kChanging) return false;
+    if (state == State::kWatched) continue;
+    for (const auto& [pages, watch] : held_) {
+      if (pages.overlaps(mapping)) watch->lost_.store(true);
+    }
+  }
+  return true;
+}
+
 std::unique_ptr<Monitor::Watch> Monitor::watch(Range pages) {
-  auto watch = std::make_unique<Watch>(*this, pages);
+  auto watch = std::make_unique<Watch>(*this);
   uintptr_t reached = pages.start;
   for (const Mapping& mapping : mappings_in(pages)) {
     if (!mapping.private_anonymous || mapping.range.start > reached) return nullptr;
@@ -65,9 +79,10 @@ std::unique_ptr<Monitor::Watch> Monitor::watch(Range pages) {
   if (reached < pages.end) return nullptr;
 
   const std::lock_guard lock(mutex_);
-  if (!may_add_mappings()) return nullptr;
+  const Range whole{watch->mappings_.front().start, reached};
+  if (!may_add_mappings() || !mark_lost_watches(*watch)) return nullptr;
   // The check catches what changed since /proc was read: the kernel skips holes, and would watch shared memory too.
-  bool safe = events_->watch({watch->mappings_.front().start, reached}) && watch->check(pages) == State::kWatched;
+  bool safe = events_->watch(whole) && watch->check(pages) == State::kWatched;
   events_->read_changes(cursor_, [this](const Change& change) {
     if (change.announced_early) drops_.add(change.range);
   });
@@ -76,8 +91,7 @@ std::unique_ptr<Monitor::Watch> Monitor::watch(Range pages) {
     untidy_.store(true);
     return nullptr;
   }
-  held_.insert(pages);
-  watch->held_ = true;
+  watch->hold_ = held_.emplace(pages, watch.get());
   return watch;
 }
 
@@ -86,11 +100,11 @@ void Monitor::tidy() {
   constexpr std::chrono::milliseconds kInterval(250);
   const std::lock_guard lock(mutex_);
   if (!untidy_.exchange(false)) return;
-  next_tidy_ = std::chrono::steady_clock::now() + kInterval;
+  next_tidy_ = now() + kInterval;
   auto held = held_.begin();
   for (const Mapping& mapping : mappings_in(kAllAddresses)) {
-    while (held != held_.end() && held->end <= mapping.range.start) ++held;
-    if (!mapping.private_anonymous || (held != held_.end() && held->start < mapping.range.end)) continue;
+    while (held != held_.end() && held->first.end <= mapping.range.start) ++held;
+    if (!mapping.private_anonymous || (held != held_.end() && held->first.start < mapping.range.end)) continue;
     const State state = events_->check(mapping.range);
     if (state == State::kWatched) events_->unwatch(mapping.range);
     if (state == State::kChanging) {
@@ -104,7 +118,7 @@ void Monitor::tidy_if_due() {
   if (!untidy_.load()) return;
   {
     const std::lock_guard lock(mutex_);
-    if (std::chrono::steady_clock::now() < next_tidy_) return;
+    if (now() < next_tidy_) return;
   }
   tidy();
 }

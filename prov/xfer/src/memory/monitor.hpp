@@ -2,12 +2,13 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <set>
+#include <optional>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "memory/pending_drops.hpp"
 #include "memory/range.hpp"
 #include "memory/userfault.hpp"
@@ -17,10 +18,13 @@ namespace xfer {
 // Mappings are watched whole. Watching a part would split one in two, and mremap fails across such a seam.
 class Monitor {
  public:
+  class Watch;
+  using Holds = std::multimap<Range, Watch*>;
+
   // Keeps some pages watched. Each later change to them is in the ring, or makes check() fail.
   class Watch {
    public:
-    Watch(Monitor& monitor, Range pages) : monitor_(monitor), pages_(pages) {}
+    explicit Watch(Monitor& monitor) : monitor_(monitor) {}
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch();
@@ -32,9 +36,9 @@ class Monitor {
     friend class Monitor;
 
     Monitor& monitor_;
-    Range pages_;
     std::vector<Range> mappings_;
-    bool held_ = false;
+    std::optional<Holds::iterator> hold_;
+    std::atomic<bool> lost_{false};
   };
 
   // Starts it at the first call in each process. Null, after one line in the log, if it cannot run.
@@ -55,6 +59,7 @@ class Monitor {
 
   bool start();
   bool may_add_mappings();
+  bool mark_lost_watches(const Watch& next);
 
   [[maybe_unused]] Monitor* of_parent_;  // stays reachable, for leak checkers
   const uint32_t generation_ = fork_generation();
@@ -65,10 +70,10 @@ class Monitor {
   Userfault* events_ = nullptr;
   uint64_t cursor_ = 0;
   PendingDrops drops_;
-  std::multiset<Range> held_;
+  Holds held_;
   uint64_t requests_ = 0;
   bool scarce_ = false;
-  std::chrono::steady_clock::time_point next_tidy_;
+  Time next_tidy_;
 };
 
 }  // namespace xfer

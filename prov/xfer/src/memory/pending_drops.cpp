@@ -65,7 +65,7 @@ bool PendingDrops::list_suspects() {
   std::array<std::vector<pid_t>, 2> listings;
   for (std::vector<pid_t>& listing : listings) {
     rewinddir(threads.get());
-    while (const dirent* entry = readdir(threads.get())) {  // NOLINT(concurrency-mt-unsafe): the stream is ours
+    while (const dirent* entry = readdir(threads.get())) {
       const auto thread = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
       if (thread > 0) listing.push_back(thread);
     }

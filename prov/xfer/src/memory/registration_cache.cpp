@@ -170,7 +170,7 @@ bool RegistrationCache::make_room(size_t length) {
 }
 
 std::optional<Pin> RegistrationCache::pin(Range range, unsigned access) {
-  void* start = reinterpret_cast<void*>(range.start);  // NOLINT(performance-no-int-to-ptr)
+  void* start = reinterpret_cast<void*>(range.start);
   std::optional<Pin> pinned = registrar_.pin(start, range.length(), access);
   // A bad address is no reason to empty the cache.
   if (!pinned && errno != EFAULT && evict_idle()) pinned = registrar_.pin(start, range.length(), access);
