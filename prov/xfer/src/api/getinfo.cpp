@@ -49,8 +49,9 @@ bool is_new(std::string_view message) {
   return true;
 }
 
-// MPI libraries call fi_getinfo several times, and then report only that there is no provider.
-void report_bad_setting(const Error& error, bool named) {
+// For what is wrong with the settings or the host, and not with the hints. MPI libraries call fi_getinfo several
+// times, and then report only that there is no provider.
+void report_bad_setup(const Error& error, bool named) {
   if (named && is_new(error.what())) {
     log_always(format("%s", error.what()));
   } else {
@@ -63,11 +64,15 @@ std::vector<LocalAddress> usable_addresses(const Settings& settings, bool named)
   std::vector<LocalAddress> locals = local_addresses(settings);
   if (locals.empty()) {
     const std::string among = settings.devices.empty() ? "" : " among FI_XFER_DEVICES";
-    if (settings.use_shm) throw Error(FI_ENODATA, "no interface" + among + " is up and has an IP address");
-    throw Error(FI_ENODATA, "FI_XFER_LINKS allows only verbs, but no RDMA device" + among +
-                                " has an active port with an IP address");
+    if (settings.use_shm) throw Error(FI_ENODEV, "no interface" + among + " is up and has an IP address");
+    throw Error(FI_ENODEV, "FI_XFER_LINKS allows only verbs, but no RDMA device" + among +
+                               " has an active port with an IP address");
   }
   if (!named) std::erase_if(locals, [](const LocalAddress& local) { return local.device.empty(); });
+  if (locals.empty()) {
+    throw Error(FI_ENODATA,
+                "with no usable RDMA device, xfer answers only if FI_PROVIDER or the prov_name hint names it");
+  }
   return locals;
 }
 
@@ -109,29 +114,19 @@ InfoList make_entries(const std::vector<EntryAddresses>& chosen, const fi_info& 
   return list;
 }
 
-int answer(const AddressRequest& request, uint32_t api_version, fi_info** info) {
+int answer_getinfo(const AddressRequest& request, uint32_t api_version, fi_info** info) {
   const bool named = user_named_xfer(request.hints);
-  Settings settings;
-  std::vector<LocalAddress> locals;
-  bool hints_at_fault = false;
   try {
-    settings = read_settings();
-    hints_at_fault = true;
+    const Settings settings = read_settings();
     check_hints(request.hints, api_version, settings);  // before any device is opened or name resolved
-    hints_at_fault = false;
-    locals = usable_addresses(settings, named);
-    hints_at_fault = true;
-    if (locals.empty()) {
-      throw Error(FI_ENODATA,
-                  "with no usable RDMA device, xfer answers only if FI_PROVIDER or the prov_name hint names it");
-    }
-    *info = make_entries(choose_addresses(request, locals, settings), request.hints, api_version, settings).release();
+    const std::vector<EntryAddresses> chosen = choose_addresses(request, usable_addresses(settings, named), settings);
+    *info = make_entries(chosen, request.hints, api_version, settings).release();
     return 0;
   } catch (const Error& error) {
-    if (hints_at_fault) {
+    if (error.code() == FI_ENODATA) {
       XFER_LOG(named ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_CORE, "%s", error.what());
     } else {
-      report_bad_setting(error, named);
+      report_bad_setup(error, named);
     }
     return -FI_ENODATA;
   }
@@ -143,7 +138,7 @@ int getinfo(uint32_t api_version, const char* node, const char* service, uint64_
             fi_info** info) noexcept {
   if ((flags & kAskedByUtilityProvider) != 0) return -FI_ENODATA;
   try {
-    return answer({node, service, flags, or_empty(hints)}, api_version, info);
+    return answer_getinfo({node, service, flags, or_empty(hints)}, api_version, info);
   } catch (const std::bad_alloc&) {
     return -FI_ENOMEM;
   } catch (...) {

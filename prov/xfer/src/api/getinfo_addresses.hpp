@@ -30,7 +30,7 @@ inline std::string domain_name(const LocalAddress& local) {
   return local.device.empty() ? local.interface.name : local.device;
 }
 
-// Those of `locals` that suit the request, best first. Throws an Error that names the field if there is none.
+// Those of `locals` that suit the request, best first. Throws Error(FI_ENODATA), naming the field, if none does.
 std::vector<EntryAddresses> choose_addresses(const AddressRequest& request, std::vector<LocalAddress> locals,
                                              const Settings& settings);
 

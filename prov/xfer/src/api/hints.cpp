@@ -12,7 +12,7 @@ namespace xfer {
 namespace {
 
 [[noreturn]] void refuse(const char* field, const std::string& asked, const std::string& offered) {
-  throw Error(FI_EINVAL, std::string(field) + ": asked for " + asked + ", but xfer offers " + offered);
+  throw Error(FI_ENODATA, std::string(field) + ": asked for " + asked + ", but xfer offers " + offered);
 }
 
 // libfabric's name for a value; empty or "Unknown" where it has none.
@@ -193,7 +193,11 @@ void check_hints(const fi_info& hints, uint32_t api_version, const Settings& set
 }
 
 void check_info(const fi_info& info, uint32_t api_version, const Settings& settings) {
-  check_hints(info, api_version, settings);
+  try {
+    check_hints(info, api_version, settings);
+  } catch (const Error& refusal) {
+    throw Error(FI_EINVAL, refusal.what());
+  }
   if (is_before_1_5(api_version)) return;
   check_key_is_given("ep_attr.auth_key", or_empty(info.ep_attr));
   check_key_is_given("domain_attr.auth_key", or_empty(info.domain_attr));

@@ -9,11 +9,11 @@
 
 namespace xfer {
 
-// For fi_getinfo. Throws Error(FI_EINVAL) at the first field that cannot be met, naming it, what was asked and what
+// For fi_getinfo. Throws Error(FI_ENODATA) at the first field that cannot be met, naming it, what was asked and what
 // is offered. Any of the attribute pointers may be null.
 void check_hints(const fi_info& hints, uint32_t api_version, const Settings& settings);
 
-// The same for fi_domain and fi_endpoint, where an auth_key_size also needs its key.
+// The same with FI_EINVAL, for fi_domain and fi_endpoint, where an auth_key_size also needs its key.
 void check_info(const fi_info& info, uint32_t api_version, const Settings& settings);
 
 // Fills in the attributes of an entry from fi_allocinfo, for hints that have passed check_hints.

@@ -78,7 +78,7 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
 
   const std::string route_v4 = default_route_interface(4);
   const std::string route_v6 = default_route_interface(6);
-  using Rank = std::tuple<bool, bool, bool, ptrdiff_t, uint16_t>;
+  using Rank = std::tuple<bool, bool, ptrdiff_t, bool, uint16_t>;
   std::vector<std::pair<Rank, LocalAddress>> ranked;
   for (const Candidate& candidate : candidates) {
     const auto item =
@@ -93,8 +93,7 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
     if (no_device && !settings.use_shm) continue;
     const Name& address = candidate.interface.address;
     const bool off_default_route = candidate.interface.name != (address.ip_version == 6 ? route_v6 : route_v4);
-    const bool loopback = address.is_loopback();
-    ranked.emplace_back(Rank{no_device, loopback, no_device && !loopback && off_default_route, item - items.begin(),
+    ranked.emplace_back(Rank{no_device, address.is_loopback(), item - items.begin(), no_device && off_default_route,
                              address.ip_version},
                         local);
   }

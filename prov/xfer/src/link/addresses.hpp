@@ -17,8 +17,8 @@ struct LocalAddress {
 
 // Best first: those with a device, then the default route's, then the rest, and loopback last; in each group IPv4
 // before IPv6. Only those with a device if FI_XFER_LINKS leaves out shared memory.
-// FI_XFER_DEVICES leaves only those that it names, in its order within each group. Throws an Error if one of its
-// items names nothing on this host.
+// FI_XFER_DEVICES leaves only those that it names, and its order then counts before the default route. Throws an
+// Error if one of its items names nothing on this host.
 std::vector<LocalAddress> local_addresses(const Settings& settings);
 
 }  // namespace xfer
