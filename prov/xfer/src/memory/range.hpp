@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <compare>
 #include <cstddef>
 #include <cstdint>
 
@@ -25,7 +24,8 @@ struct Range {
     return {start & ~offset_bits, (end + offset_bits) & ~offset_bits};
   }
 
-  auto operator<=>(const Range&) const = default;
+  bool operator==(const Range&) const = default;
+  bool operator<(const Range& other) const { return start < other.start; }
 };
 
 inline constexpr Range kAllAddresses{0, UINTPTR_MAX};

@@ -1,4 +1,5 @@
 // A userfaultfd, and the thread that copies its events into a ring for any number of readers.
+// One way to replace pages escapes it: MADV_GUARD_INSTALL (Linux 6.13) drops them and sends no event.
 #pragma once
 
 #include <array>

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <csignal>
+#include <random>
 
 #include "unit/memory_fixture.hpp"
 
@@ -284,6 +285,40 @@ void pinned_while_madvise_waits(void** /*state*/) {
       });
 }
 
+// The caches share one mapping, so each thread's watching and tidying affects the others.
+void caches_on_several_threads(void** /*state*/) {
+  constexpr size_t kThreads = 3;
+  const Buffer shared(kThreads * kPages);
+  std::atomic<int> stale_uses{0};
+  std::atomic<uint64_t> hits{0};
+  const auto work = [&](size_t index) {
+    std::minstd_rand random(index + 1);
+    for (int life = 0; life < 20; ++life) {
+      Fixture f;
+      for (int step = 0; step < 100; ++step) {
+        char* start = shared.page(index * kPages + random() % (kPages - 2));
+        const size_t length = pages(1 + random() % 3);
+        switch (random() % 16) {
+          case 0: raw_map(start, length, MAP_FIXED); break;
+          case 1: madvise(start, length, MADV_DONTNEED); break;
+          case 2: f.cache.collect(); continue;
+          default:
+            if (!f.card.is_current(f.cache.acquire(start, length, kRemoteRead), start, length)) ++stale_uses;
+            continue;
+        }
+        stamp(start, length);
+      }
+      hits += f.counts.hits;
+    }
+  };
+  std::vector<std::thread> threads;
+  threads.reserve(kThreads);
+  for (size_t index = 0; index < kThreads; ++index) threads.emplace_back(work, index);
+  for (std::thread& thread : threads) thread.join();
+  assert_int_equal(stale_uses.load(), 0);
+  assert_true(hits.load() > 0);
+}
+
 int run() {
   if (userfaultfd_is_denied()) return kSkipped;
   const CMUnitTest tests[] = {
@@ -307,6 +342,7 @@ int run() {
       cmocka_unit_test(address_reused_while_munmap_waits),
       cmocka_unit_test(looked_up_while_mremap_waits),
       cmocka_unit_test(pinned_while_madvise_waits),
+      cmocka_unit_test(caches_on_several_threads),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
 }
