@@ -57,7 +57,8 @@ class RegionHost {
 // A connection in any state. Its link owns it, and destroys it after on_closed.
 class Channel {
  public:
-  // Ends it, at once for the peer's access to local memory. Frames that have arrived may still be delivered.
+  // Ends it, at once for the peer's access to local memory. Frames that have arrived are still delivered, but
+  // nothing more can be sent or started. It may be called again, and from within on_closed.
   virtual void close() = 0;
 
   void* user = nullptr;  // the engine's
@@ -91,6 +92,8 @@ class Connection : public Channel {
   // Makes a dead path show itself, by on_closed.
   virtual void probe() {}
 
+  void* session = nullptr;  // the engine's, as `user` is
+
   LinkKind kind = LinkKind::kSelf;
   // A committed frame is already the peer's: on_transmitted and on_unconfirmed never come, and it cannot be resumed.
   bool lossless = false;
@@ -104,6 +107,7 @@ class Connection : public Channel {
 enum class Ending : uint8_t {
   kBroken,   // the path failed or a side closed it: dialling again may work
   kRefused,  // nothing listens at the name, or the peer is gone
+  kNoRoute,  // worth waiting out only for a peer that has been reached before
   kFatal,    // dialling again cannot help
 };
 
@@ -138,7 +142,8 @@ class Link {
  public:
   virtual ~Link() = default;
 
-  // Null if this link does not lead to `name`, and then `why_not` may say why. Failures come by on_closed.
+  // Null if this link does not lead to `name`, and then `why_not` may say why. With FI_ECONNREFUSED or
+  // FI_EAGAIN it is the right link, but not yet, and no other is tried. Later failures come by on_closed.
   virtual Channel* dial(const Name& name, Error& why_not) = 0;
 
   // Delivers what has arrived, with no system call. Returns whether there was anything.
@@ -148,8 +153,10 @@ class Link {
   virtual void tick(Time now) = 0;
   [[nodiscard]] virtual Duration tick_interval() const = 0;
 
-  // Makes the reactor's descriptor readable when something arrives. False if poll() has work already.
-  virtual bool arm() = 0;
+  // Makes the reactor's descriptor readable when something arrives. The caller polls once more before it sleeps.
+  virtual void arm() = 0;
+
+  bool in_use = false;  // until it is, poll() is not called
 };
 
 }  // namespace xfer

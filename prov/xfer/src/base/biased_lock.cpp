@@ -1,0 +1,68 @@
+#include "base/biased_lock.hpp"
+
+#include <linux/membarrier.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <utility>
+
+namespace xfer {
+namespace {
+
+// Enough uses of the mutex in a row to outweigh the cost of withdrawing the bias again.
+constexpr unsigned kStreakForBias = 128;
+
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+}  // namespace
+
+BiasedLock::BiasedLock() : can_bias_(membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {}
+
+// Returns the slot that had it, which may still be busy.
+BiasedLock::Slot* BiasedLock::withdraw_bias() {
+  Slot* slot = bias_.load(std::memory_order_relaxed);
+  if (slot != &nobody_) {
+    bias_.store(&nobody_, std::memory_order_seq_cst);
+    membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+  }
+  return slot;
+}
+
+BiasedLock::Slot* BiasedLock::slot_of(const void* thread) {
+  for (Slot& slot : slots_) {
+    if (slot.thread.load(std::memory_order_relaxed) == nullptr) slot.thread.store(thread, std::memory_order_relaxed);
+    if (slot.thread.load(std::memory_order_relaxed) == thread) return &slot;
+  }
+  return nullptr;
+}
+
+BiasedLock::Slot* BiasedLock::lock_slowly() {
+  mutex_.lock();
+  const Slot* former = withdraw_bias();
+  while (former->busy.load(std::memory_order_acquire)) sched_yield();
+  if (visitor_ != nullptr) std::exchange(visitor_, nullptr)->on_owner_back();
+
+  const void* thread = __builtin_thread_pointer();
+  streak_ = std::exchange(last_thread_, thread) == thread ? streak_ + 1 : 0;
+  Slot* slot = can_bias_ && streak_ >= kStreakForBias ? slot_of(thread) : nullptr;
+  if (slot == nullptr) return nullptr;
+  slot->busy.store(true, std::memory_order_relaxed);
+  bias_.store(slot, std::memory_order_relaxed);
+  mutex_.unlock();
+  return slot;
+}
+
+bool BiasedLock::try_lock() {
+  if (!mutex_.try_lock()) return false;
+  Slot* former = withdraw_bias();
+  if (former->busy.load(std::memory_order_acquire)) {
+    bias_.store(former, std::memory_order_relaxed);
+    mutex_.unlock();
+    return false;
+  }
+  streak_ = 0;
+  return true;
+}
+
+}  // namespace xfer

@@ -1,0 +1,61 @@
+// Calls a handler when its descriptor is readable.
+#pragma once
+
+#include <functional>
+
+#include "base/clock.hpp"
+#include "base/descriptor.hpp"
+
+namespace xfer {
+
+class Reactor {
+ public:
+  // Destroy it before its descriptor is closed, and not from within its own handler.
+  class Watch {
+   public:
+    Watch(Reactor& reactor, int fd, std::function<void()> handler);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch() { pause(); }
+
+    void pause();
+    void resume();
+
+   private:
+    friend Reactor;
+    Reactor& reactor_;
+    int fd_;
+    bool active_ = false;
+    std::function<void()> handler_;
+  };
+
+  Reactor();
+
+  // Never blocks. Returns whether a handler ran.
+  bool dispatch();
+
+  // Readable while a watched descriptor is.
+  [[nodiscard]] int fd() const { return epoll_.get(); }
+
+ private:
+  Descriptor epoll_;
+};
+
+// A descriptor that becomes readable after a while.
+class Timer {
+ public:
+  Timer();
+  // Replaces the earlier setting, and makes the descriptor quiet until then. kForever stops it.
+  void set(Duration from_now) const;
+  [[nodiscard]] int fd() const { return timer_.get(); }
+
+ private:
+  Descriptor timer_;
+};
+
+timespec to_timespec(Duration duration);
+
+// Returns when `fd` is readable, the time is up, or a signal has been handled.
+void sleep_on(int fd, Duration longest);
+
+}  // namespace xfer

@@ -1,0 +1,66 @@
+// The state of one endpoint, which the protocol's steps share. Each step is a file of functions over it.
+//
+// Nothing in engine/ reads a clock or makes a system call, so that a seeded simulation can drive it.
+#pragma once
+
+#include <rdma/fi_ext_xfer.h>
+
+#include <array>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "base/id_table.hpp"
+#include "base/pool.hpp"
+#include "base/settings.hpp"
+#include "engine/completion.hpp"
+#include "engine/matcher.hpp"
+#include "engine/peer_table.hpp"
+
+namespace xfer {
+
+struct EngineConfig {
+  Name name;
+  uint64_t seed = 0;  // must differ between incarnations
+  Settings settings;
+  std::vector<uint8_t> auth_key;
+};
+
+struct Core {
+  Core(EngineConfig configured, AddressTable& addresses)
+      : config(std::move(configured)), peers(addresses), random(config.seed), incarnation(random()) {}
+
+  Matcher& matcher(bool tagged) { return matchers[tagged ? 1 : 0]; }
+
+  EngineConfig config;
+  size_t single_frame_limit = std::min<size_t>(config.settings.eager_limit, kMaxFramePayload);
+  size_t min_multi_receive = 64;
+  Outlet sends;
+  Outlet receives;
+  fi_xfer_counts counts{};
+
+  Pool<Operation> operation_pool;
+  Pool<Receive> receive_pool;
+  Pool<Unexpected> unexpected_pool;
+  Pool<Pull> pull_pool;
+  IdTable<Operation> operation_ids;
+  IdTable<Pull> pull_ids;
+
+  std::array<Matcher, 2> matchers;
+  std::unordered_map<void*, Unexpected*> claims;  // by the caller's context
+
+  PeerTable peers;
+  List<Peer, AckDue> acks_due;
+  List<Peer, Unsettled> unsettled;  // peers with a session that is not open
+  size_t open_sessions = 0;
+  uint64_t granted = 0;  // over all sessions; with counts.unexpected_bytes it stays within the budget
+
+  std::mt19937_64 random;
+  uint64_t incarnation;
+  uint64_t dials = 0;
+  bool closing = false;
+
+  std::vector<std::unique_ptr<Link>> links;  // in order of preference
+};
+
+}  // namespace xfer

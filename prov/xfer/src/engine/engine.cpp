@@ -1,0 +1,161 @@
+#include "engine/engine.hpp"
+
+#include "engine/eager.hpp"
+#include "engine/farewell.hpp"
+#include "engine/handshake.hpp"
+#include "engine/rendezvous.hpp"
+#include "engine/session.hpp"
+
+namespace xfer {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The peer whose own channel this is, rather than a stranger's, an ignored one or a successor.
+Peer* owner_of(const Channel& channel) {
+  if (channel.user == nullptr || is_ignored(channel)) return nullptr;
+  auto* peer = static_cast<Peer*>(channel.user);
+  return peer->channel == &channel ? peer : nullptr;
+}
+
+bool carries_session(const Peer& peer) { return peer.is_open() || peer.phase == Peer::Phase::kDraining; }
+
+}  // namespace
+
+Engine::~Engine() {
+  links.clear();
+  discard_everything(*this);
+}
+
+Duration Engine::sweep_interval() const {
+  const Duration deadline = config.settings.peer_deadline;
+  return deadline == Duration::zero() ? 1s : std::clamp<Duration>(deadline / 10, 10ms, 1s);
+}
+
+void Engine::tick(Time now) {
+  for (const auto& link : links) link->tick(now);
+  tick_sessions(*this, now);
+  if (now >= next_sweep_) {
+    next_sweep_ = now + sweep_interval();
+    probe_peers(*this);
+    peers.collect();
+  }
+  flush();
+}
+
+Duration Engine::tick_interval() const {
+  Duration interval = !unsettled.empty() ? 5ms : open_sessions != 0 ? sweep_interval() : kForever;
+  for (const auto& link : links) interval = std::min(interval, link->tick_interval());
+  return interval;
+}
+
+void Engine::arm() {
+  for (const auto& link : links) link->arm();
+}
+
+void Engine::on_established(Connection& connection) {
+  if (Peer* peer = owner_of(connection)) on_dial_established(*this, *peer, connection);
+}
+
+void Engine::on_frame(Connection& connection, FrameHeader header, const std::byte* frame) {
+  try {
+    auto* peer = static_cast<Peer*>(connection.session);
+    if (peer != nullptr && header.type == wire::kEager && !closing) [[likely]] {
+      ++peer->session.received;
+      if ((header.flags & wire::kAckWanted) != 0) acks_due.add_once(*peer);
+      on_eager(*this, *peer, header.flags, {header, frame});
+    } else {
+      on_other_frame(connection, header, frame);
+    }
+  } catch (const Error& cause) {
+    on_bad_frame(connection, cause);
+  } catch (const std::bad_alloc&) {
+    on_bad_frame(connection, {FI_ENOMEM, "no memory"});
+  }
+}
+
+void Engine::on_other_frame(Connection& connection, FrameHeader header, const std::byte* frame) {
+  wire::Reader reader(header, frame);
+  if (connection.user == nullptr) {
+    wire::require(header.type == wire::kHello, "its first frame is no greeting");
+    const auto hello = reader.take<wire::Greeting>();
+    wire::require(hello.name.is_complete() && hello.session != 0, "its greeting is impossible");
+    on_hello(*this, connection, hello);
+    return;
+  }
+  Peer* peer = owner_of(connection);
+  if (peer == nullptr || peer->fate) return;
+  if (carries_session(*peer)) {
+    on_numbered_frame(*peer, header, reader);
+  } else {
+    wire::require(header.type == wire::kWelcome, "its first frame is no greeting");
+    on_welcome(*this, *peer, reader.take<wire::Greeting>());
+    admit_successor(*this, *peer);
+  }
+}
+
+void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader reader) {
+  ++peer.session.received;
+  if (header.type == wire::kGoodbye) return on_goodbye(*this, peer, reader.take<uint64_t>());
+  if (closing) return;
+  if ((header.flags & wire::kAckWanted) != 0) acks_due.add_once(peer);
+  switch (header.type) {
+    case wire::kEagerFirst: return on_eager_first(*this, peer, header.flags, reader);
+    case wire::kEagerMore: return on_eager_more(*this, peer, reader.rest());
+    case wire::kOffer: return on_offer(*this, peer, header.flags, reader);
+    case wire::kRequest: return on_request(*this, peer, reader.take<wire::Request>());
+    case wire::kWindow: return on_window(*this, peer, reader.take<wire::Window>());
+    case wire::kData: return on_data(*this, peer, reader);
+    case wire::kDone: return on_done(*this, peer, reader.take<uint64_t>());
+    case wire::kHandover: return on_handover(*this, peer, reader);
+    case wire::kAck: return on_ack(*this, peer, reader.take<uint64_t>());
+    case wire::kWant: return on_want(*this, peer, reader.take<uint64_t>());
+    case wire::kGrant: return on_grant(*this, peer, reader.take<wire::Grant>());
+    default: wire::violated("a frame has an unknown type");
+  }
+}
+
+void Engine::on_bad_frame(Connection& connection, const Error& cause) {
+  if (Peer* peer = owner_of(connection)) {
+    end_session(*this, *peer, {cause});
+    return admit_successor(*this, *peer);
+  }
+  XFER_WARN(FI_LOG_EP_CTRL, "dropped an incoming connection: %s", cause.what());
+  if (connection.user == nullptr) ignore(connection);
+  connection.close();
+}
+
+void Engine::on_transmitted(Connection& connection, uint32_t count) {
+  Peer* peer = owner_of(connection);
+  if (peer == nullptr) return;
+  const uint32_t greetings = std::min(count, peer->greetings_unconfirmed);
+  peer->greetings_unconfirmed -= greetings;
+  xfer::on_transmitted(*this, *peer, count - greetings);
+}
+
+void Engine::on_writable(Connection& connection) {
+  Peer* peer = owner_of(connection);
+  if (peer == nullptr) return;
+  pump(*this, *peer);
+  if (!closing) resume_pulls(*this, *peer);
+}
+
+void Engine::on_transfer(Transfer& transfer, Transfer::Outcome outcome) {
+  if (!closing) on_pull_transfer(*this, static_cast<Pull&>(transfer), outcome);
+}
+
+void Engine::on_unconfirmed(Connection& connection, Bytes frame) {
+  Peer* peer = owner_of(connection);
+  const uint8_t type = load<FrameHeader>(frame.data()).type;
+  if (peer != nullptr && type != wire::kHello && type != wire::kWelcome) peer->unconfirmed.push(frame);
+}
+
+void Engine::on_closed(Channel& channel, Ending ending, const Error& cause) {
+  if (Peer* peer = owner_of(channel)) {
+    on_channel_closed(*this, *peer, ending, cause);
+  } else if (channel.user != nullptr && !is_ignored(channel)) {
+    static_cast<Peer*>(channel.user)->successor = nullptr;
+  }
+}
+
+}  // namespace xfer

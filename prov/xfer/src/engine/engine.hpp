@@ -1,0 +1,51 @@
+// One endpoint's protocol engine: it hears its links, and gives each event to the step that it belongs to.
+#pragma once
+
+#include "engine/core.hpp"
+#include "engine/transmit.hpp"
+
+namespace xfer {
+
+class Engine final : public Core, public LinkEvents {
+ public:
+  using Core::Core;
+  ~Engine();
+
+  // Handles what has arrived, and returns whether there was anything.
+  bool poll() {
+    bool any = false;
+    for (const auto& link : links) {
+      if (link->in_use && link->poll()) any = true;
+    }
+    flush();
+    return any;
+  }
+
+  // Sends what events have left to be sent. Due after reactor handlers have run.
+  void flush() {
+    if (!acks_due.empty()) [[unlikely]] send_acks(*this);
+  }
+
+  // As for a Link.
+  void tick(Time now);
+  [[nodiscard]] Duration tick_interval() const;
+  void arm();
+
+ private:
+  void on_established(Connection& connection) override;
+  void on_frame(Connection& connection, FrameHeader header, const std::byte* frame) override;
+  void on_transmitted(Connection& connection, uint32_t count) override;
+  void on_writable(Connection& connection) override;
+  void on_transfer(Transfer& transfer, Transfer::Outcome outcome) override;
+  void on_unconfirmed(Connection& connection, Bytes frame) override;
+  void on_closed(Channel& channel, Ending ending, const Error& cause) override;
+
+  void on_other_frame(Connection& connection, FrameHeader header, const std::byte* frame);
+  void on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader reader);
+  void on_bad_frame(Connection& connection, const Error& cause);
+  [[nodiscard]] Duration sweep_interval() const;
+
+  Time next_sweep_{};
+};
+
+}  // namespace xfer

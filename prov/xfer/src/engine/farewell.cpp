@@ -1,0 +1,81 @@
+#include "engine/farewell.hpp"
+
+#include "engine/receive.hpp"
+#include "engine/rendezvous.hpp"
+#include "engine/session.hpp"
+#include "engine/transmit.hpp"
+#include "engine/unexpected.hpp"
+
+namespace xfer {
+namespace {
+
+Fate closed_here() { return {{FI_ESHUTDOWN, "this endpoint is closing"}, true}; }
+
+void hand_over(Core& core, Peer& peer) {
+  for (Operation& operation : peer.backlog) {
+    if (operation.intent.inject || operation.offset != 0) continue;
+    leave_backlog(operation);
+    discard(core, operation);
+  }
+  peer.offered.append(peer.answering);
+  for (Operation& operation : peer.offered) {
+    if (!operation.intent.inject) continue;
+    send_frame(peer, wire::kHandover, bytes_of(operation.id), {operation.copy.data(), operation.buffer.length()});
+  }
+  pump(core, peer);
+  // Its completion confirms the frames before it, even if there is no credit for a goodbye.
+  if (peer.is_open()) peer.connection->probe();
+}
+
+Farewell part_from(Core& core, Peer& peer) {
+  Session& session = peer.session;
+  if (!peer.has_session() || peer.fate) return Farewell::kDone;
+  if (!peer.backlog.empty()) return Farewell::kOwed;
+  if (!session.confirmed) return Farewell::kDone;
+  if (session.goodbye == 0) {
+    session.goodbye = session.sent + session.queued.size() + 1;
+    send_frame(peer, wire::kGoodbye, bytes_of(session.received));
+  }
+  const uint64_t safe = session.lossless ? session.sent : session.transmitted;
+  if (safe < session.goodbye) return safe + 1 == session.goodbye ? Farewell::kCourtesy : Farewell::kOwed;
+  end_session(core, peer, closed_here());
+  return Farewell::kDone;
+}
+
+}  // namespace
+
+void begin_farewell(Core& core) {
+  core.closing = true;
+  core.sends = core.receives = {};
+  core.peers.for_each([&](Peer& peer) {
+    if (peer.has_session()) hand_over(core, peer);
+  });
+}
+
+Farewell continue_farewell(Core& core) {
+  Farewell worst = Farewell::kDone;
+  core.peers.for_each([&](Peer& peer) { worst = std::max(worst, part_from(core, peer)); });
+  return worst;
+}
+
+void discard_everything(Core& core) {
+  core.closing = true;
+  core.sends = core.receives = {};
+  core.peers.for_each([&](Peer& peer) {
+    peer.clear = peer.successor = peer.connection = nullptr;
+    peer.channel = nullptr;
+    peer.phase = Peer::Phase::kIdle;
+    peer.fate.reset();
+    end_session(core, peer, closed_here());
+  });
+  for (Matcher& matcher : core.matchers) {
+    for (Unexpected& message : matcher.messages()) drop(core, message);
+    for (Receive& receive : matcher.receives()) {
+      withdraw(matcher, receive);
+      core.receive_pool.destroy(receive);
+    }
+  }
+  for (auto& [context, message] : std::exchange(core.claims, {})) drop(core, *message);
+}
+
+}  // namespace xfer

@@ -1,0 +1,214 @@
+#include "engine/handshake.hpp"
+
+#include "engine/budget.hpp"
+#include "engine/rendezvous.hpp"
+#include "engine/session.hpp"
+#include "engine/transmit.hpp"
+
+namespace xfer {
+namespace {
+
+using Phase = Peer::Phase;
+
+wire::Greeting greeting(const Core& core) {
+  wire::Greeting result{};
+  result.incarnation = core.incarnation;
+  result.dial = core.dials;
+  result.features = wire::kKnownFeatures;
+  result.name = core.config.name;
+  return result;
+}
+
+wire::Greeting greeting(const Core& core, const Session& session) {
+  wire::Greeting result = greeting(core);
+  result.session = session.id;
+  result.received = session.received;
+  result.allowance = session.granted;
+  return result;
+}
+
+// A new connection lacks room only if it is failing or out of memory, and is then closed.
+void greet(Connection& connection, wire::Type type, const wire::Greeting& body) {
+  const FrameHeader header = frame_header(type, sizeof header + sizeof body);
+  std::byte* frame = connection.reserve(header.size);
+  if (frame == nullptr) return connection.close();
+  store(frame + sizeof header, body);
+  connection.commit(header, false);
+}
+
+// The dialler closes the connection, so that it is sure to have read why.
+void refuse(Core& core, Connection& connection, wire::Verdict verdict) {
+  wire::Greeting welcome = greeting(core);
+  welcome.verdict = verdict;
+  ignore(connection);
+  greet(connection, wire::kWelcome, welcome);
+}
+
+bool has_our_key(const Core& core, const wire::Greeting& hello) {
+  const auto& key = core.config.auth_key;
+  return hello.auth_key_size == key.size() && std::equal(key.begin(), key.end(), hello.auth_key.begin());
+}
+
+uint64_t& sends_on(fi_xfer_counts& counts, LinkKind kind) {
+  return kind == LinkKind::kShm ? counts.shm_sends : kind == LinkKind::kVerbs ? counts.verbs_sends : counts.self_sends;
+}
+
+bool agrees(const Session& session, const wire::Greeting& theirs) {
+  return theirs.received >= session.sent && theirs.received - session.sent <= session.replayable;
+}
+
+// Both sides have drained any earlier connection, so `theirs` says exactly which frames need sending again.
+void open(Core& core, Peer& peer, const wire::Greeting& theirs) {
+  Session& session = peer.session;
+  const uint64_t arrived = theirs.received - session.sent;
+  for (uint64_t frame = 0; frame < arrived; ++frame) session.queued.pop();
+  session.sent += arrived;
+  core.counts.replayed_frames += std::exchange(session.replayable, 0) - arrived;
+  ++(session.confirmed ? core.counts.reconnects : core.counts.sessions);
+  if (!session.confirmed) session.allowance = theirs.allowance;
+  session.confirmed = true;
+  session.lossless = peer.connection->lossless;
+
+  peer.link_sends = &sends_on(core.counts, peer.connection->kind);
+  peer.incarnation = theirs.incarnation;
+  peer.last_void_dial = theirs.dial;
+  peer.gone = false;
+  peer.phase = Phase::kOpen;
+  peer.connection->session = &peer;
+  ++core.open_sessions;
+  core.unsettled.remove_if_held(peer);
+  on_transmitted(core, peer, arrived);
+  pump(core, peer);
+  if (!core.closing) resume_pulls(core, peer);
+}
+
+void adopt(Peer& peer, Connection& connection) {
+  connection.user = &peer;
+  peer.channel = peer.connection = &connection;
+  peer.phase = Phase::kGreeting;
+  peer.greetings_unconfirmed = 1;
+}
+
+void accept(Core& core, Peer& peer, Connection& connection, const wire::Greeting& hello) {
+  hang_up(peer);
+  if (!peer.has_session()) open_account(core, peer.session);
+  peer.session.id = hello.session;
+  adopt(peer, connection);
+  if (!agrees(peer.session, hello)) {
+    end_session(core, peer, {wire::Violation("its count of frames is impossible")});
+    return;
+  }
+  greet(connection, wire::kWelcome, greeting(core, peer.session));
+  open(core, peer, hello);
+}
+
+// The connection waits until the open one has drained, or until our own kHello is answered.
+void park(Core& core, Peer& peer, Connection& connection, const wire::Greeting& hello) {
+  if (peer.successor != nullptr) {
+    const bool stale = hello.incarnation == peer.successor_hello.incarnation && hello.dial < peer.successor_hello.dial;
+    if (stale) return refuse(core, connection, wire::kCrossed);
+    refuse(core, *peer.successor, wire::kCrossed);
+  }
+  connection.user = &peer;
+  peer.successor = &connection;
+  peer.successor_hello = hello;
+  drain(core, peer);
+}
+
+// The peer was dialled under another of its addresses. One object stands for it from now on.
+void merge(Core& core, Peer& alias, const Name& name) {
+  Peer& peer = core.peers.named(name);
+  if (!peer.has_session()) peer.route = alias.route;
+  core.peers.merge(alias, peer);
+  for (Matcher& matcher : core.matchers) matcher.redirect(alias, peer);
+  peer.directed += std::exchange(alias.directed, 0);
+  for (Operation& operation : alias.backlog) {
+    leave_backlog(operation);
+    operation.peer = &peer;
+    enqueue(core, operation);
+  }
+  end_session(core, alias, {{FI_EADDRINUSE, "it is known as " + name.text()}, true});
+}
+
+}  // namespace
+
+void on_dial_established(Core& core, Peer& peer, Connection& connection) {
+  adopt(peer, connection);
+  ++core.dials;
+  wire::Greeting hello = greeting(core, peer.session);
+  if (connection.kind == LinkKind::kSelf) return open(core, peer, hello);
+  hello.dialled = peer.name;
+  hello.resumes = peer.session.confirmed ? 1 : 0;
+  hello.auth_key_size = static_cast<uint8_t>(core.config.auth_key.size());
+  std::copy(core.config.auth_key.begin(), core.config.auth_key.end(), hello.auth_key.begin());
+  greet(connection, wire::kHello, hello);
+}
+
+void on_hello(Core& core, Connection& connection, const wire::Greeting& hello) {
+  if (!has_our_key(core, hello)) {
+    XFER_WARN(FI_LOG_EP_CTRL, "refused %s, whose auth_key is not ours", hello.name.text().c_str());
+    return refuse(core, connection, wire::kWrongKey);
+  }
+  if ((hello.required_features & ~wire::kKnownFeatures) != 0) {
+    XFER_WARN(FI_LOG_EP_CTRL, "refused %s, which needs the features %#x", hello.name.text().c_str(), hello.required_features);
+    return refuse(core, connection, wire::kWrongFeatures);
+  }
+  if (hello.dialled != core.config.name || hello.name == core.config.name) return refuse(core, connection, wire::kAlias);
+
+  Peer& peer = core.peers.named(hello.name);
+  Session& session = peer.session;
+  if (hello.incarnation == peer.incarnation && hello.dial <= peer.last_void_dial) return refuse(core, connection, wire::kCrossed);
+  if (peer.is_open() || peer.phase == Phase::kDraining) return park(core, peer, connection, hello);
+
+  const bool same_session = hello.session == session.id;
+  if (!same_session && hello.resumes != 0) return refuse(core, connection, wire::kUnknownSession);
+  if (!same_session && session.confirmed) {
+    end_session(core, peer, {{FI_ECONNRESET, "it has been restarted, or has given up on us"}});
+  }
+  // Of two dials that cross, the one from the lower name wins. A session that has not been open counts as a dial
+  // even between tries, so that the two sides cannot each adopt the other's.
+  if (peer.channel != nullptr || (peer.has_session() && !session.confirmed && !same_session)) {
+    ++core.counts.crossed_dials;
+    if (core.config.name < peer.name) {
+      refuse(core, connection, wire::kCrossed);
+      if (peer.channel == nullptr) dial(core, peer);
+      return;
+    }
+    // Had the peer accepted ours, frames that it counts as delivered would be on their way.
+    if (peer.phase == Phase::kGreeting) return park(core, peer, connection, hello);
+  }
+  if (core.closing && !peer.has_session()) {
+    ignore(connection);
+    return connection.close();
+  }
+  accept(core, peer, connection, hello);
+}
+
+void admit_successor(Core& core, Peer& peer) {
+  if (peer.successor != nullptr) on_hello(core, *std::exchange(peer.successor, nullptr), wire::Greeting(peer.successor_hello));
+}
+
+void on_welcome(Core& core, Peer& peer, const wire::Greeting& welcome) {
+  switch (welcome.verdict) {
+    case wire::kAccepted:
+      wire::require(welcome.session == peer.session.id && agrees(peer.session, welcome), "its welcome is for another session");
+      wire::require((welcome.required_features & ~wire::kKnownFeatures) == 0, "it needs features that were not offered");
+      return open(core, peer, welcome);
+    case wire::kCrossed:
+      // Its dial is on its way. Ours is tried again in case that one fails.
+      hang_up(peer);
+      return retry(core, peer, Ending::kBroken, {FI_ETIMEDOUT, "it chose to dial us, and never got through"});
+    case wire::kAlias:
+      if (peer.session.confirmed) break;
+      if (welcome.name == peer.name) return end_session(core, peer, {{FI_EADDRINUSE, "it has the same name as this endpoint"}});
+      wire::require(welcome.name.is_complete(), "its name is impossible");
+      return merge(core, peer, welcome.name);
+    case wire::kUnknownSession: break;
+    case wire::kWrongKey: return end_session(core, peer, {{FI_EACCES, "it refused us, since the two auth_key values differ"}});
+    case wire::kWrongFeatures: return end_session(core, peer, {{FI_EOPNOTSUPP, "it lacks features that we need"}});
+    default: wire::violated("its welcome has an unknown verdict");
+  }
+  end_session(core, peer, {{FI_ECONNRESET, "it has been restarted, or has given up on us"}});
+}
+
+}  // namespace xfer

@@ -1,0 +1,113 @@
+// What the engine remembers about sends, receives and messages that found no receive.
+#pragma once
+
+#include <cstdint>
+
+#include "base/list.hpp"
+#include "engine/buffer.hpp"
+#include "engine/wire.hpp"
+#include "link/link.hpp"
+
+namespace xfer {
+
+struct Peer;
+
+// When a send may complete.
+enum class Level : uint8_t { kInject, kTransmit, kDelivery, kMatch };
+
+// What the application asked for. It says nothing about how: that is decided when the frames are posted.
+struct Intent {
+  void* context = nullptr;
+  uint64_t tag = 0;
+  uint64_t data = 0;
+  uint8_t flags = 0;  // wire::kTagged, wire::kHasData
+  Level level = Level::kInject;
+  bool report = false;  // a success gets a CQ entry
+  bool inject = false;  // the buffer is the caller's again on return
+};
+
+// A send that has not completed. It is on exactly one of its peer's lists.
+struct Operation : ListNode<> {
+  Operation(Peer& to, const Intent& asked) : peer(&to), intent(asked) {}
+
+  Peer* peer;
+  Intent intent;
+  uint64_t sequence = 0;  // frames of the session up to its last one
+  size_t offset = 0;      // of the next byte to send
+
+  // Once offered.
+  uint64_t id = 0;
+  bool reported = false;  // as complete, although its copy is still needed
+  wire::Request request{};  // the one being answered
+  Exposure exposure;
+
+  Buffer buffer;
+  Copy copy;  // what `buffer` points at, for an inject
+};
+
+// What a receive is matched against, and what its completion reports.
+struct Envelope {
+  Peer* peer;
+  uint64_t tag;
+  uint64_t data;
+  size_t length;
+  uint8_t flags;
+};
+
+struct ByAge;
+struct ByTag;
+struct BySource;
+
+struct Receive : ListNode<ByAge>, ListNode<ByTag> {
+  Peer* source;  // null for any
+  uint64_t tag;
+  uint64_t ignore;
+  uint64_t order;  // of posting
+  void* context;
+  bool tagged;
+  bool report;
+  bool multi = false;
+  Receive* whole = nullptr;  // the multi-receive buffer that this is a slice of
+  Buffer buffer;
+
+  // If `multi`.
+  size_t used;
+  size_t landing;  // slices that have not completed
+};
+
+struct Unexpected : ListNode<ByAge>, ListNode<ByTag>, ListNode<BySource> {
+  enum class Form : uint8_t {
+    kWhole,
+    kArriving,  // more frames are to come
+    kOffered,   // the payload is with the sender
+    kLost,      // its session ended first
+  };
+
+  Envelope envelope;
+  Form form;
+  bool claimed = false;
+  Copy payload;  // or the wire::Offer
+
+  wire::Offer offer() { return load<wire::Offer>(payload.data()); }
+};
+// With its share of the two hash tables, a message without payload costs at most 192 bytes.
+static_assert(sizeof(Unexpected) <= 168);
+
+// The receiving side of a matched offer. It is on one of its peer's lists.
+struct Pull : ListNode<>, Transfer {
+  Pull(Receive& into, const Envelope& matched, const wire::Offer& offered)
+      : receive(&into), envelope(matched), offer(offered.offer), extent(offered.extent),
+        end(std::min(matched.length, into.buffer.length())) {}
+
+  Receive* receive;
+  Envelope envelope;
+  uint64_t offer;
+  wire::Extent extent;  // what is left of it
+  size_t end;
+  size_t offset = 0;
+  uint64_t id = 0;
+  bool direct = true;
+  bool asked = false;  // a request is unanswered
+};
+
+}  // namespace xfer

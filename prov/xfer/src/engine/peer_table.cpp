@@ -1,0 +1,53 @@
+#include "engine/peer_table.hpp"
+
+#include <algorithm>
+
+namespace xfer {
+
+Peer& PeerTable::named(const Name& name) {
+  if (const auto found = by_name_.find(name); found != by_name_.end()) return *found->second;
+  auto peer = std::make_unique<Peer>(name);
+  peer->address = addresses_.address_of(name);
+  return *by_name_.emplace(name, std::move(peer)).first->second;
+}
+
+Peer* PeerTable::resolve(fi_addr_t address) {
+  const Name* name = addresses_.name_of(address);
+  if (name == nullptr) return nullptr;
+  if (address >= by_address_.size()) by_address_.resize(address + 1);
+  Peer& peer = named(*name);
+  ++peer.addresses;
+  return by_address_[address] = &peer;
+}
+
+void PeerTable::merge(Peer& alias, Peer& peer) {
+  std::replace(by_address_.begin(), by_address_.end(), &alias, &peer);
+  peer.addresses += std::exchange(alias.addresses, 0);
+  if (peer.address == FI_ADDR_NOTAVAIL) peer.address = alias.address;
+}
+
+void PeerTable::collect() {
+  std::erase_if(by_name_, [](const auto& entry) {
+    const Peer& peer = *entry.second;
+    return !peer.has_session() && peer.successor == nullptr && peer.addresses == 0 && peer.directed == 0 && peer.messages == 0;
+  });
+}
+
+void PeerTable::on_inserted(fi_addr_t address, const Name& name) {
+  const auto found = by_name_.find(name);
+  if (found != by_name_.end() && found->second->address == FI_ADDR_NOTAVAIL) found->second->address = address;
+}
+
+void PeerTable::on_removed(fi_addr_t address, const Name& name) {
+  const auto forget = [&](Peer& peer) {
+    if (peer.address == address) peer.address = addresses_.address_of(peer.name);
+  };
+  if (const auto found = by_name_.find(name); found != by_name_.end()) forget(*found->second);
+  if (address < by_address_.size() && by_address_[address] != nullptr) {
+    Peer& peer = *std::exchange(by_address_[address], nullptr);
+    --peer.addresses;
+    forget(peer);
+  }
+}
+
+}  // namespace xfer

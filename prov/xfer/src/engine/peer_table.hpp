@@ -1,0 +1,46 @@
+// An endpoint's peers, by name and by address. A peer is made at its first use, not when it is inserted.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/address_table.hpp"
+#include "engine/peer.hpp"
+
+namespace xfer {
+
+class PeerTable final : AddressTable::Observer {
+ public:
+  explicit PeerTable(AddressTable& addresses) : addresses_(addresses) { addresses.observe(*this); }
+
+  // Null if the address is not in the table.
+  Peer* at(fi_addr_t address) {
+    if (address < by_address_.size() && by_address_[address] != nullptr) [[likely]] return by_address_[address];
+    return resolve(address);
+  }
+
+  Peer& named(const Name& name);
+
+  // From now on the addresses of `alias` lead to `peer`.
+  void merge(Peer& alias, Peer& peer);
+
+  // Destroys the peers that nothing refers to. The caller holds no pointer to one.
+  void collect();
+
+  template <typename Visit>
+  void for_each(Visit visit) {
+    for (auto& [name, peer] : by_name_) visit(*peer);
+  }
+
+ private:
+  Peer* resolve(fi_addr_t address);
+  void on_inserted(fi_addr_t address, const Name& name) override;
+  void on_removed(fi_addr_t address, const Name& name) override;
+
+  AddressTable& addresses_;
+  std::vector<Peer*> by_address_;
+  std::unordered_map<Name, std::unique_ptr<Peer>, NameHash> by_name_;
+};
+
+}  // namespace xfer

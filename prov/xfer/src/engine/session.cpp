@@ -1,0 +1,211 @@
+#include "engine/session.hpp"
+
+#include "engine/budget.hpp"
+#include "engine/handshake.hpp"
+#include "engine/receive.hpp"
+#include "engine/rendezvous.hpp"
+#include "engine/transmit.hpp"
+#include "engine/unexpected.hpp"
+
+namespace xfer {
+namespace {
+
+using namespace std::chrono_literals;
+using Phase = Peer::Phase;
+
+constexpr Duration kFirstBackoff = 1ms;
+constexpr Duration kLongestBackoff = 250ms;
+
+char ignored_channel;
+
+void fail_operations(Core& core, List<Operation>& operations, const Fate& fate, const Error& cause) {
+  while (!operations.empty()) {
+    Operation& operation = operations.pop_front();
+    // Programs close without a barrier, and cannot place an error that has no context.
+    if (fate.orderly && operation.intent.inject && !operation.intent.report) {
+      abandon(core, operation);
+    } else {
+      fail(core, operation, cause);
+    }
+  }
+}
+
+// The peer has no channel.
+void finish(Core& core, Peer& peer) {
+  const Fate fate = *std::exchange(peer.fate, std::nullopt);
+  const Error cause(fate.cause.code(), "peer " + peer.name.text() + ": " + fate.cause.what());
+  if (fate.orderly) {
+    XFER_DEBUG(FI_LOG_EP_CTRL, "%s", cause.what());
+  } else {
+    XFER_WARN(FI_LOG_EP_CTRL, "%s", cause.what());
+    ++core.counts.peer_failures;
+    fail_directed_receives(core, peer, cause);
+  }
+  for (auto* list : {&peer.awaiting_transmit, &peer.awaiting_ack, &peer.offered, &peer.answering, &peer.condemned}) {
+    fail_operations(core, *list, fate, cause);
+  }
+  fail_pulls(core, peer, cause);
+  if (peer.session.inbound.receive != nullptr) fail(core, *peer.session.inbound.receive, cause);
+  drop_unresolved(core, peer);
+  close_account(core, peer.session);
+  core.acks_due.remove_if_held(peer);
+  core.unsettled.remove_if_held(peer);
+  // A peer that was never reached may only be slow to start, so the next first contact is as patient.
+  peer.gone = peer.gone || peer.session.confirmed;
+  peer.left_in_order = fate.orderly;
+  peer.session = {};
+}
+
+// Puts the frames that may not have arrived back in front of those that wait.
+void rewind(Peer& peer) {
+  Session& session = peer.session;
+  session.replayable = peer.unconfirmed.size();
+  session.sent = session.transmitted;
+  for (; !session.queued.empty(); session.queued.pop()) peer.unconfirmed.push(session.queued.front());
+  session.queued = std::exchange(peer.unconfirmed, {});
+}
+
+void start_deadline(Core& core, Peer& peer) {
+  peer.backoff = {};
+  peer.give_up_at.reset();
+  peer.last_failure = {FI_ETIMEDOUT, "it did not answer"};
+  core.unsettled.add_once(peer);
+}
+
+void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
+  rewind(peer);
+  if (!peer.fate && (peer.session.lossless || ending == Ending::kFatal)) end_session(core, peer, {cause});
+  if (peer.fate) finish(core, peer);
+  admit_successor(core, peer);
+  if (peer.channel != nullptr) return;
+  if (peer.has_session()) {
+    XFER_INFO(FI_LOG_EP_CTRL, "reconnecting to %s: %s", peer.name.text().c_str(), cause.what());
+    dial(core, peer);
+  } else if (!peer.backlog.empty()) {
+    begin_session(core, peer);
+  }
+}
+
+bool waits_for(const Peer& peer) {
+  return peer.directed != 0 || !peer.backlog.empty() || !peer.awaiting_ack.empty() || !peer.offered.empty() ||
+         !peer.answering.empty() || !peer.pulls.empty() || peer.session.inbound.unfinished() ||
+         peer.session.transmitted != peer.session.sent;
+}
+
+}  // namespace
+
+void begin_session(Core& core, Peer& peer) {
+  peer.session.id = core.random() | 1;
+  open_account(core, peer.session);
+  start_deadline(core, peer);
+  dial(core, peer);
+}
+
+void dial(Core& core, Peer& peer) {
+  Error why_not(FI_EHOSTUNREACH, "no link leads to it");
+  for (const auto& link : core.links) {
+    peer.channel = link->dial(peer.route, why_not);
+    if (peer.channel != nullptr) {
+      peer.channel->user = &peer;
+      peer.phase = Phase::kDialling;
+      return;
+    }
+    if (why_not.code() == FI_ECONNREFUSED) return retry(core, peer, Ending::kRefused, why_not);
+    if (why_not.code() == FI_EAGAIN) return retry(core, peer, Ending::kBroken, why_not);
+  }
+  end_session(core, peer, {why_not});
+}
+
+void ignore(Channel& channel) { channel.user = &ignored_channel; }
+
+bool is_ignored(const Channel& channel) { return channel.user == &ignored_channel; }
+
+void hang_up(Peer& peer) {
+  if (peer.channel == nullptr) return;
+  ignore(*peer.channel);
+  peer.channel->close();
+  peer.channel = peer.connection = nullptr;
+  peer.phase = Phase::kIdle;
+}
+
+void drain(Core& core, Peer& peer) {
+  if (!peer.is_open()) return;
+  peer.phase = Phase::kDraining;
+  peer.clear = nullptr;
+  --core.open_sessions;
+  start_deadline(core, peer);
+  peer.channel->close();
+}
+
+void end_session(Core& core, Peer& peer, Fate fate) {
+  if (peer.fate) return;
+  peer.fate = std::move(fate);
+  if (peer.connection != nullptr) peer.connection->session = nullptr;
+  // What is posted from now on is for whoever has the name next.
+  for (Operation& operation : peer.backlog) {
+    leave_backlog(operation);
+    peer.condemned.push_back(operation);
+  }
+  drain(core, peer);
+  if (peer.phase == Phase::kDraining) return;
+  hang_up(peer);
+  finish(core, peer);
+}
+
+void retry(Core& core, Peer& peer, Ending ending, const Error& cause) {
+  const bool known = peer.session.confirmed;
+  if (ending == Ending::kFatal || (ending == Ending::kRefused && (known || peer.gone)) || (ending == Ending::kNoRoute && !known)) {
+    const bool orderly = core.closing || (peer.gone && peer.left_in_order);
+    end_session(core, peer, {cause, orderly});
+    return;
+  }
+  peer.last_failure = cause;
+  peer.backoff = std::clamp(peer.backoff * 2, kFirstBackoff, kLongestBackoff);
+  peer.redial_at.reset();
+}
+
+void on_channel_closed(Core& core, Peer& peer, Ending ending, const Error& cause) {
+  drain(core, peer);
+  const bool carried_frames = peer.phase == Phase::kDraining;
+  peer.channel = peer.connection = nullptr;
+  peer.phase = Phase::kIdle;
+  if (carried_frames) {
+    on_drained(core, peer, ending, cause);
+  } else {
+    retry(core, peer, ending, cause);
+    admit_successor(core, peer);
+  }
+}
+
+void on_goodbye(Core& core, Peer& peer, uint64_t received) {
+  on_ack(core, peer, received);
+  end_session(core, peer, {{FI_ESHUTDOWN, "it has closed its endpoint"}, true});
+}
+
+void tick_sessions(Core& core, Time now) {
+  const Duration deadline = core.config.settings.peer_deadline;
+  for (Peer& peer : core.unsettled) {
+    // A process that holds an established connection is alive, however long it takes to answer.
+    if (peer.connection != nullptr) continue;
+    if (!peer.give_up_at) peer.give_up_at = now + deadline;
+    if (deadline != Duration::zero() && now >= *peer.give_up_at) {
+      const double seconds = std::chrono::duration<double>(deadline).count();
+      const std::string cause = format("not reached within %g s (FI_XFER_PEER_DEADLINE): %s", seconds, peer.last_failure.what());
+      const bool refused = peer.last_failure.code() == FI_ECONNREFUSED;
+      end_session(core, peer, {{refused ? FI_ECONNREFUSED : FI_ETIMEDOUT, cause}});
+    } else if (peer.phase == Phase::kIdle) {
+      if (!peer.redial_at) peer.redial_at = now + peer.backoff;
+      if (now >= *peer.redial_at) dial(core, peer);
+    }
+  }
+}
+
+void probe_peers(Core& core) {
+  core.peers.for_each([](Peer& peer) {
+    if (peer.connection == nullptr || peer.connection->lossless) return;
+    const bool silent = std::exchange(peer.session.received_at_sweep, peer.session.received) == peer.session.received;
+    if (silent && (peer.phase == Phase::kGreeting || waits_for(peer))) peer.connection->probe();
+  });
+}
+
+}  // namespace xfer

@@ -1,0 +1,135 @@
+#include "engine/transmit.hpp"
+
+#include "engine/eager.hpp"
+#include "engine/rendezvous.hpp"
+#include "engine/session.hpp"
+
+namespace xfer {
+namespace {
+
+// Tiny injects are charged for the memory that they occupy.
+size_t inject_charge(const Operation& operation) {
+  return operation.intent.inject ? std::max(operation.buffer.length(), kEnvelopePayload) : 0;
+}
+
+bool send_queued_frames(Peer& peer) {
+  Session& session = peer.session;
+  for (; !session.queued.empty(); session.queued.pop()) {
+    const Bytes frame = session.queued.front();
+    std::byte* room = peer.connection->reserve(frame.size());
+    if (room == nullptr) return false;
+    std::memcpy(room + sizeof(FrameHeader), frame.data() + sizeof(FrameHeader), frame.size() - sizeof(FrameHeader));
+    const bool awaited = !peer.awaiting_transmit.empty() || session.goodbye != 0;
+    commit_frame(peer, *peer.connection, load<FrameHeader>(frame.data()), awaited);
+  }
+  return true;
+}
+
+void complete_up_to(Core& core, List<Operation>& operations, uint64_t sequence) {
+  while (!operations.empty() && operations.front().sequence <= sequence) complete(core, operations.pop_front());
+}
+
+}  // namespace
+
+void send_frame(Peer& peer, wire::Type type, Bytes body, Bytes payload) {
+  const FrameHeader header = frame_header(type, sizeof header + body.size() + payload.size());
+  const auto fill = [&](std::byte* to) {
+    copy_payload(to, body.data(), body.size());
+    copy_payload(to + body.size(), payload.data(), payload.size());
+  };
+  if (peer.is_open() && peer.session.queued.empty()) {
+    if (std::byte* room = peer.connection->reserve(header.size)) {
+      fill(room + sizeof header);
+      commit_frame(peer, *peer.connection, header, type == wire::kGoodbye);
+      return;
+    }
+  }
+  fill(peer.session.queued.push(header));
+  peer.clear = nullptr;
+}
+
+void enqueue(Core& core, Operation& operation) {
+  Peer& peer = *operation.peer;
+  const bool first = peer.backlog.empty();
+  peer.backlog.push_back(operation);
+  peer.queued_inject_bytes += inject_charge(operation);
+  if (!peer.has_session()) {
+    begin_session(core, peer);
+  } else if (first) {
+    pump(core, peer);
+  }
+}
+
+void pump(Core& core, Peer& peer) {
+  if (!peer.is_open()) return;
+  peer.clear = nullptr;
+  if (!send_queued_frames(peer)) return;
+  while (!peer.backlog.empty() && post_send(core, peer.backlog.front())) {
+  }
+  // A step may have queued a frame, which nothing may overtake.
+  if (!peer.session.queued.empty()) return;
+  answer_requests(peer);
+  if (peer.backlog.empty() && peer.session.queued.empty()) peer.clear = peer.connection;
+}
+
+void leave_backlog(Operation& operation) {
+  operation.unlink();
+  operation.peer->queued_inject_bytes -= inject_charge(operation);
+}
+
+void report_early(Core& core, Operation& operation) {
+  if (std::exchange(operation.reported, true) || core.closing) return;
+  core.sends.succeed(operation.intent.report, send_completion(operation.intent));
+}
+
+void abandon(Core& core, Operation& operation) {
+  if (!operation.reported) core.sends.count_error();
+  discard(core, operation);
+}
+
+void complete(Core& core, Operation& operation) {
+  report_early(core, operation);
+  discard(core, operation);
+}
+
+void fail(Core& core, Operation& operation, const Error& cause) {
+  if (!operation.reported) core.sends.fail({.entry = send_completion(operation.intent).entry, .error = cause});
+  discard(core, operation);
+}
+
+void discard(Core& core, Operation& operation) {
+  if (operation.id != 0) core.operation_ids.remove(operation.id);
+  core.operation_pool.destroy(operation);
+}
+
+void await_level(Core& core, Operation& operation) {
+  Peer& peer = *operation.peer;
+  operation.sequence = peer.session.sent;
+  if (operation.intent.level == Level::kDelivery) {
+    peer.awaiting_ack.push_back(operation);
+  } else if (operation.intent.level == Level::kTransmit && !peer.session.lossless) {
+    peer.awaiting_transmit.push_back(operation);
+  } else {
+    complete(core, operation);
+  }
+}
+
+void on_transmitted(Core& core, Peer& peer, uint64_t count) {
+  peer.session.transmitted += count;
+  complete_up_to(core, peer.awaiting_transmit, peer.session.transmitted);
+}
+
+void on_ack(Core& core, Peer& peer, uint64_t received) {
+  wire::require(received <= peer.session.sent, "it acknowledged frames that were never sent");
+  complete_up_to(core, peer.awaiting_transmit, received);
+  complete_up_to(core, peer.awaiting_ack, received);
+}
+
+void send_acks(Core& core) {
+  while (!core.acks_due.empty()) {
+    Peer& peer = core.acks_due.pop_front();
+    send_frame(peer, wire::kAck, bytes_of(peer.session.received));
+  }
+}
+
+}  // namespace xfer

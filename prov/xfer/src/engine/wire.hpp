@@ -1,0 +1,154 @@
+// The frames of a session. docs/wire-format.md is the specification.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "base/name.hpp"
+#include "engine/limits.hpp"
+#include "link/frame.hpp"
+
+namespace xfer::wire {
+
+enum Type : uint8_t {
+  // Not numbered: the first frame each way on a connection.
+  kHello = 1,
+  kWelcome = 2,
+
+  // These begin a message, with its tag and CQ data if the flags say so.
+  kEager = 3,       // then the payload
+  kEagerFirst = 4,  // then the message's length in 8 bytes, and the start of the payload
+  kOffer = 5,       // then an Offer
+
+  kEagerMore = 6,  // payload that continues the last kEagerFirst
+  kRequest = 7,
+  kWindow = 8,
+  kData = 9,
+  kDone = 10,
+  kHandover = 11,
+  kAck = 12,
+  kWant = 13,
+  kGrant = 14,
+  kGoodbye = 15,
+};
+
+enum Flag : uint8_t {
+  kTagged = 1,
+  kHasData = 2,
+  kAckWanted = 4,  // valid on every numbered frame
+  kClosing = 8,    // eager payload that the sender has no allowance for, since it cannot wait
+  kInjected = 16,  // an offer that may be followed by a kHandover
+};
+
+// The header, tag and CQ data of a message.
+constexpr uint32_t head_size(uint8_t flags) {
+  return sizeof(FrameHeader) + ((flags & kTagged) != 0 ? 8 : 0) + ((flags & kHasData) != 0 ? 8 : 0);
+}
+static_assert(head_size(kTagged | kHasData) == 24);
+
+enum Verdict : uint32_t {
+  kAccepted = 0,
+  kCrossed = 1,         // the acceptor's own dial wins
+  kAlias = 2,           // dial again, under the name in this frame
+  kUnknownSession = 3,  // the acceptor has given the session up, or is a new incarnation
+  kWrongKey = 4,
+  kWrongFeatures = 5,
+};
+
+// The body of kHello and kWelcome. A longer one is accepted, and the rest ignored.
+struct Greeting {
+  uint64_t incarnation;        // of the sending endpoint, random
+  uint64_t session;            // random
+  uint64_t dial;               // kHello: this dial's number. kWelcome: the last number that the acceptor has used
+  uint64_t received;           // numbered frames of the session that the sender has
+  uint64_t allowance;          // eager payload granted at the start of a session
+  uint32_t features;           // that the sender can use
+  uint32_t required_features;  // that it cannot do without
+  Name name;                   // the sender's own
+  Name dialled;
+  Verdict verdict;  // kWelcome only
+  uint8_t resumes;  // kHello only: the session has been open before
+  uint8_t auth_key_size;
+  uint16_t reserved;
+  std::array<uint8_t, kMaxAuthKeySize> auth_key;  // kHello only
+};
+static_assert(sizeof(Greeting) == 160);
+
+inline constexpr uint32_t kKnownFeatures = 0;
+
+// A part of a message that the receiver may read directly. It starts where the receiver has got to.
+struct Extent {
+  uint64_t address;
+  uint64_t key;
+  uint64_t length;  // 0 for none
+};
+
+struct Offer {
+  uint64_t length;
+  uint64_t offer;
+  Extent extent;
+};
+static_assert(sizeof(Offer) == 40);
+
+struct Request {
+  uint64_t offer;
+  uint64_t pull;
+  uint64_t offset;
+  uint64_t end;
+  uint64_t direct;  // whether a kWindow will do
+};
+static_assert(sizeof(Request) == 40);
+
+struct Window {
+  uint64_t pull;
+  Extent extent;
+};
+static_assert(sizeof(Window) == 32);
+
+// kData is a pull's number, and payload. kHandover is an offer's number, and the whole payload.
+// kDone is an offer's number. kAck and kGoodbye are a count of frames received. kWant is a message's length.
+
+enum GrantKind : uint64_t { kUnasked = 0, kEnough = 1, kBudgetSpent = 2 };
+
+struct Grant {
+  uint64_t bytes;
+  GrantKind kind;
+};
+static_assert(sizeof(Grant) == 16);
+
+// Thrown while handling a frame. It ends that session only.
+class Violation : public Error {
+ public:
+  explicit Violation(const char* what) : Error(FI_EIO, std::string("it broke the protocol: ") + what) {}
+};
+
+[[noreturn, gnu::cold]] inline void violated(const char* what) { throw Violation(what); }
+
+inline void require(bool condition, const char* otherwise) {
+  if (!condition) [[unlikely]] violated(otherwise);
+}
+
+// Takes private copies of a frame's fields, in order, since the peer may be able to change the frame meanwhile.
+class Reader {
+ public:
+  Reader(FrameHeader header, const std::byte* frame) : next_(frame + sizeof header), left_(header.size - sizeof header) {}
+
+  template <typename T>
+  T take() {
+    require(left_ >= sizeof(T), "a frame is too short for its type");
+    const T value = load<T>(next_);
+    next_ += sizeof(T);
+    left_ -= sizeof(T);
+    return value;
+  }
+
+  [[nodiscard]] Bytes rest() const { return {next_, left_}; }
+
+ private:
+  const std::byte* next_;
+  size_t left_;
+};
+
+}  // namespace xfer::wire

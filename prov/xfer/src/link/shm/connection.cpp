@@ -1,0 +1,187 @@
+#include "link/shm/connection.hpp"
+
+#include <sys/uio.h>
+
+#include "base/random.hpp"
+#include "link/version.hpp"
+
+namespace xfer::shm {
+namespace {
+
+constexpr unsigned kQuietSweepsBeforeParking = 8;
+
+Error peer_gone() { return {FI_ECONNRESET, "its process has ended, or has dropped the connection"}; }
+
+}  // namespace
+
+ShmConnection::ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dialler)
+    : hub_(hub), slot_(slot), peer_process_(check_peer(socket)), cookie_(random_number() | 1), socket_(std::move(socket)),
+      watch_(hub.reactor, socket_.get(), [this] { on_readable(); }) {
+  kind = LinkKind::kShm;
+  lossless = true;
+  if (!dialler) return;
+  const Descriptor segment_file = make_shared_file(sizeof(Segment));
+  attach(segment_file, true);
+  send_introduction(socket_, {.slot = slot_}, std::array{hub_.board_file.get(), segment_file.get()});
+  unpark();
+}
+
+ShmConnection::~ShmConnection() {
+  end(Ending::kBroken, {});
+  unlink();
+}
+
+void ShmConnection::attach(const Descriptor& segment_file, bool dialler) {
+  segment_ = map_shared_file(segment_file, sizeof(Segment));
+  auto& segment = *reinterpret_cast<Segment*>(segment_.start());
+  const size_t us = dialler ? 0 : 1;
+  ours_ = &segment.sides[us];
+  theirs_ = &segment.sides[1 - us];
+  ours_->cookie.store(cookie_);
+  writer_ = RingWriter(segment.rings[us].data(), theirs_->consumed);
+  reader_ = RingReader(segment.rings[1 - us].data(), ours_->consumed);
+}
+
+void ShmConnection::on_readable() {
+  unpark();
+  if (peer_board_.start() != nullptr) {
+    if (!hear_rings(socket_)) end(Ending::kRefused, peer_gone());
+    return;
+  }
+  try {
+    if (const auto peer = receive_introduction(socket_)) on_introduced(*peer);
+  } catch (const Error& cause) {
+    if (cause.code() == FI_ECONNRESET) return end(Ending::kRefused, peer_gone());
+    if (ours_ == nullptr) XFER_WARN(FI_LOG_EP_CTRL, "refused a local caller: %s", cause.what());
+    end(Ending::kFatal, cause);
+  }
+}
+
+void ShmConnection::on_introduced(const Introduced& peer) {
+  const bool acceptor = ours_ == nullptr;
+  // It is answered first, so that a caller of another version can name ours.
+  if (acceptor) send_introduction(socket_, {.slot = slot_}, std::array{hub_.board_file.get()});
+  check_wire_version(peer.introduction.magic, peer.introduction.version);
+  peer_board_ = map_shared_file(peer.files[0], sizeof(Board));
+  peer_slot_ = peer.introduction.slot;
+  if (acceptor) attach(peer.files[1], false);
+}
+
+void ShmConnection::close() { end(Ending::kBroken, {FI_ECONNABORTED, "the connection was closed on this side"}); }
+
+void ShmConnection::end(Ending ending, Error cause) {
+  unpark();
+  if (ending_) return;
+  ending_.emplace(ending, std::move(cause));
+  unusual_ = true;
+  cookie_.store(0);
+  if (ours_ != nullptr) ours_->closed.store(1);
+  writer_.shut();
+  watch_.pause();
+  shutdown(socket_.get(), SHUT_RDWR);
+}
+
+ShmConnection::Polled ShmConnection::poll_unusual() {
+  if (ours_ == nullptr) {
+    if (ending_) return Polled::kClosed;
+    unlink();
+    return Polled::kIdle;
+  }
+  bool busy = !std::exchange(announced_, true);
+  if (busy) hub_.events.on_established(*this);
+  if (ending_) {
+    deliver(kRingSize / kLine);
+    hub_.events.on_closed(*this, ending_->first, ending_->second);
+    return Polled::kClosed;
+  }
+  if (blocked_ && find_room(kMaxFrame)) {
+    blocked_ = false;
+    busy = true;
+    hub_.events.on_writable(*this);
+  }
+  unusual_ = blocked_ || ending_;
+  return deliver(kBatch) || busy || ending_ ? Polled::kBusy : Polled::kIdle;
+}
+
+bool ShmConnection::reject_frame() {
+  end(Ending::kFatal, {FI_EIO, "it broke the protocol: a frame in shared memory has an impossible size"});
+  return true;
+}
+
+bool ShmConnection::find_room(size_t size) {
+  if (theirs_->closed.load(std::memory_order_acquire) != 0) end(Ending::kRefused, peer_gone());
+  if (ending_) return false;
+  writer_.look_at_reader();
+  if (writer_.has_room(size)) return true;
+  blocked_ = unusual_ = true;
+  if (!linked()) unpark();
+  return false;
+}
+
+std::byte* ShmConnection::reserve(uint32_t size) {
+  const bool ready = writer_.has_room(size) && theirs_->closed.load(std::memory_order_relaxed) == 0;
+  return ready || find_room(size) ? writer_.next_frame() : nullptr;
+}
+
+bool ShmConnection::commit(FrameHeader header, bool /*want_receipt*/) {
+  writer_.publish(header);
+  wake_if_parked();
+  return false;
+}
+
+void ShmConnection::wake_peer() {
+  if (theirs_->parked.exchange(0) == 0) return;
+  if (peer_board_.start() == nullptr) return ring(socket_);
+  auto& board = *reinterpret_cast<Board*>(peer_board_.start());
+  const size_t mark = peer_slot_ % Board::kMarks;
+  board.marks[mark / 64].fetch_or(uint64_t{1} << mark % 64);
+  board.marked.store(1);
+  if (board.sleeping.exchange(0) != 0) ring(socket_);
+}
+
+void ShmConnection::unpark() {
+  sweeps_until_parked_ = quiet_sweeps_ = 0;
+  hub_.polled.add_once(*this);
+}
+
+void ShmConnection::park() {
+  if (ours_ == nullptr || is_parking()) return;
+  ours_->parked.store(1);
+  // A writer that read the flag just now may have a frame that we cannot see yet. Rather than make every send pay for
+  // a fence, the ring is polled for one whole sweep more.
+  sweeps_until_parked_ = 2;
+}
+
+void ShmConnection::sweep(bool park_idle) {
+  if (!is_parking()) {
+    quiet_sweeps_ = std::exchange(position_at_sweep_, reader_.position()) == reader_.position() ? quiet_sweeps_ + 1 : 0;
+    if (park_idle && quiet_sweeps_ >= kQuietSweepsBeforeParking) park();
+    return;
+  }
+  if (--sweeps_until_parked_ != 0) return;
+  FrameHeader header;
+  const bool work = !announced_ || reader_.peek(header) || (blocked_ && find_room(kMaxFrame)) || ending_;
+  if (!work && ours_->parked.load() != 0) unlink();
+}
+
+std::optional<Exposure> ShmConnection::expose(const void* start, size_t /*length*/) {
+  if (!hub_.single_copy) return std::nullopt;
+  return Exposure{reinterpret_cast<uintptr_t>(start), reinterpret_cast<uintptr_t>(&cookie_), {}};
+}
+
+Connection::Start ShmConnection::start(Transfer& transfer) {
+  if (transfer.write || !hub_.single_copy || peer_process_ == 0) return Start::kRefused;
+  // The cookie is read last. It shows that the offer still stood, and that the process is the one that made it.
+  uint64_t cookie = 0;
+  const std::array<iovec, 2> local{{{transfer.local, transfer.length}, {&cookie, sizeof cookie}}};
+  const std::array<iovec, 2> remote{{{pointer_at(transfer.address), transfer.length}, {pointer_at(transfer.key), sizeof cookie}}};
+  const ssize_t copied = process_vm_readv(peer_process_, local.data(), local.size(), remote.data(), remote.size(), 0);
+  if (copied < 0 && errno != EFAULT && errno != ESRCH) {
+    XFER_INFO(FI_LOG_EP_DATA, "process_vm_readv: %s; large messages from process %d are copied twice", error_text(errno).c_str(), peer_process_);
+    peer_process_ = 0;
+  }
+  const bool whole = copied == static_cast<ssize_t>(transfer.length + sizeof cookie);
+  return whole && cookie != 0 && cookie == theirs_->cookie.load() ? Start::kFinished : Start::kRefused;
+}
+
+}  // namespace xfer::shm

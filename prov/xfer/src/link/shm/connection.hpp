@@ -1,0 +1,112 @@
+// A connection to a process on this host: a ring each way, and a socket.
+#pragma once
+
+#include "base/list.hpp"
+#include "base/reactor.hpp"
+#include "base/settings.hpp"
+#include "link/link.hpp"
+#include "link/shm/segment.hpp"
+#include "link/shm/socket.hpp"
+
+namespace xfer::shm {
+
+class ShmConnection;
+
+// What the connections of one endpoint share.
+struct Hub {
+  LinkEvents& events;
+  Reactor& reactor;
+  bool single_copy;
+  Descriptor board_file = make_shared_file(sizeof(Board));
+  Mapping board_mapping = map_shared_file(board_file, sizeof(Board));
+  Board& board = *reinterpret_cast<Board*>(board_mapping.start());
+  List<ShmConnection> polled{};
+};
+
+class ShmConnection final : public Connection, public ListNode<> {
+ public:
+  enum class Polled : uint8_t { kIdle, kBusy, kClosed };
+
+  // A dialler makes the segment. An acceptor has nothing until the dialler's introduction comes.
+  ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dialler);
+  ~ShmConnection();
+
+  // After kClosed the caller destroys it.
+  Polled poll() {
+    if (unusual_) [[unlikely]] return poll_unusual();
+    return deliver(kBatch) ? Polled::kBusy : Polled::kIdle;
+  }
+
+  // Puts it on the list of those that are polled.
+  void unpark();
+
+  // Asks the peer to wake us for whatever it does next.
+  void park();
+  [[nodiscard]] bool is_parking() const { return sweeps_until_parked_ != 0; }
+
+  // Takes a parked connection off the list, and with `park_idle` parks one that has long been quiet.
+  void sweep(bool park_idle);
+
+  [[nodiscard]] size_t slot() const { return slot_; }
+
+  void close() override;
+
+ private:
+  static constexpr unsigned kBatch = 32;
+
+  std::byte* reserve(uint32_t size) override;
+  bool commit(FrameHeader header, bool want_receipt) override;
+  std::optional<Exposure> expose(const void* start, size_t length) override;
+  Start start(Transfer& transfer) override;
+
+  bool deliver(unsigned most) {
+    FrameHeader header;
+    if (!reader_.peek(header)) return false;
+    do {
+      if (header.size - sizeof header > kMaxFrame - sizeof header) [[unlikely]] return reject_frame();
+      hub_.events.on_frame(*this, header, reader_.frame());
+      if (reader_.consume(header.size)) wake_if_parked();
+    } while (--most != 0 && reader_.peek(header));
+    return true;
+  }
+
+  void wake_if_parked() {
+    // No fence orders this after the store that the peer is to see: park() makes up for that.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (theirs_->parked.load(std::memory_order_relaxed) != 0) [[unlikely]] wake_peer();
+  }
+
+  Polled poll_unusual();
+  bool reject_frame();
+  bool find_room(size_t size);
+  void wake_peer();
+  void attach(const Descriptor& segment_file, bool dialler);
+  void on_readable();
+  void on_introduced(const Introduced& peer);
+  void end(Ending ending, Error cause);
+
+  Hub& hub_;
+  bool unusual_ = true;  // poll() has more to do than to look at the ring
+  RingReader reader_;
+  RingWriter writer_;
+  Side* theirs_ = nullptr;
+  Side* ours_ = nullptr;
+
+  bool announced_ = false;
+  bool blocked_ = false;
+  unsigned sweeps_until_parked_ = 0;
+  unsigned quiet_sweeps_ = 0;
+  uint64_t position_at_sweep_ = 0;
+  std::optional<std::pair<Ending, Error>> ending_;
+
+  size_t slot_;
+  uint64_t peer_slot_ = 0;
+  pid_t peer_process_;  // 0 if its memory cannot be read
+  std::atomic<uint64_t> cookie_;
+  Mapping segment_;
+  Mapping peer_board_;
+  Descriptor socket_;
+  Reactor::Watch watch_;
+};
+
+}  // namespace xfer::shm

@@ -1,0 +1,90 @@
+// A queue of frames in shared memory, with one writer and one reader.
+//
+// Frames start on cache lines, and the reader polls the next line for a header with the stamp of that position: a
+// small message costs one line and no locked instruction. A frame that starts near the end runs on into slack.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "link/frame.hpp"
+
+namespace xfer::shm {
+
+inline constexpr size_t kLine = 64;
+inline constexpr size_t kRingSize = 128 << 10;
+inline constexpr size_t kRingBytes = round_up(kRingSize + kMaxFrame, 4096);
+
+// Never 0, and different on each lap.
+inline uint32_t stamp_at(uint64_t position) { return static_cast<uint32_t>(position >> 5) | 1; }
+
+inline uint64_t position_after(uint64_t position, size_t frame_size) {
+  return std::min<uint64_t>(position + round_up(frame_size, kLine), (position | (kRingSize - 1)) + 1);
+}
+
+inline std::atomic_ref<uint64_t> header_word(std::byte* ring, uint64_t position) {
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(ring + position % kRingSize));
+}
+
+class RingWriter {
+ public:
+  RingWriter() = default;
+  RingWriter(std::byte* ring, const std::atomic<uint64_t>& consumed) : ring_(ring), consumed_(&consumed) {}
+
+  // By what was last seen of the reader. One line more stays free for the next header.
+  [[nodiscard]] bool has_room(size_t frame_size) const { return position_ + frame_size + 2 * kLine <= limit_; }
+  void look_at_reader() { limit_ = consumed_->load(std::memory_order_acquire) + kRingSize; }
+  void shut() { limit_ = 0; }
+
+  [[nodiscard]] std::byte* next_frame() const { return ring_ + position_ % kRingSize; }
+
+  void publish(FrameHeader header) {
+    const uint64_t position = std::exchange(position_, position_after(position_, header.size));
+    // Where the last lap left payload, it could pass for the next header.
+    if (header.size > kLine) payload_until_ = position_ + kRingSize;
+    if (position_ < payload_until_) header_word(ring_, position_).store(0, std::memory_order_relaxed);
+    header.link_word = stamp_at(position);
+    header_word(ring_, position).store(std::bit_cast<uint64_t>(header), std::memory_order_release);
+  }
+
+ private:
+  std::byte* ring_ = nullptr;
+  const std::atomic<uint64_t>* consumed_ = nullptr;
+  uint64_t position_ = 0;
+  uint64_t limit_ = kRingSize;
+  uint64_t payload_until_ = 0;
+};
+
+class RingReader {
+ public:
+  RingReader() = default;
+  RingReader(std::byte* ring, std::atomic<uint64_t>& consumed) : ring_(ring), consumed_(&consumed) {}
+
+  // Whether a frame has arrived, and if so a private copy of its header, which is not yet checked.
+  bool peek(FrameHeader& header) const {
+    header = std::bit_cast<FrameHeader>(header_word(ring_, position_).load(std::memory_order_acquire));
+    return header.link_word == stamp_at(position_);
+  }
+
+  [[nodiscard]] const std::byte* frame() const { return ring_ + position_ % kRingSize; }
+  [[nodiscard]] uint64_t position() const { return position_; }
+
+  // Returns whether it told the writer of new room, which it does a quarter of the ring at a time.
+  bool consume(size_t frame_size) {
+    position_ = position_after(position_, frame_size);
+    if (position_ < next_report_) [[likely]] return false;
+    consumed_->store(position_, std::memory_order_release);
+    next_report_ = position_ + kRingSize / 4;
+    return true;
+  }
+
+ private:
+  std::byte* ring_ = nullptr;
+  std::atomic<uint64_t>* consumed_ = nullptr;
+  uint64_t position_ = 0;
+  uint64_t next_report_ = kRingSize / 4;
+};
+
+}  // namespace xfer::shm

@@ -1,0 +1,132 @@
+#include "link/shm/shm_link.hpp"
+
+#include <sys/prctl.h>
+
+#include <vector>
+
+#include "base/network.hpp"
+#include "link/shm/connection.hpp"
+
+namespace xfer::shm {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kSweepInterval = 1ms;
+constexpr Duration kAcceptPause = 100ms;
+// Polling this many quiet rings costs less than waking one of them.
+constexpr size_t kNeverParked = 2;
+
+class ShmLink final : public Link {
+ public:
+  ShmLink(const Port& port, const Settings& settings, Reactor& reactor, LinkEvents& events)
+      : hub_{events, reactor, settings.single_copy}, port_(port), listener_(reactor, port.fd(), [this] { accept(); }) {
+    if (settings.allow_ptrace) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+  }
+
+  Channel* dial(const Name& name, Error& why_not) override {
+    if (!is_local(name)) return nullptr;
+    try {
+      return &add(connect_to(name), true);
+    } catch (const Error& cause) {
+      why_not = cause;
+      return nullptr;
+    }
+  }
+
+  bool poll() override {
+    bool busy = false;
+    if (hub_.board.marked.load(std::memory_order_acquire) != 0) [[unlikely]] busy = read_board();
+    for (ShmConnection& connection : hub_.polled) {
+      const auto polled = connection.poll();
+      if (polled == ShmConnection::Polled::kIdle) continue;
+      busy = true;
+      if (polled == ShmConnection::Polled::kClosed) [[unlikely]] remove(connection);
+    }
+    return busy;
+  }
+
+  void tick(Time now) override {
+    if (now < next_sweep_) return;
+    next_sweep_ = now + kSweepInterval;
+    const bool crowded = slots_.size() - free_slots_.size() > kNeverParked;
+    for (ShmConnection& connection : hub_.polled) connection.sweep(crowded);
+    if (accepting_paused_ && now >= next_accept_) {
+      next_accept_ = now + kAcceptPause;
+      accepting_paused_ = false;
+      listener_.resume();
+    }
+  }
+
+  [[nodiscard]] Duration tick_interval() const override {
+    return !hub_.polled.empty() ? kSweepInterval : accepting_paused_ ? kAcceptPause : kForever;
+  }
+
+  void arm() override {
+    for (ShmConnection& connection : hub_.polled) connection.park();
+    hub_.board.sleeping.store(1);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
+
+ private:
+  ShmConnection& add(Descriptor socket, bool dialler) {
+    if (free_slots_.empty()) {
+      free_slots_.push_back(slots_.size());
+      slots_.emplace_back();
+    }
+    const size_t slot = free_slots_.back();
+    slots_[slot] = std::make_unique<ShmConnection>(hub_, std::move(socket), slot, dialler);
+    free_slots_.pop_back();
+    in_use = true;
+    return *slots_[slot];
+  }
+
+  [[gnu::noinline]] void remove(const ShmConnection& connection) {
+    free_slots_.push_back(connection.slot());
+    slots_[connection.slot()].reset();
+  }
+
+  void accept() {
+    Descriptor socket = port_.accept();
+    if (!socket) {
+      if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
+      XFER_WARN(FI_LOG_EP_CTRL, "cannot accept a local peer: %s (see ulimit -n)", error_text(errno).c_str());
+      accepting_paused_ = true;
+      return listener_.pause();
+    }
+    try {
+      add(std::move(socket), false);
+    } catch (const Error& cause) {
+      XFER_WARN(FI_LOG_EP_CTRL, "refused a local caller: %s", cause.what());
+    }
+  }
+
+  [[gnu::noinline]] bool read_board() {
+    hub_.board.marked.exchange(0);
+    for (size_t word = 0; word < hub_.board.marks.size() && word * 64 < slots_.size(); ++word) {
+      for (uint64_t marks = hub_.board.marks[word].exchange(0); marks != 0; marks &= marks - 1) {
+        for (size_t slot = word * 64 + std::countr_zero(marks); slot < slots_.size(); slot += Board::kMarks) {
+          if (slots_[slot]) slots_[slot]->unpark();
+        }
+      }
+    }
+    return true;
+  }
+
+  Hub hub_;
+  std::vector<std::unique_ptr<ShmConnection>> slots_;
+  std::vector<size_t> free_slots_;
+  Time next_sweep_{};
+  Time next_accept_{};
+  bool accepting_paused_ = false;
+  const Port& port_;
+  Reactor::Watch listener_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_link(const Port& port, const Settings& settings, Reactor& reactor, LinkEvents& events) {
+  return std::make_unique<ShmLink>(port, settings, reactor, events);
+}
+
+}  // namespace xfer::shm

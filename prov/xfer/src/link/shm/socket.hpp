@@ -1,0 +1,62 @@
+// The abstract Unix socket that owns an endpoint's port, passes shared memory, wakes a sleeper and shows a death.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <optional>
+#include <span>
+
+#include "base/descriptor.hpp"
+#include "base/name.hpp"
+#include "link/frame.hpp"
+
+namespace xfer::shm {
+
+// Holds a port on this host, for all of its addresses of one IP version.
+class Port {
+ public:
+  // Throws FI_EADDRINUSE if it is taken. Without `listens`, local peers learn that they must use verbs.
+  Port(const Name& name, bool listens);
+
+  [[nodiscard]] int fd() const { return socket_.get(); }
+
+  // Empty, with errno set, if nobody waits or there is no descriptor left.
+  [[nodiscard]] Descriptor accept() const;
+
+ private:
+  Descriptor socket_;
+  Descriptor verbs_only_sign_;
+};
+
+// Throws FI_ECONNREFUSED if no endpoint has the port, and FI_EAGAIN if it has too many callers.
+Descriptor connect_to(const Name& name);
+
+// Throws FI_EACCES unless the other end belongs to our user. The result is 0 if its process is hidden from us.
+pid_t check_peer(const Descriptor& socket);
+
+// The first message each way. The dialler's carries the segment and its board, and the answer the acceptor's board.
+struct Introduction {
+  uint32_t magic = kWireMagic;
+  uint16_t version = kWireVersion;
+  uint16_t reserved = 0;
+  uint64_t slot = 0;  // the sender's number for the connection, on its board
+};
+static_assert(sizeof(Introduction) == 16);
+
+struct Introduced {
+  Introduction introduction;
+  std::array<Descriptor, 2> files;  // the board first
+};
+
+void send_introduction(const Descriptor& socket, const Introduction& introduction, std::span<const int> files);
+
+// Empty if it has not come yet. Throws FI_ECONNRESET if the other end has hung up.
+std::optional<Introduced> receive_introduction(const Descriptor& socket);
+
+void ring(const Descriptor& socket);
+
+// Takes the rings. False if the other end has hung up.
+bool hear_rings(const Descriptor& socket);
+
+}  // namespace xfer::shm
