@@ -19,11 +19,13 @@ class BiasedLock {
  public:
   class Guard {
    public:
-    [[gnu::always_inline]] explicit Guard(BiasedLock& lock) : lock_(lock), slot_(lock.bias_.load(std::memory_order_relaxed)) {
+    [[gnu::always_inline]] explicit Guard(BiasedLock& lock)
+        : lock_(lock), slot_(lock.bias_.load(std::memory_order_relaxed)) {
       if (slot_->thread.load(std::memory_order_relaxed) == __builtin_thread_pointer()) [[likely]] {
         slot_->busy.store(true, std::memory_order_relaxed);
         std::atomic_signal_fence(std::memory_order_seq_cst);
-        if (lock.bias_.load(std::memory_order_acquire) == slot_) [[likely]] return;
+        if (lock.bias_.load(std::memory_order_acquire) == slot_) [[likely]]
+          return;
         slot_->busy.store(false, std::memory_order_release);
       }
       slot_ = lock.lock_slowly();

@@ -16,7 +16,8 @@ class Mapping {
 
   // Shares the file `fd`, or is private and zeroed if there is none.
   explicit Mapping(size_t length, int fd = -1) : length_(length) {
-    void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
+    void* start =
+        mmap(nullptr, length, PROT_READ | PROT_WRITE, fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
     if (start == MAP_FAILED) throw Error::from_errno("mmap");
     madvise(start, length, MADV_DONTFORK);
     start_ = static_cast<std::byte*>(start);

@@ -16,7 +16,8 @@ class Pool {
   // With no arguments, members that have no initialiser stay uninitialised.
   template <typename... Arguments>
   T& make(Arguments&&... arguments) {
-    if (free_ == nullptr) [[unlikely]] grow();
+    if (free_ == nullptr) [[unlikely]]
+      grow();
     Slot* slot = std::exchange(free_, free_->next);
     if constexpr (sizeof...(Arguments) == 0) {
       return *new (slot) T;

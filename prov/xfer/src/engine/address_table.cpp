@@ -1,6 +1,7 @@
 #include "engine/address_table.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace xfer {
 

@@ -28,7 +28,8 @@ class Watched {
 
  protected:
   void changed() {
-    if (sleeper_ != nullptr) [[unlikely]] std::exchange(sleeper_, nullptr)->wake();
+    if (sleeper_ != nullptr) [[unlikely]]
+      std::exchange(sleeper_, nullptr)->wake();
   }
 
  private:
@@ -52,7 +53,8 @@ class CompletionQueue : public Watched {
   CompletionQueue();
 
   void push(const Completion& completion) {
-    if (tail_ - head_ > mask_) [[unlikely]] grow();
+    if (tail_ - head_ > mask_) [[unlikely]]
+      grow();
     ring_[tail_++ & mask_] = completion;
     changed();
   }

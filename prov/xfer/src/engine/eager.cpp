@@ -55,7 +55,8 @@ bool post_send(Core& core, Operation& operation) {
   Peer& peer = *operation.peer;
   const size_t length = operation.buffer.length();
   if (operation.offset != 0 || core.closing) return post_eager(core, operation);
-  if (length > core.config.settings.eager_limit || operation.intent.level == Level::kMatch) return post_offer(core, operation);
+  if (length > core.config.settings.eager_limit || operation.intent.level == Level::kMatch)
+    return post_offer(core, operation);
   if (budget_cost(length) <= peer.session.allowance) return post_eager(core, operation);
   if (peer.session.over_budget) return post_offer(core, operation);
   ask_for_allowance(peer, length);

@@ -29,15 +29,19 @@ inline void count_eager(Core& core, Peer& peer, bool inlined) {
 }
 
 // The fast path: a contiguous message that leaves at once, in one frame. False if it has done nothing.
-[[gnu::always_inline]] inline bool try_send(Core& core, Peer& peer, const Intent& intent, const void* payload, size_t length) {
+[[gnu::always_inline]] inline bool try_send(Core& core, Peer& peer, const Intent& intent, const void* payload,
+                                            size_t length) {
   Connection* connection = peer.clear;
-  if (connection == nullptr || intent.level == Level::kMatch) [[unlikely]] return false;
+  if (connection == nullptr || intent.level == Level::kMatch) [[unlikely]]
+    return false;
   if (length > kEnvelopePayload && (length > core.single_frame_limit || length > peer.session.allowance)) return false;
   const bool want_receipt = intent.level == Level::kTransmit && !peer.session.lossless;
   const uint32_t size = wire::head_size(intent.flags) + length;
   std::byte* frame = connection->reserve(size);
-  if (frame == nullptr) [[unlikely]] return false;
-  Operation* operation = want_receipt || intent.level == Level::kDelivery ? &core.operation_pool.make(peer, intent) : nullptr;
+  if (frame == nullptr) [[unlikely]]
+    return false;
+  Operation* operation =
+      want_receipt || intent.level == Level::kDelivery ? &core.operation_pool.make(peer, intent) : nullptr;
 
   copy_payload(write_head(frame, intent), payload, length);
   const FrameHeader header = frame_header(wire::kEager, size, intent.flags | ack_flag(intent));

@@ -23,7 +23,8 @@ class Engine final : public Core, public LinkEvents {
 
   // Sends what events have left to be sent. Due after reactor handlers have run.
   void flush() {
-    if (!acks_due.empty()) [[unlikely]] send_acks(*this);
+    if (!acks_due.empty()) [[unlikely]]
+      send_acks(*this);
   }
 
   // As for a Link.

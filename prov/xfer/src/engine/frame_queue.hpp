@@ -26,7 +26,8 @@ class FrameQueue {
   }
 
   void push(Bytes frame) {
-    std::memcpy(push(load<FrameHeader>(frame.data())), frame.data() + sizeof(FrameHeader), frame.size() - sizeof(FrameHeader));
+    std::memcpy(push(load<FrameHeader>(frame.data())), frame.data() + sizeof(FrameHeader),
+                frame.size() - sizeof(FrameHeader));
   }
 
   [[nodiscard]] Bytes front() const { return {&bytes_[front_], load<FrameHeader>(&bytes_[front_]).size}; }

@@ -150,14 +150,17 @@ void on_hello(Core& core, Connection& connection, const wire::Greeting& hello) {
     return refuse(core, connection, wire::kWrongKey);
   }
   if ((hello.required_features & ~wire::kKnownFeatures) != 0) {
-    XFER_WARN(FI_LOG_EP_CTRL, "refused %s, which needs the features %#x", hello.name.text().c_str(), hello.required_features);
+    XFER_WARN(FI_LOG_EP_CTRL, "refused %s, which needs the features %#x", hello.name.text().c_str(),
+              hello.required_features);
     return refuse(core, connection, wire::kWrongFeatures);
   }
-  if (hello.dialled != core.config.name || hello.name == core.config.name) return refuse(core, connection, wire::kAlias);
+  if (hello.dialled != core.config.name || hello.name == core.config.name)
+    return refuse(core, connection, wire::kAlias);
 
   Peer& peer = core.peers.named(hello.name);
   Session& session = peer.session;
-  if (hello.incarnation == peer.incarnation && hello.dial <= peer.last_void_dial) return refuse(core, connection, wire::kCrossed);
+  if (hello.incarnation == peer.incarnation && hello.dial <= peer.last_void_dial)
+    return refuse(core, connection, wire::kCrossed);
   if (peer.is_open() || peer.phase == Phase::kDraining) return park(core, peer, connection, hello);
 
   const bool same_session = hello.session == session.id;
@@ -185,14 +188,17 @@ void on_hello(Core& core, Connection& connection, const wire::Greeting& hello) {
 }
 
 void admit_successor(Core& core, Peer& peer) {
-  if (peer.successor != nullptr) on_hello(core, *std::exchange(peer.successor, nullptr), wire::Greeting(peer.successor_hello));
+  if (peer.successor != nullptr)
+    on_hello(core, *std::exchange(peer.successor, nullptr), wire::Greeting(peer.successor_hello));
 }
 
 void on_welcome(Core& core, Peer& peer, const wire::Greeting& welcome) {
   switch (welcome.verdict) {
     case wire::kAccepted:
-      wire::require(welcome.session == peer.session.id && agrees(peer.session, welcome), "its welcome is for another session");
-      wire::require((welcome.required_features & ~wire::kKnownFeatures) == 0, "it needs features that were not offered");
+      wire::require(welcome.session == peer.session.id && agrees(peer.session, welcome),
+                    "its welcome is for another session");
+      wire::require((welcome.required_features & ~wire::kKnownFeatures) == 0,
+                    "it needs features that were not offered");
       return open(core, peer, welcome);
     case wire::kCrossed:
       // Its dial is on its way. Ours is tried again in case that one fails.
@@ -200,11 +206,13 @@ void on_welcome(Core& core, Peer& peer, const wire::Greeting& welcome) {
       return retry(core, peer, Ending::kBroken, {FI_ETIMEDOUT, "it chose to dial us, and never got through"});
     case wire::kAlias:
       if (peer.session.confirmed) break;
-      if (welcome.name == peer.name) return end_session(core, peer, {{FI_EADDRINUSE, "it has the same name as this endpoint"}});
+      if (welcome.name == peer.name)
+        return end_session(core, peer, {{FI_EADDRINUSE, "it has the same name as this endpoint"}});
       wire::require(welcome.name.is_complete(), "its name is impossible");
       return merge(core, peer, welcome.name);
     case wire::kUnknownSession: break;
-    case wire::kWrongKey: return end_session(core, peer, {{FI_EACCES, "it refused us, since the two auth_key values differ"}});
+    case wire::kWrongKey:
+      return end_session(core, peer, {{FI_EACCES, "it refused us, since the two auth_key values differ"}});
     case wire::kWrongFeatures: return end_session(core, peer, {{FI_EOPNOTSUPP, "it lacks features that we need"}});
     default: wire::violated("its welcome has an unknown verdict");
   }

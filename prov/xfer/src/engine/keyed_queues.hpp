@@ -16,7 +16,8 @@ class KeyedQueues {
   [[nodiscard]] bool empty() const { return size_ == 0; }
 
   void push(T& item) {
-    if (size_ == limit_) [[unlikely]] grow();
+    if (size_ == limit_) [[unlikely]]
+      grow();
     ++size_;
     append(item);
   }

@@ -66,7 +66,8 @@ class Matcher {
   size_t& exact_count(const Receive& receive) { return receive.source != nullptr ? directed_ : undirected_; }
 
   Receive* find_exact(const Peer* source, uint64_t tag) {
-    return exact_.find(hash(source, tag), [&](Receive& receive) { return receive.tag == tag && receive.source == source; });
+    return exact_.find(hash(source, tag),
+                       [&](Receive& receive) { return receive.tag == tag && receive.source == source; });
   }
   Receive* find_masked(const Peer* peer, uint64_t tag, Receive* oldest);
   Unexpected* search_messages(const Peer* source, uint64_t tag, uint64_t ignore);

@@ -59,7 +59,8 @@ bool post_offer(Core& core, Operation& operation) {
   operation.id = core.operation_ids.add(operation);
   const size_t length = operation.buffer.length();
   store(write_head(frame, intent), wire::Offer{length, operation.id, expose(operation, length)});
-  commit_frame(peer, *peer.connection, frame_header(wire::kOffer, size, intent.flags | (intent.inject ? wire::kInjected : 0)), false);
+  commit_frame(peer, *peer.connection,
+               frame_header(wire::kOffer, size, intent.flags | (intent.inject ? wire::kInjected : 0)), false);
   ++*peer.link_sends;
   ++core.counts.rendezvous_sends;
   leave_backlog(operation);
@@ -71,7 +72,8 @@ bool post_offer(Core& core, Operation& operation) {
 
 void on_request(Core& core, Peer& peer, const wire::Request& request) {
   Operation& operation = offered_operation(core, peer, request.offer);
-  wire::require(request.offset < request.end && request.end <= operation.buffer.length(), "it asked for bytes outside a message");
+  wire::require(request.offset < request.end && request.end <= operation.buffer.length(),
+                "it asked for bytes outside a message");
   operation.request = request;
   operation.offset = request.offset;
   operation.exposure = {};

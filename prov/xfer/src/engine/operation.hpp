@@ -37,7 +37,7 @@ struct Operation : ListNode<> {
 
   // Once offered.
   uint64_t id = 0;
-  bool reported = false;  // as complete, although its copy is still needed
+  bool reported = false;    // as complete, although its copy is still needed
   wire::Request request{};  // the one being answered
   Exposure exposure;
 
@@ -96,7 +96,10 @@ static_assert(sizeof(Unexpected) <= 168);
 // The receiving side of a matched offer. It is on one of its peer's lists.
 struct Pull : ListNode<>, Transfer {
   Pull(Receive& into, const Envelope& matched, const wire::Offer& offered)
-      : receive(&into), envelope(matched), offer(offered.offer), extent(offered.extent),
+      : receive(&into),
+        envelope(matched),
+        offer(offered.offer),
+        extent(offered.extent),
         end(std::min(matched.length, into.buffer.length())) {}
 
   Receive* receive;

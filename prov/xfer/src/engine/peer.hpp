@@ -43,7 +43,7 @@ struct Session {
     [[nodiscard]] bool unfinished() const { return offset != envelope.length; }
   } inbound;
 
-  size_t unresolved = 0;                                    // unexpected messages that are arriving or offered
+  size_t unresolved = 0;                                      // unexpected messages that are arriving or offered
   std::unordered_map<uint64_t, Unexpected*> offered_injects;  // those that a kHandover may name
   std::unordered_map<uint64_t, Pull*> pulled_injects;
 

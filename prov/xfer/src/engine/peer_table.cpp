@@ -29,7 +29,8 @@ void PeerTable::merge(Peer& alias, Peer& peer) {
 void PeerTable::collect() {
   std::erase_if(by_name_, [](const auto& entry) {
     const Peer& peer = *entry.second;
-    return !peer.has_session() && peer.successor == nullptr && peer.addresses == 0 && peer.directed == 0 && peer.messages == 0;
+    return !peer.has_session() && peer.successor == nullptr && peer.addresses == 0 && peer.directed == 0 &&
+           peer.messages == 0;
   });
 }
 

@@ -16,7 +16,8 @@ class PeerTable final : AddressTable::Observer {
 
   // Null if the address is not in the table.
   Peer* at(fi_addr_t address) {
-    if (address < by_address_.size() && by_address_[address] != nullptr) [[likely]] return by_address_[address];
+    if (address < by_address_.size() && by_address_[address] != nullptr) [[likely]]
+      return by_address_[address];
     return resolve(address);
   }
 

@@ -65,7 +65,8 @@ void advance(Core& core, Pull& pull) {
 
 Pull& asking_pull(Core& core, const Peer& peer, uint64_t id) {
   Pull* pull = core.pull_ids.find(id);
-  wire::require(pull != nullptr && pull->envelope.peer == &peer && pull->asked, "it answered a request that was not made");
+  wire::require(pull != nullptr && pull->envelope.peer == &peer && pull->asked,
+                "it answered a request that was not made");
   return *pull;
 }
 
@@ -75,9 +76,11 @@ void on_offer(Core& core, Peer& peer, uint8_t flags, wire::Reader reader) {
   Envelope envelope = read_head(peer, flags, reader);
   const auto offer = reader.take<wire::Offer>();
   envelope.length = offer.length;
-  wire::require(offer.length <= kMaxMessageSize && offer.extent.length <= offer.length, "it offered an impossible length");
+  wire::require(offer.length <= kMaxMessageSize && offer.extent.length <= offer.length,
+                "it offered an impossible length");
   if (is_injected(envelope)) {
-    const bool known = peer.session.offered_injects.contains(offer.offer) || peer.session.pulled_injects.contains(offer.offer);
+    const bool known =
+        peer.session.offered_injects.contains(offer.offer) || peer.session.pulled_injects.contains(offer.offer);
     wire::require(offer.length <= kInjectSize && offer.extent.length == 0 && !known, "it offered an impossible inject");
   }
   if (Receive* receive = match(core, envelope)) {

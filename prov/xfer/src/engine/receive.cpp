@@ -20,7 +20,8 @@ uint64_t retire(Core& core, Receive& receive) {
 }
 
 void report_release(Core& core, void* context) {
-  if (core.receives.queue != nullptr) core.receives.queue->push(Completion{{context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
+  if (core.receives.queue != nullptr)
+    core.receives.queue->push(Completion{{context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
 }
 
 // Ends a posted receive early.
@@ -80,7 +81,8 @@ void post_against_unexpected(Core& core, Receive& receive) {
     message = matcher.find_message(source, receive.tag, receive.ignore);
   }
   // Nothing else would end a receive from a peer that has died.
-  if (source != nullptr && source->gone && !source->left_in_order && !source->has_session()) begin_session(core, *source);
+  if (source != nullptr && source->gone && !source->left_in_order && !source->has_session())
+    begin_session(core, *source);
 }
 
 void complete_unusual(Core& core, Receive& receive, const Envelope& envelope) {
@@ -95,7 +97,8 @@ void complete_unusual(Core& core, Receive& receive, const Envelope& envelope) {
     return;
   }
   completion.entry.len = room;
-  const std::string cause = format("a message of %zu bytes from %s met a receive buffer of %zu", envelope.length, envelope.peer->name.text().c_str(), room);
+  const std::string cause = format("a message of %zu bytes from %s met a receive buffer of %zu", envelope.length,
+                                   envelope.peer->name.text().c_str(), room);
   core.receives.fail({completion.entry, envelope.length - room, {FI_ETRUNC, cause}});
 }
 

@@ -154,7 +154,8 @@ void end_session(Core& core, Peer& peer, Fate fate) {
 
 void retry(Core& core, Peer& peer, Ending ending, const Error& cause) {
   const bool known = peer.session.confirmed;
-  if (ending == Ending::kFatal || (ending == Ending::kRefused && (known || peer.gone)) || (ending == Ending::kNoRoute && !known)) {
+  if (ending == Ending::kFatal || (ending == Ending::kRefused && (known || peer.gone)) ||
+      (ending == Ending::kNoRoute && !known)) {
     const bool orderly = core.closing || (peer.gone && peer.left_in_order);
     end_session(core, peer, {cause, orderly});
     return;
@@ -190,7 +191,8 @@ void tick_sessions(Core& core, Time now) {
     if (!peer.give_up_at) peer.give_up_at = now + deadline;
     if (deadline != Duration::zero() && now >= *peer.give_up_at) {
       const double seconds = std::chrono::duration<double>(deadline).count();
-      const std::string cause = format("not reached within %g s (FI_XFER_PEER_DEADLINE): %s", seconds, peer.last_failure.what());
+      const std::string cause =
+          format("not reached within %g s (FI_XFER_PEER_DEADLINE): %s", seconds, peer.last_failure.what());
       const bool refused = peer.last_failure.code() == FI_ECONNREFUSED;
       end_session(core, peer, {{refused ? FI_ECONNREFUSED : FI_ETIMEDOUT, cause}});
     } else if (peer.phase == Phase::kIdle) {

@@ -67,7 +67,8 @@ void deliver(Core& core, Unexpected& message, Receive& receive) {
       break;
     case Form::kOffered: begin_pull(core, receive, envelope, message.offer()); break;
     case Form::kLost:
-      fail(core, receive, {FI_ECONNRESET, "peer " + envelope.peer->name.text() + " went away before it sent the payload"});
+      fail(core, receive,
+           {FI_ECONNRESET, "peer " + envelope.peer->name.text() + " went away before it sent the payload"});
       break;
   }
   forget(core, message);
@@ -86,7 +87,9 @@ void take_handover(Core& core, Unexpected& message, Bytes payload) {
 }
 
 void drop_unresolved(Core& core, Peer& peer) {
-  const auto lost = [&](const Unexpected& message) { return message.envelope.peer == &peer && is_unresolved(message.form); };
+  const auto lost = [&](const Unexpected& message) {
+    return message.envelope.peer == &peer && is_unresolved(message.form);
+  };
   for (Matcher& matcher : core.matchers) {
     for (Unexpected& message : matcher.messages()) {
       if (peer.session.unresolved == 0) return;
@@ -105,7 +108,8 @@ void peek(Core& core, const Peek& request) {
   Matcher& matcher = core.matcher(true);
   Unexpected* message = matcher.find_message(request.source, request.tag, request.ignore);
   if (message == nullptr) {
-    core.receives.fail({.entry = {request.context, receive_flags(true), 0, nullptr, 0, request.tag}, .error = {FI_ENOMSG, "no match"}});
+    core.receives.fail({.entry = {request.context, receive_flags(true), 0, nullptr, 0, request.tag},
+                        .error = {FI_ENOMSG, "no match"}});
   } else if (request.discard) {
     discard(core, *message, request.context, request.report);
   } else {

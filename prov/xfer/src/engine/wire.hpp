@@ -127,13 +127,15 @@ class Violation : public Error {
 [[noreturn, gnu::cold]] inline void violated(const char* what) { throw Violation(what); }
 
 inline void require(bool condition, const char* otherwise) {
-  if (!condition) [[unlikely]] violated(otherwise);
+  if (!condition) [[unlikely]]
+    violated(otherwise);
 }
 
 // Takes private copies of a frame's fields, in order, since the peer may be able to change the frame meanwhile.
 class Reader {
  public:
-  Reader(FrameHeader header, const std::byte* frame) : next_(frame + sizeof header), left_(header.size - sizeof header) {}
+  Reader(FrameHeader header, const std::byte* frame)
+      : next_(frame + sizeof header), left_(header.size - sizeof header) {}
 
   template <typename T>
   T take() {

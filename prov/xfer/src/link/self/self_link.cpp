@@ -91,6 +91,8 @@ class SelfLink final : public Link, Connection {
 
 }  // namespace
 
-std::unique_ptr<Link> make_self_link(const Name& name, LinkEvents& events) { return std::make_unique<SelfLink>(name, events); }
+std::unique_ptr<Link> make_self_link(const Name& name, LinkEvents& events) {
+  return std::make_unique<SelfLink>(name, events);
+}
 
 }  // namespace xfer

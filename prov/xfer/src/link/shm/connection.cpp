@@ -15,7 +15,11 @@ Error peer_gone() { return {FI_ECONNRESET, "its process has ended, or has droppe
 }  // namespace
 
 ShmConnection::ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dialler)
-    : hub_(hub), slot_(slot), peer_process_(check_peer(socket)), cookie_(random_number() | 1), socket_(std::move(socket)),
+    : hub_(hub),
+      slot_(slot),
+      peer_process_(check_peer(socket)),
+      cookie_(random_number() | 1),
+      socket_(std::move(socket)),
       watch_(hub.reactor, socket_.get(), [this] { on_readable(); }) {
   kind = LinkKind::kShm;
   lossless = true;
@@ -174,10 +178,12 @@ Connection::Start ShmConnection::start(Transfer& transfer) {
   // The cookie is read last. It shows that the offer still stood, and that the process is the one that made it.
   uint64_t cookie = 0;
   const std::array<iovec, 2> local{{{transfer.local, transfer.length}, {&cookie, sizeof cookie}}};
-  const std::array<iovec, 2> remote{{{pointer_at(transfer.address), transfer.length}, {pointer_at(transfer.key), sizeof cookie}}};
+  const std::array<iovec, 2> remote{
+      {{pointer_at(transfer.address), transfer.length}, {pointer_at(transfer.key), sizeof cookie}}};
   const ssize_t copied = process_vm_readv(peer_process_, local.data(), local.size(), remote.data(), remote.size(), 0);
   if (copied < 0 && errno != EFAULT && errno != ESRCH) {
-    XFER_INFO(FI_LOG_EP_DATA, "process_vm_readv: %s; large messages from process %d are copied twice", error_text(errno).c_str(), peer_process_);
+    XFER_INFO(FI_LOG_EP_DATA, "process_vm_readv: %s; large messages from process %d are copied twice",
+              error_text(errno).c_str(), peer_process_);
     peer_process_ = 0;
   }
   const bool whole = copied == static_cast<ssize_t>(transfer.length + sizeof cookie);

@@ -33,7 +33,8 @@ class ShmConnection final : public Connection, public ListNode<> {
 
   // After kClosed the caller destroys it.
   Polled poll() {
-    if (unusual_) [[unlikely]] return poll_unusual();
+    if (unusual_) [[unlikely]]
+      return poll_unusual();
     return deliver(kBatch) ? Polled::kBusy : Polled::kIdle;
   }
 
@@ -63,7 +64,8 @@ class ShmConnection final : public Connection, public ListNode<> {
     FrameHeader header;
     if (!reader_.peek(header)) return false;
     do {
-      if (header.size - sizeof header > kMaxFrame - sizeof header) [[unlikely]] return reject_frame();
+      if (header.size - sizeof header > kMaxFrame - sizeof header) [[unlikely]]
+        return reject_frame();
       hub_.events.on_frame(*this, header, reader_.frame());
       if (reader_.consume(header.size)) wake_if_parked();
     } while (--most != 0 && reader_.peek(header));
@@ -73,7 +75,8 @@ class ShmConnection final : public Connection, public ListNode<> {
   void wake_if_parked() {
     // No fence orders this after the store that the peer is to see: park() makes up for that.
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (theirs_->parked.load(std::memory_order_relaxed) != 0) [[unlikely]] wake_peer();
+    if (theirs_->parked.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      wake_peer();
   }
 
   Polled poll_unusual();

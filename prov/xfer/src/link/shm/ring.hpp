@@ -74,7 +74,8 @@ class RingReader {
   // Returns whether it told the writer of new room, which it does a quarter of the ring at a time.
   bool consume(size_t frame_size) {
     position_ = position_after(position_, frame_size);
-    if (position_ < next_report_) [[likely]] return false;
+    if (position_ < next_report_) [[likely]]
+      return false;
     consumed_->store(position_, std::memory_order_release);
     next_report_ = position_ + kRingSize / 4;
     return true;

@@ -36,12 +36,14 @@ class ShmLink final : public Link {
 
   bool poll() override {
     bool busy = false;
-    if (hub_.board.marked.load(std::memory_order_acquire) != 0) [[unlikely]] busy = read_board();
+    if (hub_.board.marked.load(std::memory_order_acquire) != 0) [[unlikely]]
+      busy = read_board();
     for (ShmConnection& connection : hub_.polled) {
       const auto polled = connection.poll();
       if (polled == ShmConnection::Polled::kIdle) continue;
       busy = true;
-      if (polled == ShmConnection::Polled::kClosed) [[unlikely]] remove(connection);
+      if (polled == ShmConnection::Polled::kClosed) [[unlikely]]
+        remove(connection);
     }
     return busy;
   }

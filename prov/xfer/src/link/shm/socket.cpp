@@ -63,7 +63,8 @@ Descriptor connect_to(const Name& name) {
   Descriptor socket = make_socket(SOCK_SEQPACKET);
   if (address.connect(socket)) return socket;
   if (errno != ECONNREFUSED) throw Error::from_errno("connecting to its socket");
-  if (address.connect(make_socket(SOCK_DGRAM))) throw Error(FI_EHOSTUNREACH, "its FI_XFER_LINKS leaves out shared memory");
+  if (address.connect(make_socket(SOCK_DGRAM)))
+    throw Error(FI_EHOSTUNREACH, "its FI_XFER_LINKS leaves out shared memory");
   throw Error(FI_ECONNREFUSED, "no endpoint on this host has that port");
 }
 
@@ -71,7 +72,8 @@ pid_t check_peer(const Descriptor& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) throw Error::from_errno("SO_PEERCRED");
-  if (peer.uid != geteuid()) throw Error(FI_EACCES, format("it belongs to user %u, with whom no memory is shared", peer.uid));
+  if (peer.uid != geteuid())
+    throw Error(FI_EACCES, format("it belongs to user %u, with whom no memory is shared", peer.uid));
   return peer.pid;
 }
 
