@@ -4,6 +4,8 @@
  *   STRICT_VERBS_CARD    mlx5 (the default), irdma or bnxt_re
  *   STRICT_VERBS_INLINE  the most inline bytes that a queue pair is granted
  *   STRICT_VERBS_REPORT  a file to which violations are appended, as well as to stderr
+ *   STRICT_VERBS_KEYS    a scratch file, which turns on the recycling of rkeys. Every process of the test must map the
+ *                        same one, so this is for tests on one host.
  *
  * Every call acts on the calling process alone, and may come from any thread. */
 #ifndef STRICT_VERBS_H
@@ -31,6 +33,7 @@ struct strict_verbs_stats {
   uint64_t receives;           /* posted to queue pairs and to shared receive queues */
   uint64_t registrations;      /* that succeeded */
   uint64_t queue_pairs;        /* created */
+  uint64_t notifies;           /* calls of rdma_notify with IBV_EVENT_COMM_EST */
   uint64_t injected;           /* faults that have struck */
   uint64_t registrations_live; /* this field and those below survive reset_stats */
   uint64_t queue_pairs_live;
@@ -46,6 +49,9 @@ struct strict_verbs_connection {
   int retry_count;
   int rnr_retry_count;
   int rnr_timer;
+  /* What rdma_cm then gave the queue pair. The accepting side takes both from the request. */
+  int applied_tos;
+  int applied_ack_timeout;
 };
 
 enum strict_verbs_side { STRICT_VERBS_DIALLING, STRICT_VERBS_ACCEPTING };
@@ -102,6 +108,9 @@ struct strict_verbs {
   int (*raise_event)(enum strict_verbs_event event);
   /* Withdraws the faults that have not struck yet. */
   void (*clear_faults)(void);
+
+  /* As STRICT_VERBS_KEYS, for registrations from now on; NULL stops it. Returns 0, or -1 if the file is unusable. */
+  int (*recycle_keys)(const char* path);
 };
 
 /* NULL unless the layer is preloaded. */

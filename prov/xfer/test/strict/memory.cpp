@@ -1,0 +1,136 @@
+// Registrations, and the buffers that requests name.
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cinttypes>
+
+#include "strict/keys.hpp"
+#include "strict/layer.hpp"
+#include "strict/real.hpp"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+using namespace strict;
+
+namespace {
+
+size_t pinned_by(const void* address, size_t length) {
+  const auto page = static_cast<size_t>(getpagesize());
+  return (reinterpret_cast<uintptr_t>(address) % page + length + page - 1) / page * page;
+}
+
+int refusal(State& state, const Region& region) {
+  if ((region.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0 &&
+      (region.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    violate(state, rule::access_flags, "access %#x lets peers write, without local write", region.access);
+    return EINVAL;
+  }
+  if (region.length > state.faults.registrations_above && strikes(state, state.faults.registrations)) return ENOMEM;
+  rlimit limit{};
+  return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && state.pinned + region.pinned > limit.rlim_cur ? ENOMEM : 0;
+}
+
+// Whether the device may yet touch the region on behalf of this queue pair.
+bool may_touch(QueuePair& pair, const Region& region) {
+  if (pair.failed || !pair.receiving) return false;
+  auto uses = [&](const Pieces& pieces) {
+    return std::any_of(pieces.begin(), pieces.end(), [&](auto& piece) { return piece.region.get() == &region; });
+  };
+  auto& posted = pair.receives().posted;
+  return std::any_of(pair.sends.begin(), pair.sends.end(), [&](auto& send) { return uses(send.pieces); }) ||
+         std::any_of(posted.begin(), posted.end(), [&](auto& entry) { return uses(entry.second.pieces); });
+}
+
+}  // namespace
+
+Pieces strict::locate(State& state, ibv_pd* pd, std::span<const ibv_sge> list, bool written) {
+  Pieces pieces;
+  for (const ibv_sge& sge : list) {
+    if (sge.length == 0) continue;
+    const auto* found = find(state.regions, {pd, sge.lkey});
+    if (found == nullptr) {
+      violate(state, rule::local_key, "lkey %#x is not registered in this protection domain", sge.lkey);
+      continue;
+    }
+    const Region& region = **found;
+    const uint64_t offset = sge.addr - region.iova;
+    if (offset > region.length || sge.length > region.length - offset)
+      violate(state, rule::local_key, "%u bytes at %#" PRIx64 " are outside lkey %#x (%zu bytes at %#" PRIx64 ")",
+              sge.length, sge.addr, sge.lkey, region.length, region.iova);
+    else if (written && (region.access & IBV_ACCESS_LOCAL_WRITE) == 0)
+      violate(state, rule::local_key, "lkey %#x is a destination, and has no local write access", sge.lkey);
+    else
+      pieces.push_back({*found, region.address + offset, sge.length});
+  }
+  return pieces;
+}
+
+std::optional<size_t> strict::digest(const Pieces& pieces) {
+  constexpr size_t edge = 256;
+  if (pieces.empty()) return {};
+  std::array<char, 2 * edge> sample{};
+  size_t sum = 0;
+  for (const Piece& piece : pieces) {
+    const size_t head = std::min(piece.length, edge);
+    const size_t tail = std::min(piece.length - head, edge);
+    const iovec to{sample.data(), head + tail};
+    const std::array<iovec, 2> from{{{piece.address, head}, {piece.address + piece.length - tail, tail}}};
+    // Through the kernel, since registered pages need not be mapped any more.
+    if (syscall(SYS_process_vm_readv, getpid(), &to, 1UL, from.data(), from.size(), 0UL) !=
+        static_cast<long>(to.iov_len))
+      return {};
+    sum = sum * 31 + std::hash<std::string_view>()({sample.data(), to.iov_len});
+  }
+  return sum;
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned int access) {
+  auto region =
+      std::make_shared<Region>(Region{static_cast<char*>(addr), iova, length, access, pinned_by(addr, length)});
+  if (const int error = refusal(*Locked(), *region)) {
+    errno = error;
+    return nullptr;
+  }
+  ibv_mr* mr = REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
+  if (mr == nullptr) return nullptr;
+
+  const Locked state;
+  mr->rkey = alias_key(mr->rkey);
+  state->pinned += region->pinned;
+  state->regions[{pd, mr->lkey}] = std::move(region);
+  ++state->stats.registrations;
+  return mr;
+}
+
+ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, iova, static_cast<unsigned>(access));
+}
+
+ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
+  return ibv_reg_mr_iova(pd, addr, length, reinterpret_cast<uintptr_t>(addr), access);
+}
+
+int ibv_dereg_mr(ibv_mr* mr) {
+  Locked state;
+  if (const auto* found = find(state->regions, {mr->pd, mr->lkey})) {
+    const Region& region = **found;
+    if (inherited(*state, region.born, "ibv_dereg_mr")) return EPERM;
+    if (found->use_count() > 1) {
+      for (auto& [qp, pair] : state->queue_pairs) {
+        if (!may_touch(pair, region)) continue;
+        violate(*state, rule::buffer_deregistered, "lkey %#x (%zu bytes) is in an unretired request of queue pair %u",
+                mr->lkey, region.length, qp->qp_num);
+        break;
+      }
+    }
+    release_key(mr->rkey);
+    state->pinned -= region.pinned;
+    state->regions.erase({mr->pd, mr->lkey});
+  }
+  state.unlock();
+  return REAL(ibv_dereg_mr)(mr);
+}
