@@ -49,7 +49,8 @@ struct strict_verbs_connection {
   int retry_count;
   int rnr_retry_count;
   int rnr_timer;
-  /* What rdma_cm then gave the queue pair. The accepting side takes both from the request. */
+  /* What rdma_cm then gave the queue pair. On the accepting side the kernel ignores the listener's options: the TOS
+   * is the dialler's, and the timeout derives from the dialler's unless it is set on the accepted id itself. */
   int applied_tos;
   int applied_ack_timeout;
 };
