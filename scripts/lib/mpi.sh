@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Building and starting programs with each MPI (openmpi4, openmpi5, mpich), on one host, with no way round the provider.
+
+declare -g link_environment # set by the script that sources this
+
+# mpi_tool MPI NAME: prints the path of mpicc or mpiexec.
+mpi_tool() {
+  case $1 in
+    openmpi4) command -v "$2.openmpi" || command -v "$2" ;;
+    openmpi5) echo "$XFER_OPENMPI5/bin/$2" ;;
+    mpich) echo "$XFER_MPICH/bin/$2" ;;
+  esac
+}
+
+# mpi_compile MPI PROGRAM SOURCE...
+mpi_compile() {
+  local compiler search=()
+  compiler=$(mpi_tool "$1" mpicc)
+  # The old kind of search path also holds for what is loaded later, so xfer gets this MPI's own libibverbs.
+  [ "$1" = openmpi4 ] || search=("-Wl,--disable-new-dtags,-rpath,${compiler%/bin/*}/lib")
+  OMPI_CC=gcc MPICH_CC=gcc "$compiler" -std=gnu11 -O2 -g -Wall -Wextra -Werror -pthread -o "$2" "${@:3}" "${search[@]}"
+}
+
+# mpi_launcher MPI RANKS: sets $launcher to the words that go before a program. Each MPI reports its provider.
+mpi_launcher() {
+  local setting
+  launcher=("$(mpi_tool "$1" mpiexec)" -n "$2")
+  if [ "$1" = mpich ]; then
+    launcher+=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1
+      -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_DEBUG_SUMMARY 1)
+    for setting in "${link_environment[@]}"; do launcher+=(-genv "${setting%%=*}" "${setting#*=}"); done
+  else
+    launcher+=(--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1
+      --mca opal_common_ofi_provider_include "$FI_PROVIDER" --mca opal_common_ofi_verbose 1
+      --mca pml cm --mca mtl ofi --mca btl self)
+    [ "$1" != openmpi4 ] || launcher+=(--mca plm isolated) # it would otherwise insist on an ssh that it never uses
+    for setting in "${link_environment[@]}"; do launcher+=(-x "$setting"); done
+  fi
+}
+
+# mpi_provider FILE: prints the providers that an MPI says it chose, in the output of a job.
+mpi_provider() { sed -nE 's/.*(mtl:ofi:prov(ider)?|libfabric provider): ([^ ]+).*/\3/p' "$1" | sort -u; }

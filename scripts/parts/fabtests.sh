@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# libfabric's own test programs, unmodified, on libfabric 2.1. fabtests/upstream/cases lists them and explains the kinds.
+
+declare -g root link link_environment obtained full match log # set by the script that sources this
+
+prepare_fabtests() { obtain fabtests || true; }
+
+fabtest() { limited env "${link_environment[@]}" "$XFER_FABTESTS/bin/$1" "${@:2}"; }
+
+# A unit program ends well even if it skips every subtest.
+unit_fabtest() {
+  local line name passed=0
+  fabtest "$@"
+  while read -r line; do
+    case $line in
+      *PASS!) passed=$((passed + 1)) ;;&
+      Running\ *) read -r _ name _ <<<"$line" ;;&
+      *'skipped because'* | *'requires unsupported feature'*)
+        grep -q "^$1 $name " "$root/fabtests/upstream/skipped-subtests" || fail "$name was skipped"
+        ;;
+    esac
+  done <<<"$(<"$log")"
+  [ $passed != 0 ] || fail "no subtest passed"
+}
+
+refused_fabtest() {
+  local status=0 no_data=61
+  fabtest "$@" || status=$?
+  [ $status = $no_data ] || fail "the exit status is $status, not FI_ENODATA"
+}
+
+# Without a socket the client starts at once: xfer tries a first contact again until the server is there.
+pair_fabtest() {
+  local word words=() socket='' server
+  for word; do
+    case $word in
+      -b | -E) words+=(-O "$address" "$word=$socket_port") socket=1 ;;
+      *) words+=("$word") ;;
+    esac
+  done
+  export FI_XFER_STATS=1 FI_XFER_PEER_DEADLINE=60
+  (
+    trap stop_jobs EXIT
+    fabtest "${words[@]}" -s "$address" -B "$port"
+  ) &
+  server=$!
+  [ -z "$socket" ] || await_listener $server "$socket_port" || fail "the server ended early"
+  fabtest "${words[@]}" -s "$address" -P "$port" "$address" || fail "the client's exit status is $?"
+  wait $server || fail "the server's exit status is $?"
+  sent_on_link "$log" 1
+}
+
+run_fabtests() {
+  among fabtests "$obtained" || return 0
+  local kind command words address port socket_port
+  local sizes='-w 1 -S l:0,1,192,216,4096,4097,8192,32768,32769,300000'
+  address=$(link_address) || true
+  if [ -z "$address" ]; then
+    record FAIL "$link/fabtests" "$FI_PROVIDER offers no IPv4 address"
+    return
+  fi
+
+  while read -r kind command; do
+    [[ $kind == [a-z]* && $command == *"$match"* && ($kind != long || -n $full) ]] || continue
+    words=${command//ADDRESS/$address}
+    read -r -a words <<<"${words//SIZES/$sizes}"
+    case $kind in
+      unit) check "$link/fabtests/$command" within_card_rules unit_fabtest "${words[@]}" ;;
+      single) check "$link/fabtests/$command" within_card_rules fabtest "${words[@]}" ;;
+      refused) check "$link/fabtests/$command" refused_fabtest "${words[@]}" ;;
+      pair | long)
+        pick_port && socket_port=$port && pick_port
+        check "$link/fabtests/$command" with_traffic pair_fabtest "${words[@]}"
+        ;;
+      *) record FAIL "$link/fabtests/$command" "no kind of case is called $kind" ;;
+    esac
+  done <"$root/fabtests/upstream/cases"
+}

@@ -1,0 +1,83 @@
+# shellcheck shell=bash
+# What a packager relies on, and the rules of the source tree that no compiler checks.
+
+declare -g root build results obtained # set by the script that sources this
+
+installed=$results/staged/opt/xfer
+
+prepare_packaging() {
+  obtain fabtests || true
+  obtain mpich || true
+}
+
+installs_under_the_prefix() {
+  make -C "$build" install DESTDIR="$results/staged" prefix=/opt/xfer
+  [ -f "$installed/lib/libfabric/libxfer-fi.so" ] || fail "there is no lib/libfabric/libxfer-fi.so"
+  gcc -std=gnu99 -Wall -Werror -fsyntax-only -x c "$installed/include/rdma/fi_ext_xfer.h"
+}
+
+exports_only_its_entry_point() {
+  local symbols
+  symbols=$(nm -D --defined-only "$build/libxfer-fi.so" | awk '$2 != "A" {sub(/@.*/, "", $3); print $3}')
+  [ "$symbols" = fi_prov_ini ] || fail "the plugin exports: $symbols"
+}
+
+# Two headers are hidden behind ones that do not compile.
+configure_names_missing_packages() {
+  local output
+  mkdir -p unconfigured/hidden/rdma
+  cd unconfigured || exit
+  ln -s "$root"/{configure,build-aux,include,Makefile.in} .
+  echo '#error' | tee hidden/rdma/rdma_cma.h >hidden/cmocka.h
+  if output=$(./configure CPPFLAGS="-I$PWD/hidden" 2>&1); then fail "configure succeeded"; fi
+  output=${output##*error: }
+  echo "$output"
+  [[ $output == *librdmacm-dev* && $output == *libcmocka-dev* ]] || fail "a missing package is not named"
+  [[ $output != *libfabric-dev* && $output != *libibverbs-dev* ]] || fail "a package that is there is named"
+}
+
+includes_point_one_way() {
+  local layer above='\.\.'
+  cd "$root/prov/xfer/src" || exit
+  for layer in api engine link memory base; do
+    [ -d $layer ] || fail "there is no $layer/"
+    ! grep -rnE "^#\s*include\s*[\"<]($above)/" $layer || fail "$layer/ includes from a layer above it"
+    above+="|$layer"
+  done
+}
+
+only_the_verbs_link_sees_verbs() {
+  cd "$root/prov/xfer/src" || exit
+  ! grep -rnE '^#\s*include\s*<(infiniband/|rdma/(rdma_|rsocket|ib_))' . | grep -v '^./link/verbs/' ||
+    fail "a verbs header is included outside link/verbs/"
+  # Nor may one come in by way of that link's own headers.
+  local source
+  while read -r source; do
+    ! g++ -std=c++20 -M -I. -I"$root/include" "$source" | grep -E 'infiniband/|rdma_cma' ||
+      fail "$source sees a verbs header"
+  done < <(grep -rlE '^#\s*include\s*"link/verbs/' . | grep -v '^./link/verbs/')
+}
+
+# loads_in VERSION [PREFIX]: the installed plugin, in the libfabric under that prefix or else in the system's.
+loads_in() {
+  local report
+  gcc -Wall -Wextra -Werror -o list-entries "$root/fabtests/packaging/list_entries.c" -lfabric
+  report=$(FI_PROVIDER=xfer FI_PROVIDER_PATH=$installed/lib/libfabric LD_LIBRARY_PATH=${2:+$2/lib} ./list-entries)
+  echo "$report"
+  grep -qx "libfabric $1" <<<"$report" || fail "this is not libfabric $1"
+  [ "$(grep -m 1 '^entry ' <<<"$report")" = 'entry xfer' ] || fail "the first entry is not xfer"
+  ! grep -q '^entry .*;' <<<"$report" || fail "a utility provider is layered over xfer"
+  grep -qx 'threads 1' <<<"$report" || fail "loading started a thread"
+}
+
+run_packaging() {
+  local name system
+  for name in installs_under_the_prefix exports_only_its_entry_point configure_names_missing_packages \
+    includes_point_one_way only_the_verbs_link_sees_verbs; do
+    check "packaging/$name" $name
+  done
+  system=$(fi_info --version | sed -n 's/^libfabric api: //p')
+  check "packaging/loads_in_the_system_libfabric_$system" loads_in "$system"
+  if among fabtests "$obtained"; then check packaging/loads_in_libfabric_2.1 loads_in 2.1 "$XFER_FABTESTS"; fi
+  if among mpich "$obtained"; then check packaging/loads_in_libfabric_2.6 loads_in 2.6 "$XFER_MPICH"; fi
+}
