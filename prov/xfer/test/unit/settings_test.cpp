@@ -74,9 +74,7 @@ void an_empty_value_means_unset(void**) {
 void sizes_are_read_as_people_type_them(void**) {
   assert_reads("FI_XFER_EAGER_LIMIT",
                {"65536", "64k", "64K", "64kb", "64KB", "64KiB", "64Ki", "64 k", " 64k ", "\t64k\r", "64k\r\n",
-                "\"64k\"", "' 64k'", "065536", "0x10000", "65536B", "0.0625m", "64\xc2\xa0KiB",
-                "\xef\xbb\xbf"
-                "64k"},
+                "\"64k\"", "' 64k'", "065536", "0x10000", "65536B", "0.0625m", "64\xc2\xa0KiB", "\ufeff64k"},
                &Settings::eager_limit, 65536);
   assert_reads("FI_XFER_UNEXPECTED_BUDGET", {"1.5m", "1536k", "1.50 MiB"}, &Settings::unexpected_budget, 1536 << 10);
   assert_reads("FI_XFER_UNEXPECTED_BUDGET", {"0", "0k"}, &Settings::unexpected_budget, 0);
