@@ -1,0 +1,174 @@
+// Between two hosts, with the choice of link left to the provider. Both hosts run each case.
+#include "fixture/two_hosts.hpp"
+
+#include <optional>
+#include <vector>
+
+#include "fixture/process.hpp"
+
+namespace scenarios {
+namespace {
+
+// The hosts do not start a case at the same moment.
+void wait_for_late_peers() { set("PEER_DEADLINE", "60s"); }
+
+void swap_each_tier(Station& station) {
+  for (const size_t size : {size_t{0}, kTierSizes[0], kTierSizes[1], kTierSizes[2], kTierSizes[3], 2 * kMiB}) {
+    Buffer source(size, size + this_host());
+    station.send(source, station.other, size + this_host());
+    CHECK_EQ(station.receive_and_check(size, size + 1 - this_host(), station.other).source, station.other);
+    station.done(source);
+  }
+}
+
+SCENARIO(hosts_dial_each_other_and_swap_each_tier, kTwoHosts | kNoRnr) {
+  wait_for_late_peers();
+  Station station("47101");
+  swap_each_tier(station);
+  station.barrier();
+  const fi_xfer_counts counts = station.counts();
+  CHECK_EQ(counts.sessions, 1);
+  CHECK_EQ(counts.direct_bytes, kLarge + 2 * kMiB);
+}
+
+SCENARIO(hosts_reach_near_peers_by_memory_and_far_ones_by_verbs, kTwoHosts | kBothLinks) {
+  wait_for_late_peers();
+  Station station("47102");
+  Node neighbour;
+  transfer(station, station.insert(neighbour.name()), neighbour, kLarge, 1);
+  swap_each_tier(station);
+  station.barrier();
+  CHECK_EQ(station.counts().shm_sends, 1);
+}
+
+SCENARIO(hosts_without_verbs_fail_at_once, kTwoHosts | kNoTraffic) {
+  set("LINKS", "shm");
+  set("PEER_DEADLINE", "0");
+  Station station("47103");
+  CHECK_OK(station.sendmsg({.peer = station.other, .context = context(0)}, 0));
+  CHECK_GE(station.outcome(context(0)).err, 1);
+}
+
+// Windows of messages in both directions. Receives are wildcards, so a loss, a repeat or a swap shows as a wrong tag.
+class Stream {
+ public:
+  explicit Stream(Station& station) : station_(station) {}
+
+  void start_window() {
+    for (uint64_t i = next_; i < next_ + kWindow; ++i) {
+      const size_t size = kTierSizes[i % kTierSizes.size()];
+      station_.post(targets_.emplace_back(size), 0, station_.other, kAnyTag >> 1);
+      Buffer& source = sources_.emplace_back(size, i);
+      if (is_inject(i)) {
+        station_.inject(source, station_.other, i);
+        source.blank();
+      } else {
+        station_.send(source, station_.other, i);
+      }
+    }
+  }
+
+  void finish_window() {
+    for (uint64_t i = 0; i < kWindow; ++i, ++next_) {
+      const Note note("message", next_);
+      CHECK_EQ(station_.done(targets_[i]).tag, next_);
+      targets_[i].check_holds(next_);
+      if (!is_inject(next_)) station_.done(sources_[i]);
+    }
+    sources_.clear();
+    targets_.clear();
+  }
+
+  void run_windows(int count) {
+    for (; count > 0; --count) {
+      start_window();
+      finish_window();
+    }
+  }
+
+  void check_whole() {
+    station_.barrier();
+    const fi_xfer_counts counts = station_.counts();
+    CHECK_EQ(counts.messages_received, next_ + 1);
+    CHECK_EQ(counts.sessions, 1);
+    CHECK_EQ(counts.peer_failures, 0);
+  }
+
+ private:
+  static constexpr uint64_t kWindow = 32;
+  static bool is_inject(uint64_t index) { return index % 8 < 2; }
+
+  Station& station_;
+  std::vector<Buffer> sources_;
+  std::vector<Buffer> targets_;
+  uint64_t next_ = 0;
+};
+
+SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts) {
+  wait_for_late_peers();
+  set("ACK_TIMEOUT", "14");
+  Station station("47104");
+  Stream stream(station);
+  stream.run_windows(1);
+  {
+    const PacketLoss loss("2%");
+    stream.run_windows(3);
+  }
+  stream.check_whole();
+}
+
+SCENARIO(hosts_stream_rides_out_a_cut_cable, kTwoHosts) {
+  wait_for_late_peers();
+  // A queue pair then gives up after 0.3 s, or up to four times that.
+  set("ACK_TIMEOUT", "14");
+  set("RETRY_COUNT", "3");
+  Station station("47105");
+  Stream stream(station);
+  // Each host cuts in turn. The other's messages still arrive, and their acknowledgements do not.
+  for (const int cutter : {0, 1}) {
+    stream.run_windows(2);
+    std::optional<PacketLoss> cut;
+    if (this_host() == cutter) cut.emplace("100%");
+    stream.start_window();
+    if (cut) poll_for(3000);
+    cut.reset();
+    stream.finish_window();
+  }
+  stream.run_windows(2);
+  stream.check_whole();
+  CHECK_GE(station.counts().reconnects, 2);
+  CHECK_GE(station.counts().replayed_frames, 1);
+}
+
+SCENARIO(hosts_notice_a_killed_peer, kTwoHosts) {
+  wait_for_late_peers();
+  std::optional<Process> victim;
+  if (this_host() == 1) {
+    victim.emplace([](const Wire& wire) {
+      Station doomed("47106");
+      doomed.barrier();
+      doomed.await_arrivals(2);
+      wire.signal();
+      wire.await();
+    });
+  }
+  Station survivor("47107");
+  survivor.barrier();
+  if (victim) {
+    victim->await();
+    victim->kill();
+  } else {
+    set("PEER_DEADLINE", "10s");
+    Station station("47106");
+    station.barrier();
+    Buffer source(kLarge, 1);
+    CHECK_OK(station.recvmsg({.peer = station.other, .context = context(0)}, 0));
+    station.send(source, station.other, 1);
+    CHECK_GE(station.outcome(source.data()).err, 1);
+    CHECK_GE(station.outcome(context(0)).err, 1);
+  }
+  survivor.barrier();
+}
+
+}  // namespace
+}  // namespace scenarios
