@@ -1,0 +1,326 @@
+#include "sim/network.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cmocka.hpp"
+
+namespace xfer::sim {
+namespace {
+
+constexpr std::byte kRubbish{0xdb};
+
+bool overlap(Bytes one, Bytes other) {
+  const auto first = [](Bytes bytes) { return reinterpret_cast<uintptr_t>(bytes.data()); };
+  return first(one) < first(other) + other.size() && first(other) < first(one) + one.size();
+}
+
+}  // namespace
+
+void broken(const char* what, const char* file, int line) {
+  print_error("%s: not true: %s\n", situation.c_str(), what);
+  _fail(file, line);
+  std::abort();
+}
+
+End::End(Network& network, SimLink& link) : network_(network), link_(link) {
+  lossless = network.weather.lossless;
+  kind = lossless ? LinkKind::kShm : LinkKind::kVerbs;
+  max_transfer = network.weather.max_transfer;
+  deaf_ = !lossless && network.dice.chance(network.weather.silent_failures);
+}
+
+void End::check_usable() const {
+  SIM_CHECK(!gone_);
+  SIM_CHECK(announced_);
+}
+
+void End::stop(Ending ending, int code) {
+  down_ = true;
+  if (!ending_) ending_.emplace(ending, code);
+}
+
+void End::close() {
+  SIM_CHECK(!gone_);
+  stop(Ending::kBroken, FI_ECONNABORTED);
+}
+
+void End::cut() {
+  down_ = true;
+  if (other_ != nullptr) other_->down_ = true;
+}
+
+void End::vanish() {
+  down_ = gone_ = true;
+  running_.clear();
+}
+
+bool End::has_credit() const {
+  return unconfirmed_.size() - carried_ + other_->inbox_.size() < network_.weather.credits;
+}
+
+std::byte* End::reserve(uint32_t size) {
+  check_usable();
+  SIM_CHECK(size >= sizeof(FrameHeader) && size <= kMaxFrame);
+  reserved_.clear();
+  if (lossless && !is_whole()) stop(Ending::kRefused, FI_ECONNRESET);
+  if (ending_ || !has_credit()) {
+    wants_credit_ = true;
+    return nullptr;
+  }
+  reserved_.assign(size, kRubbish);
+  return reserved_.data();
+}
+
+bool End::commit(FrameHeader header, bool want_receipt) {
+  check_usable();
+  SIM_CHECK(!reserved_.empty() && header.size == reserved_.size());
+  header.link_word = static_cast<uint32_t>(network_.activity);
+  store(reserved_.data(), header);
+  if (lossless) {
+    other_->inbox_.push_back(std::exchange(reserved_, {}));
+    network_.count_carried();
+    return false;
+  }
+  unconfirmed_.push_back(std::exchange(reserved_, {}));
+  if (want_receipt) awaited_ = unconfirmed_.size();
+  return header.size <= 64;
+}
+
+std::optional<Exposure> End::expose(const void* start, size_t length) {
+  check_usable();
+  if (network_.dice.chance(network_.weather.refused_exposures)) return std::nullopt;
+  const uint64_t key = ++network_.last_key_;
+  const Bytes memory(static_cast<const std::byte*>(start), length);
+  auto& exposed = network_.exposed_.try_emplace(key, network_, key, memory).first->second;
+  return Exposure{reinterpret_cast<uintptr_t>(start), key, Registration(exposed, {})};
+}
+
+// On a connection that works, an engine has no excuse for missing an exposure.
+void End::copy(const Transfer& transfer, size_t offset, size_t length) {
+  const auto exposed = network_.exposed_.find(transfer.key);
+  SIM_CHECK(exposed != network_.exposed_.end());
+  const Bytes memory = exposed->second.memory;
+  const uint64_t start = transfer.address - reinterpret_cast<uintptr_t>(memory.data());
+  SIM_CHECK(start <= memory.size() && transfer.length <= memory.size() - start);
+  std::memcpy(transfer.local + offset, memory.data() + start + offset, length);
+  network_.count_carried();
+}
+
+Connection::Start End::start(Transfer& transfer) {
+  check_usable();
+  SIM_CHECK(transfer.length != 0 && transfer.length <= max_transfer);
+  SIM_CHECK(!transfer.write);  // an exposure grants only reading
+  for (const Running& running : running_) SIM_CHECK(running.transfer != &transfer);
+  const bool refused = network_.dice.chance(network_.weather.refused_transfers);
+  if (lossless) {
+    std::fill_n(transfer.local, transfer.length, kRubbish);
+    if (refused || !is_whole()) return Start::kRefused;
+    copy(transfer, 0, transfer.length);
+    return Start::kFinished;
+  }
+  if (refused) return Start::kRefused;
+  if (ending_ || running_.size() >= network_.weather.transfer_slots) {
+    wants_slot_ = true;
+    return Start::kBusy;
+  }
+  running_.push_back({&transfer});
+  return Start::kStarted;
+}
+
+void End::probe() {
+  check_usable();
+  probing_ = !lossless;
+}
+
+bool End::transfers_into(Bytes memory) const {
+  return std::any_of(running_.begin(), running_.end(), [&](const Running& running) {
+    return overlap({running.transfer->local, running.transfer->length}, memory);
+  });
+}
+
+bool End::connect() {
+  if (network_.partitioned) return false;
+  const auto listener = network_.listeners_.find(*dialled_);
+  if (listener == network_.listeners_.end()) {
+    stop(Ending::kRefused, FI_ECONNREFUSED);
+    return true;
+  }
+  other_ = &listener->second->add_end();
+  other_->other_ = this;
+  if (!lossless && network_.dice.chance(network_.weather.failed_dials)) cut();
+  return true;
+}
+
+bool End::carry() {
+  if (carried_ == unconfirmed_.size()) {
+    return std::exchange(probing_, false) && std::exchange(awaited_, carried_) < carried_;
+  }
+  other_->inbox_.push_back(unconfirmed_[carried_++]);
+  network_.count_carried();
+  return true;
+}
+
+bool End::advance(Running& running) {
+  const Transfer& transfer = *running.transfer;
+  if (running.moved == transfer.length) {
+    running.outcome = Transfer::Outcome::kDone;
+  } else if (running.moved == 0 && network_.dice.chance(network_.weather.rejected_transfers)) {
+    running.outcome = Transfer::Outcome::kRejected;
+    if (network_.dice.chance(50)) cut();  // as a card does
+  } else {
+    const size_t part = std::min(transfer.length - running.moved, transfer.length / 2 + 1);
+    copy(transfer, std::exchange(running.moved, running.moved + part), part);
+  }
+  return true;
+}
+
+bool End::move() {
+  if (gone_ || ending_) return false;
+  if (other_ == nullptr && !down_) return connect();
+  const auto running = std::find_if(running_.begin(), running_.end(), [](const Running& one) { return !one.outcome; });
+  if (is_whole()) {
+    if (running != running_.end() && network_.dice.chance(50)) return advance(*running);
+    return carry() || (running != running_.end() && advance(*running));
+  }
+  const bool waiting = awaited_ != 0 || carried_ != unconfirmed_.size() || running != running_.end();
+  if (deaf_ && announced_ && !probing_ && !waiting) return false;
+  stop(lossless ? Ending::kRefused : Ending::kBroken, FI_ECONNRESET);
+  return true;
+}
+
+bool End::report_receipts(size_t count) {
+  if (count == 0) return false;
+  unconfirmed_.erase(unconfirmed_.begin(), unconfirmed_.begin() + static_cast<ptrdiff_t>(count));
+  carried_ -= count;
+  awaited_ -= std::min(awaited_, count);
+  link_.events_.on_transmitted(*this, count);
+  return true;
+}
+
+bool End::report_transfer() {
+  if (running_.empty() || (!running_.front().outcome && !ending_)) return false;
+  const Running running = running_.front();
+  running_.pop_front();
+  if (!running.outcome) std::fill_n(running.transfer->local, running.moved / 2, kRubbish);
+  link_.events_.on_transfer(*running.transfer, running.outcome.value_or(Transfer::Outcome::kInterrupted));
+  return true;
+}
+
+void End::report_closed() {
+  if (carried_ != 0 && network_.dice.chance(network_.weather.last_receipts))
+    report_receipts(1 + network_.dice.below(carried_));
+  for (const Frame& frame : std::exchange(unconfirmed_, {})) link_.events_.on_unconfirmed(*this, frame);
+  carried_ = 0;
+  if (announced_ || dialled_) link_.events_.on_closed(*this, ending_->first, {ending_->second, "simulated"});
+  gone_ = true;
+}
+
+bool End::deliver() {
+  if (gone_) return false;
+  Dice& dice = network_.dice;
+  if (!announced_) {
+    if (ending_ && inbox_.empty() && (other_ == nullptr || dice.chance(50))) {
+      report_closed();
+      return true;
+    }
+    if (other_ == nullptr) return false;
+    announced_ = true;
+    link_.events_.on_established(*this);
+    return true;
+  }
+  // Frames, receipts, transfers and room come in any order among themselves.
+  const uint64_t first = network_.weather.pace == 100 ? 0 : dice.below(4);
+  for (uint64_t turn = first; turn < first + 4; ++turn) {
+    if (turn % 4 == 0 && !inbox_.empty()) {
+      const Frame frame = std::move(inbox_.front());
+      inbox_.pop_front();
+      link_.events_.on_frame(*this, load<FrameHeader>(frame.data()), frame.data());
+      return true;
+    }
+    if (turn % 4 == 1 && is_whole() && carried_ != 0) {
+      const bool stray = dice.chance(network_.weather.stray_receipts);
+      if (report_receipts(stray ? 1 + dice.below(carried_) : std::min(awaited_, carried_))) return true;
+    }
+    if (turn % 4 == 2 && report_transfer()) return true;
+    const bool room = (wants_credit_ && is_whole() && has_credit()) ||
+                      (wants_slot_ && !ending_ && running_.size() < network_.weather.transfer_slots);
+    if (turn % 4 == 3 && room) {
+      wants_credit_ = wants_credit_ && !has_credit();
+      wants_slot_ = wants_slot_ && running_.size() >= network_.weather.transfer_slots;
+      link_.events_.on_writable(*this);
+      return true;
+    }
+  }
+  if (!ending_) return false;
+  report_closed();
+  return true;
+}
+
+SimLink::SimLink(Network& network, std::vector<Name> names, LinkEvents& events)
+    : network_(network), names_(std::move(names)), events_(events) {
+  in_use = true;
+  for (const Name& name : names_) network.listeners_[name] = this;
+}
+
+SimLink::~SimLink() {
+  for (const Name& name : names_) network_.listeners_.erase(name);
+  for (End* end : ends) end->vanish();
+}
+
+End& SimLink::add_end() {
+  End& end = network_.ends.emplace_back(network_, *this);
+  ends.push_back(&end);
+  network_.live_.push_back(&end);
+  return end;
+}
+
+Channel* SimLink::dial(const Name& name, Error& why_not) {
+  ++network_.dials;
+  const bool at_once = network_.weather.lossless;
+  if (at_once && !network_.listeners_.contains(name)) {
+    why_not = {FI_ECONNREFUSED, "nothing listens"};
+    return nullptr;
+  }
+  if (at_once && network_.dice.chance(network_.weather.failed_dials)) {
+    why_not = {FI_EAGAIN, "its queue of callers is full"};
+    return nullptr;
+  }
+  End& end = add_end();
+  end.dialled_ = name;
+  if (at_once) end.connect();
+  return &end;
+}
+
+bool SimLink::poll() {
+  const uint64_t before = network_.activity;
+  std::erase_if(ends, [](const End* end) { return end->is_gone(); });
+  for (End* end : std::vector(ends)) {
+    while (network_.dice.chance(network_.weather.pace) && end->deliver()) ++network_.activity;
+  }
+  return network_.activity != before;
+}
+
+void Network::move() {
+  std::erase_if(live_, [](const End* end) { return end->is_gone(); });
+  for (End* end : std::vector(live_)) {
+    while (dice.chance(weather.pace) && end->move()) ++activity;
+  }
+}
+
+void Network::cut() {
+  for (End* end : live_) end->cut();
+}
+
+void Network::count_carried() {
+  ++carried;
+  if (on_carried) on_carried();
+}
+
+bool Network::reaches(Bytes memory) const {
+  return std::any_of(exposed_.begin(), exposed_.end(),
+                     [&](const auto& entry) { return overlap(entry.second.memory, memory); }) ||
+         std::any_of(live_.begin(), live_.end(), [&](const End* end) { return end->transfers_into(memory); });
+}
+
+}  // namespace xfer::sim
