@@ -118,7 +118,7 @@ void park(Core& core, Peer& peer, Connection& connection, const wire::Greeting& 
 // The peer was dialled under another of its addresses. One object stands for it from now on.
 void merge(Core& core, Peer& alias, const Name& name) {
   Peer& peer = core.peers.named(name);
-  if (!peer.has_session()) peer.route = alias.route;
+  if (!peer.has_session() && name != core.config.name) peer.route = alias.route;
   core.peers.merge(alias, peer);
   for (Matcher& matcher : core.matchers) matcher.redirect(alias, peer);
   peer.directed += std::exchange(alias.directed, 0);

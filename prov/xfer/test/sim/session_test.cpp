@@ -257,6 +257,15 @@ void an_alias_and_a_name_share_one_session(void**) {
   }
 }
 
+void an_endpoint_reaches_itself_by_an_alias(void**) {
+  for (const Weather& weather : kBothLinks) {
+    World world(1, weather);
+    world.send(0, 0, {.by_alias = true});
+    world.finish();
+    assert_int_equal(world.counts(0).self_sends, 1);
+  }
+}
+
 void another_auth_key_is_refused(void**) {
   World world(2, {});
   world.sessions_may_end = true;
@@ -352,6 +361,7 @@ int main() {
       cmocka_unit_test(a_death_ends_what_waits_for_that_peer_only),
       cmocka_unit_test(a_restart_ends_the_old_session_whoever_dials),
       cmocka_unit_test(an_alias_and_a_name_share_one_session),
+      cmocka_unit_test(an_endpoint_reaches_itself_by_an_alias),
       cmocka_unit_test(another_auth_key_is_refused),
       cmocka_unit_test(a_refused_first_contact_fails_at_the_deadline),
       cmocka_unit_test(a_partition_is_waited_out_until_the_deadline),
