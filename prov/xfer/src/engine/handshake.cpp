@@ -1,6 +1,7 @@
 #include "engine/handshake.hpp"
 
 #include "engine/budget.hpp"
+#include "engine/receive.hpp"
 #include "engine/rendezvous.hpp"
 #include "engine/session.hpp"
 #include "engine/transmit.hpp"
@@ -122,6 +123,7 @@ void merge(Core& core, Peer& alias, const Name& name) {
   core.peers.merge(alias, peer);
   for (Matcher& matcher : core.matchers) matcher.redirect(alias, peer);
   peer.directed += std::exchange(alias.directed, 0);
+  match_again(core, peer);
   for (Operation& operation : alias.backlog) {
     leave_backlog(operation);
     operation.peer = &peer;

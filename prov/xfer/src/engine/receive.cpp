@@ -85,6 +85,15 @@ void post_against_unexpected(Core& core, Receive& receive) {
     begin_session(core, *source);
 }
 
+void match_again(Core& core, const Peer& peer) {
+  for (Matcher& matcher : core.matchers) {
+    for (Unexpected& message : matcher.messages()) {
+      if (message.envelope.peer != &peer) continue;
+      if (Receive* receive = take_receive(core, message.envelope)) deliver(core, message, *receive);
+    }
+  }
+}
+
 void complete_unusual(Core& core, Receive& receive, const Envelope& envelope) {
   Completion completion = receive_completion(receive.context, envelope, receive.buffer.start());
   const size_t room = receive.buffer.length();

@@ -21,9 +21,7 @@ inline void withdraw(Matcher& matcher, Receive& receive) {
 // The next part of a posted multi-receive buffer, or null if it has been released because the message does not fit.
 Receive* slice(Core& core, Receive& whole, size_t length);
 
-// Takes the receive for a message that has just arrived, if one is posted.
-[[gnu::always_inline]] inline Receive* match(Core& core, const Envelope& envelope) {
-  ++core.counts.messages_received;
+[[gnu::always_inline]] inline Receive* take_receive(Core& core, const Envelope& envelope) {
   Matcher& matcher = core.matcher((envelope.flags & wire::kTagged) != 0);
   while (Receive* receive = matcher.find_receive(envelope.peer, envelope.tag)) {
     if (!receive->multi) [[likely]] {
@@ -34,6 +32,15 @@ Receive* slice(Core& core, Receive& whole, size_t length);
   }
   return nullptr;
 }
+
+// Takes the receive for a message that has just arrived, if one is posted.
+[[gnu::always_inline]] inline Receive* match(Core& core, const Envelope& envelope) {
+  ++core.counts.messages_received;
+  return take_receive(core, envelope);
+}
+
+// Gives the peer's unexpected messages to receives that have only now been directed at it.
+void match_again(Core& core, const Peer& peer);
 
 // Takes what has arrived already, if anything, and otherwise waits.
 void post_against_unexpected(Core& core, Receive& receive);

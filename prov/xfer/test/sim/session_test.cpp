@@ -266,6 +266,25 @@ void an_endpoint_reaches_itself_by_an_alias(void**) {
   }
 }
 
+void a_receive_from_an_alias_takes_what_came_before_the_alias_was_known(void**) {
+  World world(2, {});
+  world.send(1, 0, {.tag = 1});
+  world.send(1, 0, {.length = 50000, .tag = 2});
+  world.send(1, 0, {.tagged = false});
+  world.run();
+  const Posted& small = world.receive(0, {.tag = 1, .source = 1, .by_alias = true});
+  const Posted& large = world.receive(0, {.length = 50000, .tag = 2, .source = 1, .by_alias = true});
+  const Posted& multi =
+      world.receive(0, {.length = 999, .source = 1, .tagged = false, .multi = true, .by_alias = true});
+  world.send(0, 1, {.by_alias = true});
+  world.run();
+  assert_int_equal(small.outcome, 0);
+  assert_int_equal(large.outcome, 0);
+  assert_int_equal(multi.arrivals.size(), 1);
+  assert_int_equal(world.counts(0).messages_received, 3);
+  world.finish();
+}
+
 void another_auth_key_is_refused(void**) {
   World world(2, {});
   world.sessions_may_end = true;
@@ -362,6 +381,7 @@ int main() {
       cmocka_unit_test(a_restart_ends_the_old_session_whoever_dials),
       cmocka_unit_test(an_alias_and_a_name_share_one_session),
       cmocka_unit_test(an_endpoint_reaches_itself_by_an_alias),
+      cmocka_unit_test(a_receive_from_an_alias_takes_what_came_before_the_alias_was_known),
       cmocka_unit_test(another_auth_key_is_refused),
       cmocka_unit_test(a_refused_first_contact_fails_at_the_deadline),
       cmocka_unit_test(a_partition_is_waited_out_until_the_deadline),
