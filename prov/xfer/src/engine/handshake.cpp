@@ -218,7 +218,9 @@ void on_welcome(Core& core, Peer& peer, const wire::Greeting& welcome) {
     case wire::kWrongFeatures: return end_session(core, peer, {{FI_EOPNOTSUPP, "it lacks features that we need"}});
     default: wire::violated("its welcome has an unknown verdict");
   }
-  end_session(core, peer, {{FI_ECONNRESET, "it has been restarted, or has given up on us"}});
+  // A peer that has read our goodbye no longer knows the session, and only the receipt was lost.
+  const bool said_goodbye = peer.session.goodbye != 0;
+  end_session(core, peer, {{FI_ECONNRESET, "it has been restarted, or has given up on us"}, said_goodbye});
 }
 
 }  // namespace xfer

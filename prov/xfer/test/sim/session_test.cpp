@@ -348,6 +348,37 @@ void a_stopped_process_is_not_dead(void**) {
   }
 }
 
+void closing_hands_over_injects_whatever_the_budget(void**) {
+  constexpr int kInjects = 12;
+  Settings settings;
+  settings.unexpected_budget = 10000;
+  for (Weather weather : kBothLinks) {
+    weather.credits = 2;
+    // At first they are all in the backlog, and at last they are all offered. A cut follows, anywhere.
+    for (int steps = 0; steps < 16; ++steps) {
+      for (uint64_t position = 0; position < (weather.lossless ? 1 : 24); ++position) {
+        situation = std::to_string(steps) + " steps, cut after " + std::to_string(position);
+        World world(2, weather, settings);
+        const Posted& directed = world.receive(1, {.tag = 1, .source = 0});
+        for (int count = 0; count < kInjects; ++count) {
+          world.send(0, 1, {.length = kInjectSize, .level = Level::kInject, .inject = true, .report = false});
+        }
+        for (int count = 0; count < steps; ++count) world.step();
+        for (int count = 0; count < 4; ++count) world.receive(1, {.length = kInjectSize});
+        world.network.on_carried = [&, at = world.network.carried + position] {
+          if (world.network.carried == at) world.network.cut();
+        };
+        world.close(0);
+        world.settle();
+        assert_null(world.nodes[0].engine.get());
+        assert_int_equal(world.counts(1).unexpected_bytes, (kInjects - 4) * kInjectSize);
+        assert_int_equal(directed.outcome, kPending);
+        world.finish();
+      }
+    }
+  }
+}
+
 void closing_waits_no_longer_than_the_deadline(void**) {
   World world(2, {});
   world.sessions_may_end = true;
@@ -386,6 +417,7 @@ int main() {
       cmocka_unit_test(a_refused_first_contact_fails_at_the_deadline),
       cmocka_unit_test(a_partition_is_waited_out_until_the_deadline),
       cmocka_unit_test(a_stopped_process_is_not_dead),
+      cmocka_unit_test(closing_hands_over_injects_whatever_the_budget),
       cmocka_unit_test(closing_waits_no_longer_than_the_deadline),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
