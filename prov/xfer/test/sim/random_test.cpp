@@ -1,0 +1,187 @@
+// Seeded random runs of several engines, held against the model in world.cpp.
+//
+// XFER_SIM_SEED=N runs that seed alone. XFER_SIM_SEEDS=N runs N seeds, from that one or from 1.
+#include <cstdlib>
+
+#include "sim/world.hpp"
+
+#include "cmocka.hpp"
+
+namespace xfer::sim {
+namespace {
+
+struct Trouble {
+  bool lossless = false;
+  bool cuts = false;
+  bool closes = false;
+  bool kills = false;
+};
+
+Weather choose_weather(Dice& dice, const Trouble& trouble) {
+  const auto now_and_then = [&] { return dice.pick({0U, 0U, 10U, 50U}); };
+  return {.lossless = trouble.lossless,
+          .credits = dice.pick<size_t>({1, 2, 3, 8, 64}),
+          .transfer_slots = dice.pick<size_t>({1, 2, 8}),
+          .max_transfer = dice.pick<size_t>({5000, 20000, 1 << 30}),
+          .pace = dice.pick({20U, 50U, 80U, 95U}),
+          .stray_receipts = now_and_then(),
+          .last_receipts = now_and_then(),
+          .silent_failures = dice.pick({0U, 50U, 100U}),
+          .failed_dials = trouble.cuts || trouble.lossless ? dice.pick({0U, 25U}) : 0,
+          .refused_exposures = now_and_then(),
+          .refused_transfers = now_and_then(),
+          .rejected_transfers = trouble.cuts ? now_and_then() : 0};
+}
+
+Settings choose_settings(Dice& dice) {
+  Settings settings;
+  settings.eager_limit = dice.pick<size_t>({0, 100, 8192, 32768, 32768});
+  settings.unexpected_budget = dice.pick<size_t>({0, 5000, 40000, 200000, 32 << 20});
+  return settings;
+}
+
+class Run {
+ public:
+  Run(uint64_t seed, const Trouble& trouble)
+      : dice_(seed),
+        trouble_(trouble),
+        count_(2 + static_cast<int>(dice_.below(3))),
+        aliased_pairs_(dice_.chance(30) ? dice_.any() : 0),
+        cut_chance_(trouble.cuts ? dice_.pick({1U, 5U, 25U}) : 0),
+        receive_chance_(dice_.pick({20U, 50U, 70U})),
+        world_{count_, choose_weather(dice_, trouble), choose_settings(dice_), dice_.any()} {
+    world_.sessions_may_end = trouble.closes || trouble.kills;
+  }
+
+  World& world() { return world_; }
+
+  void play() {
+    const unsigned busy = dice_.pick({15U, 40U, 70U});
+    for (int turn = 0; turn < 300; ++turn) {
+      const int node = any_node();
+      if (!world_.nodes[node].engine && dice_.chance(10)) world_.start(node);
+      if (world_.is_usable(node) && dice_.chance(busy)) act(node);
+      if (dice_.chance(cut_chance_)) cut();
+      if (world_.is_usable(node) && dice_.chance(1)) leave(node);
+      if (dice_.chance(3)) world_.nodes[node].stopped = true;
+      if (dice_.chance(20)) world_.nodes[node].stopped = false;
+      world_.step(std::chrono::microseconds(dice_.pick({10, 500, 4000})));
+    }
+    for (Node& node : world_.nodes) node.stopped = false;
+    world_.finish();
+  }
+
+ private:
+  int any_node() { return static_cast<int>(dice_.below(count_)); }
+
+  size_t any_length() {
+    const size_t edge = dice_.pick<size_t>({64, 4096, 8192, 16384, 32768});
+    return dice_.chance(25) ? edge - 1 + dice_.below(3) : dice_.below(dice_.pick<size_t>({2, 80, 5000, 5000, 70000}));
+  }
+
+  size_t any_pieces() { return dice_.chance(75) ? 1 : 1 + dice_.below(kIovLimit); }
+
+  void act(int node) {
+    if (!dice_.chance(receive_chance_)) return send(node);
+    if (dice_.chance(85) || posted_.empty()) return receive(node);
+    Posted& posted = *posted_[dice_.below(posted_.size())];
+    if (!world_.is_usable(posted.at) || posted.life != world_.nodes[posted.at].life) return;
+    if (posted.claimed) {
+      world_.receive_claimed(posted);
+    } else {
+      world_.cancel(posted);
+    }
+  }
+
+  void send(int from) {
+    const int to = dice_.chance(90) ? (from + 1 + static_cast<int>(dice_.below(count_ - 1))) % count_ : from;
+    SendOptions options{.length = any_length(), .tagged = dice_.chance(70), .pieces = any_pieces()};
+    options.tag = options.tagged ? dice_.below(4) : 0;
+    options.level = dice_.pick({Level::kInject, Level::kTransmit, Level::kTransmit, Level::kDelivery, Level::kMatch});
+    options.inject = options.length <= kInjectSize && dice_.chance(40);
+    options.report = !options.inject || options.level != Level::kInject || dice_.chance(30);
+    // Otherwise the model could not tell whose message a truncated receive has.
+    options.has_data = world_.sessions_may_end || options.length > kEnvelopePayload || dice_.chance(50);
+    options.by_alias = (aliased_pairs_ >> (from * count_ + to) & 1) != 0;
+    world_.send(from, to, options);
+  }
+
+  void receive(int at) {
+    ReceiveOptions options{.length = std::max(dice_.chance(70) ? 70000 : any_length(), kEnvelopePayload),
+                           .source = dice_.chance(50) ? kAnyone : any_node(),
+                           .tagged = dice_.chance(70)};
+    if (options.tagged) {
+      options.tag = dice_.below(4);
+      options.ignore = dice_.pick<uint64_t>({0, 0, 1, UINT64_MAX});
+    }
+    options.multi = !options.tagged && dice_.chance(25);
+    options.pieces = options.multi ? 1 : any_pieces();
+    const bool peeks = options.tagged && dice_.chance(15);
+    posted_.push_back(peeks ? &world_.take(at, options, dice_.chance(40)) : &world_.receive(at, options));
+  }
+
+  void cut() {
+    const Node& node = world_.nodes[any_node()];
+    if (node.engine && !node.link->ends.empty()) node.link->ends[dice_.below(node.link->ends.size())]->cut();
+  }
+
+  void leave(int node) {
+    if (trouble_.kills && dice_.chance(60)) {
+      world_.kill(node);
+    } else if (trouble_.closes) {
+      world_.close(node);
+    }
+  }
+
+  Dice dice_;
+  Trouble trouble_;
+  int count_;
+  uint64_t aliased_pairs_;
+  unsigned cut_chance_;
+  unsigned receive_chance_;
+  World world_;
+  std::vector<Posted*> posted_;
+};
+
+uint64_t number_in(const char* variable, uint64_t otherwise) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? std::strtoull(text, nullptr, 0) : otherwise;
+}
+
+void play(const Trouble& trouble) {
+  const uint64_t first = number_in("XFER_SIM_SEED", 1);
+  const uint64_t seeds = number_in("XFER_SIM_SEEDS", std::getenv("XFER_SIM_SEED") != nullptr ? 1 : 100);
+  uint64_t replayed = 0;
+  for (uint64_t seed = first; seed < first + seeds; ++seed) {
+    situation = "XFER_SIM_SEED=" + std::to_string(seed);
+    Run run(seed, trouble);
+    run.play();
+    for (const Node& node : run.world().nodes) replayed += node.engine ? node.engine->counts.replayed_frames : 0;
+  }
+  if (trouble.cuts && seeds >= 100) assert_true(replayed > seeds);
+}
+
+void a_sound_lossy_link_loses_nothing(void**) { play({}); }
+void a_lossless_link_loses_nothing(void**) { play({.lossless = true}); }
+void failed_connections_lose_nothing(void**) { play({.cuts = true}); }
+void closing_loses_nothing_that_was_sent(void**) { play({.cuts = true, .closes = true}); }
+void closing_a_lossless_link_loses_nothing_that_was_sent(void**) { play({.lossless = true, .closes = true}); }
+void every_operation_ends_when_peers_die(void**) { play({.cuts = true, .closes = true, .kills = true}); }
+void every_operation_ends_when_local_peers_die(void**) { play({.lossless = true, .closes = true, .kills = true}); }
+
+}  // namespace
+}  // namespace xfer::sim
+
+int main() {
+  using namespace xfer::sim;
+  const CMUnitTest tests[] = {
+      cmocka_unit_test(a_sound_lossy_link_loses_nothing),
+      cmocka_unit_test(a_lossless_link_loses_nothing),
+      cmocka_unit_test(failed_connections_lose_nothing),
+      cmocka_unit_test(closing_loses_nothing_that_was_sent),
+      cmocka_unit_test(closing_a_lossless_link_loses_nothing_that_was_sent),
+      cmocka_unit_test(every_operation_ends_when_peers_die),
+      cmocka_unit_test(every_operation_ends_when_local_peers_die),
+  };
+  return cmocka_run_group_tests(tests, nullptr, nullptr);
+}
