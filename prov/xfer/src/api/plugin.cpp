@@ -1,6 +1,5 @@
 // The one symbol that the plugin exports. It runs in every libfabric process, so it only declares things.
-#include <rdma/fi_errno.h>
-
+#include "api/fabric.hpp"
 #include "api/getinfo.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
@@ -9,7 +8,7 @@ extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
   // libfabric hides a provider that is older than the version which the application asks for.
   xfer::provider.fi_version = fi_version();
   xfer::provider.getinfo = xfer::getinfo;
-  xfer::provider.fabric = [](fi_fabric_attr*, fid_fabric**, void*) { return -FI_ENOSYS; };
+  xfer::provider.fabric = xfer::open_fabric;
   try {
     xfer::define_settings();
   } catch (...) {

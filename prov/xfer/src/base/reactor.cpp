@@ -1,12 +1,19 @@
 #include "base/reactor.hpp"
 
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
 #include "base/error.hpp"
 
 namespace xfer {
+namespace {
+
+timespec to_timespec(Duration duration) {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(duration);
+  return {seconds.count(), (duration - seconds).count()};
+}
+
+}  // namespace
 
 Reactor::Watch::Watch(Reactor& reactor, int fd, std::function<void()> handler)
     : reactor_(reactor), fd_(fd), handler_(std::move(handler)) {
@@ -44,15 +51,9 @@ void Timer::set(Duration from_now) const {
   timerfd_settime(fd(), 0, &setting, nullptr);
 }
 
-timespec to_timespec(Duration duration) {
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(duration);
-  return {seconds.count(), (duration - seconds).count()};
-}
-
-void sleep_on(int fd, Duration longest) {
-  pollfd readable{.fd = fd, .events = POLLIN, .revents = 0};
+void sleep_on(std::span<pollfd> descriptors, Duration longest) {
   const timespec limit = to_timespec(std::max(longest, Duration::zero()));
-  ppoll(&readable, 1, longest == kForever ? nullptr : &limit, nullptr);
+  ppoll(descriptors.data(), descriptors.size(), longest == kForever ? nullptr : &limit, nullptr);
 }
 
 }  // namespace xfer

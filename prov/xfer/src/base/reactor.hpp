@@ -1,7 +1,10 @@
 // Calls a handler when its descriptor is readable.
 #pragma once
 
+#include <poll.h>
+
 #include <functional>
+#include <span>
 
 #include "base/clock.hpp"
 #include "base/descriptor.hpp"
@@ -53,9 +56,7 @@ class Timer {
   Descriptor timer_;
 };
 
-timespec to_timespec(Duration duration);
-
-// Returns when `fd` is readable, the time is up, or a signal has been handled.
-void sleep_on(int fd, Duration longest);
+// Returns when a descriptor is ready, the time is up, or a signal has been handled.
+void sleep_on(std::span<pollfd> descriptors, Duration longest);
 
 }  // namespace xfer

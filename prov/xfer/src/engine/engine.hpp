@@ -27,6 +27,8 @@ class Engine final : public Core, public LinkEvents {
       send_acks(*this);
   }
 
+  [[nodiscard]] bool is_connecting() const { return !unsettled.empty(); }
+
   // As for a Link.
   void tick(Time now);
   [[nodiscard]] Duration tick_interval() const;

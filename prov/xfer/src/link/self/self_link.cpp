@@ -9,10 +9,14 @@ namespace {
 
 class SelfLink final : public Link, Connection {
  public:
-  SelfLink(const Name& name, LinkEvents& events) : name_(name), events_(events) { lossless = true; }
+  SelfLink(const Name& name, Reactor& reactor, LinkEvents& events) : name_(name), reactor_(reactor), events_(events) {
+    lossless = true;
+  }
 
   Channel* dial(const Name& name, Error& /*why_not*/) override {
     if (name != name_) return nullptr;
+    if (!bell_) bell_.emplace();
+    if (!watch_) watch_.emplace(reactor_, bell_->fd(), [this] { bell_->clear(); });
     filling_.resize(kCapacity);
     emptying_.resize(kCapacity);
     session = nullptr;
@@ -46,7 +50,7 @@ class SelfLink final : public Link, Connection {
 
   void tick(Time /*now*/) override {}
   [[nodiscard]] Duration tick_interval() const override { return kForever; }
-  void arm() override {}
+  void arm() override { armed_ = bell_.has_value(); }
 
  private:
   enum class State : uint8_t { kClosed, kDialled, kOpen, kClosing };
@@ -67,6 +71,7 @@ class SelfLink final : public Link, Connection {
   bool commit(FrameHeader header, bool /*want_receipt*/) override {
     store(&filling_[filled_], header);
     filled_ += header.size;
+    if (std::exchange(armed_, false)) bell_->ring();
     return false;
   }
 
@@ -81,7 +86,11 @@ class SelfLink final : public Link, Connection {
   }
 
   Name name_;
+  Reactor& reactor_;
   LinkEvents& events_;
+  std::optional<Doorbell> bell_;
+  std::optional<Reactor::Watch> watch_;
+  bool armed_ = false;
   State state_ = State::kClosed;
   bool full_ = false;
   size_t filled_ = 0;
@@ -91,8 +100,8 @@ class SelfLink final : public Link, Connection {
 
 }  // namespace
 
-std::unique_ptr<Link> make_self_link(const Name& name, LinkEvents& events) {
-  return std::make_unique<SelfLink>(name, events);
+std::unique_ptr<Link> make_self_link(const Name& name, Reactor& reactor, LinkEvents& events) {
+  return std::make_unique<SelfLink>(name, reactor, events);
 }
 
 }  // namespace xfer

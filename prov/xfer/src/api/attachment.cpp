@@ -1,0 +1,85 @@
+#include "api/attachment.hpp"
+
+#include "base/random.hpp"
+#include "link/self/self_link.hpp"
+#include "link/shm/shm_link.hpp"
+
+namespace xfer {
+namespace {
+
+constexpr uint16_t kFirstFreePort = 32768;
+constexpr uint16_t kFreePorts = 28232;
+constexpr int kMostPortsTried = 1000;
+
+// The named classes mean nothing without a site's own mapping, so they leave the system's default in force.
+std::optional<uint8_t> tos_of(uint32_t traffic_class) {
+  if ((traffic_class & FI_TC_DSCP) == 0) return std::nullopt;
+  return static_cast<uint8_t>(fi_tc_dscp_get(traffic_class) << 2);
+}
+
+// Stands last where there is no verbs link, to say why another host cannot be reached.
+class NoDevice final : public Link {
+ public:
+  explicit NoDevice(const char* reason) : reason_(reason) {}
+
+  Channel* dial(const Name& name, Error& why_not) override {
+    if (!is_local(name)) why_not = {FI_EHOSTUNREACH, format("it is on another host, and %s", reason_)};
+    return nullptr;
+  }
+  bool poll() override { return false; }
+  void tick(Time /*now*/) override {}
+  [[nodiscard]] Duration tick_interval() const override { return kForever; }
+  void arm() override {}
+
+ private:
+  const char* reason_;
+};
+
+}  // namespace
+
+Attachment::Attachment(const std::optional<Name>& wanted, const Settings& settings) : name_(wanted.value_or(Name{})) {
+  for (const LocalAddress& local : local_addresses(settings)) {
+    const Name& address = local.interface.address;
+    if (name_.is_wildcard() && (!wanted || address.ip_version == wanted->ip_version))
+      name_ = address.with_port(name_.port);
+    if (!local.device.empty() && settings.use_verbs) with_devices_.push_back(local);
+  }
+  require(!name_.is_wildcard(), FI_EADDRNOTAVAIL, "this host has no address that an endpoint could use");
+  if (!is_local(name_)) throw Error(FI_EADDRNOTAVAIL, name_.ip_text() + " is not an address of this host");
+  require(settings.use_shm || !with_devices_.empty(), FI_ENODEV,
+          "FI_XFER_LINKS allows only verbs, and there is no active RDMA device");
+  if (name_.port != 0) {
+    bind(settings);
+    return;
+  }
+  for (int tried = 1;; ++tried) {
+    name_.port = static_cast<uint16_t>(kFirstFreePort + random_number() % kFreePorts);
+    try {
+      bind(settings);
+      return;
+    } catch (const Error& error) {
+      if (error.code() != FI_EADDRINUSE || tried == kMostPortsTried) throw;
+    }
+  }
+}
+
+void Attachment::bind(const Settings& settings) {
+  shm_port_.emplace(name_, settings.use_shm);
+  if (!with_devices_.empty()) verbs_port_.emplace(name_);
+}
+
+void Attachment::add_links(Engine& engine, Domain& domain, uint32_t traffic_class) {
+  const Settings& settings = domain.settings;
+  Reactor& reactor = domain.progress.reactor;
+  engine.links.push_back(make_self_link(name_, reactor, engine));
+  if (settings.use_shm) engine.links.push_back(shm::make_link(*shm_port_, settings, reactor, engine));
+  if (verbs_port_) {
+    verbs::LinkConfig config{name_, with_devices_, settings.tos ? settings.tos : tos_of(traffic_class)};
+    engine.links.push_back(verbs::make_link(*verbs_port_, std::move(config), domain.devices, engine, engine.counts));
+  } else {
+    engine.links.push_back(std::make_unique<NoDevice>(settings.use_verbs ? "there is no active RDMA device"
+                                                                         : "FI_XFER_LINKS leaves out verbs"));
+  }
+}
+
+}  // namespace xfer

@@ -1,0 +1,84 @@
+// fid_ep, of type FI_EP_RDM.
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
+
+#include <list>
+
+#include "api/address_vector.hpp"
+#include "api/attachment.hpp"
+#include "api/counter.hpp"
+#include "api/event_queue.hpp"
+#include "api/queue.hpp"
+
+namespace xfer {
+
+class Endpoint : public fid_ep, public Used {
+ public:
+  using Fid = fid_ep;
+
+  // The queue and default flags for sending or for receiving.
+  struct Direction {
+    std::optional<Use<Queue>> queue;
+    bool selective = false;
+    uint64_t flags = 0;
+
+    [[nodiscard]] bool reports(uint64_t operation_flags) const {
+      return !selective || (operation_flags & FI_COMPLETION) != 0;
+    }
+  };
+
+  Endpoint(Domain& parent, const fi_info& info);
+
+  void bind(struct fid& other, uint64_t flags);
+  void enable();
+  void set_name(const Name& name);
+  void set_default_flags(uint64_t flags);
+  void set_min_multi_receive(size_t size);
+  [[nodiscard]] const Name& name() const { return attachment_->name(); }
+  [[nodiscard]] size_t min_multi_receive() const { return min_multi_receive_; }
+  [[nodiscard]] fi_xfer_counts counts() const;
+  void before_close();
+
+  // What `flags` ask for. Without a level of their own they get that of the defaults.
+  [[nodiscard]] Intent intent(uint64_t flags) const;
+
+  // Throws if the address is not in the vector.
+  Peer& peer_at(fi_addr_t address) {
+    Peer* peer = engine->peers.at(address);
+    require(peer != nullptr, FI_EINVAL, "the peer's address is not in the endpoint's address vector");
+    return *peer;
+  }
+
+  Use<Domain> domain;
+  Progress& progress;
+  const uint64_t caps;
+  Direction transmit;
+  Direction receive;
+  Intent default_intent;
+
+ private:
+  void bind_counter(CounterObject& counter, uint64_t flags);
+  void install_ops();
+  void say_farewell();
+
+  std::vector<uint8_t> auth_key_;
+  uint32_t traffic_class_;
+  size_t min_multi_receive_ = 64;
+  std::optional<Use<AddressVector>> addresses_;
+  std::optional<Use<EventQueue>> events_;
+  std::list<std::pair<uint64_t, Use<CounterObject>>> counters_;  // with the flags that each was bound for
+  std::unique_ptr<Attachment> attachment_;
+  fi_ops_msg message_ops_{};
+  fi_ops_tagged tagged_ops_{};
+
+ public:
+  std::optional<Engine> engine;  // once enabled
+};
+
+inline Endpoint& endpoint_of(fid_ep* handle) { return static_cast<Endpoint&>(*handle); }
+
+int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** result, void* context);
+
+}  // namespace xfer

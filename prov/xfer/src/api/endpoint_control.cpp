@@ -1,0 +1,116 @@
+#include "api/endpoint_control.hpp"
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+
+#include "api/endpoint.hpp"
+#include "engine/receive.hpp"
+
+namespace xfer {
+namespace {
+
+// Runs `body` on the endpoint, and returns 0 unless it throws.
+template <typename Body>
+int with_endpoint(fid* handle, Body body) {
+  return guarded([&] {
+    body(object_of<Endpoint>(handle));
+    return 0;
+  });
+}
+
+int bind(fid* handle, fid* other, uint64_t flags) {
+  if (other == nullptr) return -FI_EINVAL;
+  return with_endpoint(handle, [&](Endpoint& endpoint) { endpoint.bind(*other, flags); });
+}
+
+int control(fid* handle, int command, void* argument) {
+  if (command == FI_ENABLE) return with_endpoint(handle, [](Endpoint& endpoint) { endpoint.enable(); });
+  if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
+  return with_endpoint(handle, [&](Endpoint& endpoint) {
+    auto* flags = static_cast<uint64_t*>(argument);
+    const uint64_t direction = flags != nullptr ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
+    require(direction == FI_TRANSMIT || direction == FI_RECV, FI_EINVAL,
+            "fi_control: the flags need one of FI_TRANSMIT and FI_RECV");
+    if (command == FI_SETOPSFLAG) return endpoint.set_default_flags(*flags);
+    *flags = (direction == FI_TRANSMIT ? endpoint.transmit : endpoint.receive).flags;
+  });
+}
+
+int read_counts(fid_ep* handle, fi_xfer_counts* result, size_t size) {
+  if (handle == nullptr || handle->fid.ops->close != close_object<Endpoint> || result == nullptr) return -FI_EINVAL;
+  return with_endpoint(&handle->fid, [&](Endpoint& endpoint) {
+    const fi_xfer_counts counts = endpoint.counts();
+    std::memset(result, 0, size);
+    std::memcpy(result, &counts, std::min(size, sizeof counts));
+  });
+}
+
+fi_xfer_ops extension_ops = {sizeof(fi_xfer_ops), read_counts};
+
+int open_ops(fid* /*handle*/, const char* name, uint64_t flags, void** result, void* /*context*/) {
+  if (name == nullptr || result == nullptr) return -FI_EINVAL;
+  if (std::strcmp(name, FI_XFER_OPS) != 0) return -FI_ENOSYS;
+  if (flags != 0) return -FI_EBADFLAGS;
+  *result = &extension_ops;
+  return 0;
+}
+
+// Losing the race with a completion is no error.
+ssize_t cancel(fid* handle, void* context) {
+  return with_endpoint(handle, [&](Endpoint& endpoint) {
+    const BiasedLock::Guard guard(endpoint.progress.lock);
+    require(endpoint.engine.has_value(), FI_EOPBADSTATE, "fi_cancel: the endpoint is not enabled");
+    cancel_receive(*endpoint.engine, context);
+  });
+}
+
+bool is_known_option(int level, int name) { return level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV; }
+
+int get_option(fid* handle, int level, int name, void* value, size_t* length) {
+  if (!is_known_option(level, name)) return -FI_ENOPROTOOPT;
+  if (value == nullptr || length == nullptr) return -FI_EINVAL;
+  if (std::exchange(*length, sizeof(size_t)) < sizeof(size_t)) return -FI_ETOOSMALL;
+  store(static_cast<std::byte*>(value), object_of<Endpoint>(handle).min_multi_receive());
+  return 0;
+}
+
+int set_option(fid* handle, int level, int name, const void* value, size_t length) {
+  if (!is_known_option(level, name)) return -FI_ENOPROTOOPT;
+  if (value == nullptr || length != sizeof(size_t)) return -FI_EINVAL;
+  return with_endpoint(handle, [&](Endpoint& endpoint) { endpoint.set_min_multi_receive(load<size_t>(value)); });
+}
+
+int set_name(fid* handle, void* address, size_t length) {
+  return with_endpoint(handle, [&](Endpoint& endpoint) {
+    const auto name = Name::from_sockaddr(address, length);
+    require(name.has_value(), FI_EINVAL, "fi_setname: the address is not a sockaddr_in or sockaddr_in6");
+    endpoint.set_name(*name);
+  });
+}
+
+int get_name(fid* handle, void* address, size_t* length) {
+  return guarded(
+      [&] { return copy_name_out(object_of<Endpoint>(handle).name(), address, length) ? 0 : -FI_ETOOSMALL; });
+}
+
+constexpr auto kNo = kUnsupported;
+fi_ops base_ops = object_ops<Endpoint>(bind, control, open_ops);
+fi_ops_ep endpoint_ops = {sizeof(fi_ops_ep), cancel, get_option, set_option, kNo, kNo, kNo, kNo};
+fi_ops_cm connection_ops = {sizeof(fi_ops_cm), set_name, get_name, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
+fi_ops_rma rma_ops = {sizeof(fi_ops_rma), kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
+fi_ops_atomic atomic_ops = {sizeof(fi_ops_atomic), kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
+fi_ops_collective collective_ops = {sizeof(fi_ops_collective), kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
+
+}  // namespace
+
+void install_control_ops(fid_ep& endpoint, void* context) {
+  endpoint.fid = {FI_CLASS_EP, context, &base_ops};
+  endpoint.ops = &endpoint_ops;
+  endpoint.cm = &connection_ops;
+  endpoint.rma = &rma_ops;
+  endpoint.atomic = &atomic_ops;
+  endpoint.collective = &collective_ops;
+}
+
+}  // namespace xfer

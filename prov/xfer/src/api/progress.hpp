@@ -1,0 +1,152 @@
+// Moving the endpoints of one domain forward, under the domain's lock, and sleeping until there is more to do.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "base/biased_lock.hpp"
+#include "base/reactor.hpp"
+#include "engine/engine.hpp"
+
+namespace xfer {
+
+// A thread or a wait descriptor that is to hear of the next change.
+struct Sleeper : ListNode<> {
+  Doorbell bell;
+};
+
+class Progress final : public Watched::Sleeper {
+ public:
+  Progress();
+
+  BiasedLock lock;
+  Reactor reactor;
+
+  // The calls from here on need the lock.
+
+  void add(Engine& engine);
+  void remove(Engine& engine);
+
+  // For the application's calls. It reads no clock and makes no system call, except once in a great many times.
+  void poll() {
+    polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    patience_ -= poll_engines() ? 1 : kIdleCost;
+    if (patience_ < 0) [[unlikely]]
+      consider_upkeep();
+  }
+
+  // Handles descriptors, timers and traffic. Returns whether there was any.
+  bool poll_thoroughly();
+
+  // Makes the reactor's descriptor readable for whatever needs attention next. False if something does already.
+  bool arm();
+
+  // Rings `sleeper` when `watched` changes, or when it has to arm again.
+  void enlist(xfer::Sleeper& sleeper, Watched* watched);
+
+  // After a call that has left work for the next poll.
+  void wake() override {
+    if (!sleepers_.empty()) ring_sleepers();
+  }
+  void expect_events() {
+    patience_ = 0;
+    wake();
+  }
+
+  // These are without the lock.
+
+  // Polls and sleeps until `done`, which runs with the lock, returns true. False if the time is up first.
+  template <typename Done>
+  bool wait(Watched* watched, Duration timeout, Done done) {
+    for (Wait waiting(*this, watched, timeout);; waiting.pause()) {
+      const BiasedLock::Guard guard(lock);
+      waiting.poll();
+      if (done()) return true;
+      if (waiting.expired()) return false;
+      if (waiting.arm_if_tired() && done()) return true;
+    }
+  }
+
+  // The same for a condition that another thread's poll may bring about unannounced.
+  template <typename Done>
+  bool wait_polling(Duration timeout, Done done) {
+    constexpr Duration kStep = std::chrono::milliseconds(5);
+    for (const Time start = now(); !wait(nullptr, kStep, done);) {
+      if (now() - start >= timeout) return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] uint64_t polls() const { return polls_.load(std::memory_order_relaxed); }
+
+  size_t blocked_threads = 0;  // in wait(), and so making progress by themselves
+  uint64_t service_polls = 0;
+
+ private:
+  // Upkeep is considered every 32 polls that find nothing, or 1024 that find something.
+  static constexpr int kPatience = 1024;
+  static constexpr int kIdleCost = 32;
+
+  class Wait {
+   public:
+    Wait(Progress& progress, Watched* watched, Duration timeout);
+    ~Wait();
+    void poll();
+    [[nodiscard]] bool expired() const { return now() >= end_; }
+    bool arm_if_tired();
+    void pause();
+
+   private:
+    Progress& progress_;
+    Watched* watched_;
+    Time end_;
+    Time spin_until_;
+    bool armed_ = false;
+    std::unique_ptr<xfer::Sleeper> sleeper_;
+  };
+
+  bool poll_engines() {
+    bool any = false;
+    for (Engine* engine : engines_) any |= engine->poll();
+    return any;
+  }
+  void consider_upkeep();
+  bool upkeep(Time time);
+  void ring_sleepers();
+
+  std::vector<Engine*> engines_;
+  std::atomic<uint64_t> polls_{0};
+  int patience_ = 0;
+  Time next_upkeep_{};
+  List<xfer::Sleeper> sleepers_;
+  std::vector<std::unique_ptr<xfer::Sleeper>> spare_sleepers_;
+  Timer timer_;
+  Reactor::Watch timer_watch_;
+};
+
+// libfabric's time-outs are in milliseconds, and negative for none.
+inline Duration timeout_of(int milliseconds) {
+  return milliseconds < 0 ? kForever : std::chrono::milliseconds(milliseconds);
+}
+
+// The FI_WAIT_FD of a queue or counter. Its calls need the lock.
+class WaitDescriptor {
+ public:
+  explicit WaitDescriptor(Progress& progress);
+  ~WaitDescriptor() { List<Sleeper>::remove_if_held(sleeper_); }
+
+  [[nodiscard]] int fd() const { return both_.fd(); }
+  // Makes it quiet until something needs attention. False if something does already.
+  bool arm(Watched& watched);
+  void ring() const { sleeper_.bell.ring(); }
+
+ private:
+  Progress& progress_;
+  Sleeper sleeper_;
+  Reactor both_;  // never dispatched: it only joins two descriptors
+  Reactor::Watch bell_watch_;
+  Reactor::Watch reactor_watch_;
+};
+
+}  // namespace xfer

@@ -1,0 +1,144 @@
+#include "api/queue.hpp"
+
+namespace xfer {
+
+// Each format is a prefix of the tagged one.
+template <typename Entry>
+[[gnu::always_inline]] inline ssize_t Queue::take(void* buffer, size_t count, fi_addr_t* sources) {
+  const size_t readable = completions.readable();
+  if (readable == 0) return completions.has_failure() ? -FI_EAVAIL : -FI_EAGAIN;
+  if (buffer == nullptr && count != 0) [[unlikely]]
+    return -FI_EINVAL;
+  count = std::min(count, readable);
+  for (size_t index = 0; index < count; ++index) {
+    const Completion& completion = completions.pop();
+    std::memcpy(static_cast<Entry*>(buffer) + index, &completion.entry, sizeof(Entry));
+    if (sources != nullptr) sources[index] = completion.source;
+  }
+  return static_cast<ssize_t>(count);
+}
+
+template <typename Entry>
+ssize_t Queue::wait_and_take(void* buffer, size_t count, fi_addr_t* sources, int timeout) {
+  require_wait_object();
+  ssize_t result = -FI_EAGAIN;
+  progress.wait(&completions, timeout_of(timeout), [&] {
+    result = take<Entry>(buffer, count, sources);
+    return result != -FI_EAGAIN || std::exchange(signalled_, false);
+  });
+  return result;
+}
+
+ssize_t Queue::take_failure(fi_cq_err_entry& entry) {
+  const BiasedLock::Guard guard(progress.lock);
+  if (!completions.has_failure()) return -FI_EAGAIN;
+  const Failure failure = completions.pop_failure();
+  // Field by field, since the caller's structure may be an older and shorter one.
+  std::memcpy(&entry, &failure.entry, sizeof failure.entry);
+  entry.olen = failure.lost_bytes;
+  entry.err = entry.prov_errno = failure.error.code();
+  const bool sized = domain->fabric->api_version >= FI_VERSION(1, 5);
+  // Callers leave the last entry's pointer in place, which does not make it a buffer of theirs.
+  const bool has_buffer =
+      sized && entry.err_data_size != 0 && entry.err_data != nullptr && entry.err_data != error_text_.data();
+  char* text = has_buffer ? static_cast<char*>(entry.err_data) : error_text_.data();
+  describe_error(entry.err, failure.error.what(), text, has_buffer ? entry.err_data_size : error_text_.size());
+  entry.err_data = text;
+  if (sized) entry.err_data_size = std::strlen(text) + 1;
+  return 1;
+}
+
+void Queue::signal() {
+  require_wait_object();
+  const BiasedLock::Guard guard(progress.lock);
+  signalled_ = true;
+  if (descriptor_) descriptor_->ring();
+  progress.wake();
+}
+
+bool Queue::try_wait() {
+  const BiasedLock::Guard guard(progress.lock);
+  return descriptor().arm(completions) && completions.empty() && !std::exchange(signalled_, false);
+}
+
+namespace {
+
+template <typename Entry>
+[[gnu::always_inline]] inline ssize_t read_from(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) {
+  auto& queue = static_cast<Queue&>(*handle);
+  return guarded([&]() __attribute__((always_inline)) {
+    const BiasedLock::Guard guard(queue.progress.lock);
+    queue.progress.poll();
+    return queue.take<Entry>(buffer, count, sources);
+  });
+}
+
+template <typename Entry>
+ssize_t read(fid_cq* handle, void* buffer, size_t count) {
+  return read_from<Entry>(handle, buffer, count, nullptr);
+}
+
+// A threshold is a hint, and the wait ends at the first entry.
+template <typename Entry>
+ssize_t wait_from(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources, const void* /*condition*/,
+                  int timeout) {
+  return guarded([&] { return static_cast<Queue&>(*handle).wait_and_take<Entry>(buffer, count, sources, timeout); });
+}
+
+template <typename Entry>
+ssize_t wait(fid_cq* handle, void* buffer, size_t count, const void* condition, int timeout) {
+  return wait_from<Entry>(handle, buffer, count, nullptr, condition, timeout);
+}
+
+ssize_t read_failure(fid_cq* handle, fi_cq_err_entry* entry, uint64_t /*flags*/) {
+  if (entry == nullptr) return -FI_EINVAL;
+  return guarded([&] { return static_cast<Queue&>(*handle).take_failure(*entry); });
+}
+
+int signal(fid_cq* handle) {
+  return guarded([&] {
+    static_cast<Queue&>(*handle).signal();
+    return 0;
+  });
+}
+
+const char* describe(fid_cq* /*queue*/, int code, const void* error_data, char* buffer, size_t length) {
+  return describe_error(code, error_data, buffer, length);
+}
+
+int control(fid* handle, int command, void* argument) {
+  return guarded([&] { return object_of<Queue>(handle).control(command, argument); });
+}
+
+fi_ops base_ops = object_ops<Queue>(kUnsupported, control);
+
+template <typename Entry>
+fi_ops_cq queue_ops = {sizeof(fi_ops_cq), read<Entry>,      read_from<Entry>, read_failure,
+                       wait<Entry>,       wait_from<Entry>, signal,           describe};
+
+fi_ops_cq* ops_for(fi_cq_format format) {
+  switch (format) {
+    case FI_CQ_FORMAT_UNSPEC:
+    case FI_CQ_FORMAT_CONTEXT: return &queue_ops<fi_cq_entry>;
+    case FI_CQ_FORMAT_MSG: return &queue_ops<fi_cq_msg_entry>;
+    case FI_CQ_FORMAT_DATA: return &queue_ops<fi_cq_data_entry>;
+    case FI_CQ_FORMAT_TAGGED: return &queue_ops<fi_cq_tagged_entry>;
+    default: refuse(FI_EINVAL, "fi_cq_open: an unknown format");
+  }
+}
+
+}  // namespace
+
+int open_queue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** result, void* context) {
+  return guarded([&] {
+    require(attributes != nullptr && result != nullptr, FI_EINVAL, "fi_cq_open: a null argument");
+    require((attributes->flags & ~FI_AFFINITY) == 0, FI_EBADFLAGS, "fi_cq_open: unsupported flags");
+    fi_ops_cq* ops = ops_for(attributes->format);
+    auto* queue = new Queue(static_cast<Domain&>(*domain), attributes->wait_obj);
+    *(*result = queue) = {{FI_CLASS_CQ, context, &base_ops}, ops};
+    if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
+    return 0;
+  });
+}
+
+}  // namespace xfer

@@ -1,0 +1,36 @@
+// The one thread that makes progress for every domain whose application has stopped calling.
+#pragma once
+
+#include "api/progress.hpp"
+
+namespace xfer {
+
+// Has a domain looked after while this lives. Neither make nor destroy it with the domain's lock.
+class Serviced final : BiasedLock::Visitor {
+ public:
+  explicit Serviced(Progress& progress);
+  Serviced(const Serviced&) = delete;
+  Serviced& operator=(const Serviced&) = delete;
+  ~Serviced();
+
+ private:
+  friend class Service;
+
+  enum class State : uint8_t {
+    kChecking,  // on a timer, whether the application still polls
+    kArmed,     // it does not, so the thread sleeps on the domain's descriptor
+    kResting,   // a thread of the application sleeps on it
+  };
+
+  // Returns how soon it must be called again.
+  Duration look_after(bool readable, Time time);
+  void on_owner_back() override;
+
+  Progress& progress_;
+  std::atomic<State> state_{State::kChecking};
+  bool leaving_ = false;  // under the domain's lock
+  uint64_t polls_seen_ = 0;
+  Time next_check_{};
+};
+
+}  // namespace xfer

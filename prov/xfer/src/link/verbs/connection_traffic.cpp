@@ -1,0 +1,186 @@
+#include "link/verbs/connection.hpp"
+
+namespace xfer::verbs {
+namespace {
+
+using Kind = SendQueue::Slot::Kind;
+
+// A packet that is only a header of this type returns credits, and costs none.
+constexpr uint8_t kCreditType = 0;
+
+// Up to this size a copy costs less than finding a registration.
+constexpr size_t kLargestBounce = 4096;
+
+}  // namespace
+
+Packet* VerbsConnection::take_packet(size_t size) {
+  Packet* packet = rail_->take_packet(size);
+  if (packet == nullptr) [[unlikely]]
+    rail_->chores.add_once(*this);
+  return packet;
+}
+
+std::byte* VerbsConnection::reserve(uint32_t size) {
+  if (credits_ != 0 && sends_->has_room()) [[likely]] {
+    reserved_ = take_packet(size);
+    if (reserved_ != nullptr) [[likely]]
+      return reserved_->bytes;
+  }
+  blocked_ = true;
+  return nullptr;
+}
+
+bool VerbsConnection::commit(FrameHeader header, bool want_receipt) {
+  Packet& packet = *std::exchange(reserved_, nullptr);
+  header.link_word = std::exchange(owed_, 0);
+  store(packet.bytes, header);
+  --credits_;
+  const bool inlined = sends_->send(Kind::kFrame, packet, header.size, want_receipt);
+  check_refusal();
+  return inlined;
+}
+
+bool VerbsConnection::post_receive(Packet& packet) {
+  ibv_sge part{reinterpret_cast<uintptr_t>(packet.bytes), kMaxFrame, packet.local_key};
+  ibv_recv_wr request{reinterpret_cast<uintptr_t>(&packet) | kReceiveBit, nullptr, &part, 1};
+  ibv_recv_wr* rejected = nullptr;
+  errno = ibv_post_recv(negotiation_->queue_pair(), &request, &rejected);
+  if (errno == 0) ++own_receives_posted_;
+  return errno == 0;
+}
+
+void VerbsConnection::on_receive(const ibv_wc& completion, Packet& packet) {
+  const bool own_queue = !own_receives_.empty();
+  if (own_queue) --own_receives_posted_;
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
+    return fail(completion);
+  if (!sends_) [[unlikely]] {
+    if (announced_) return fail(Ending::kFatal, {FI_EIO, "it broke the protocol: it sent before the dialler did"});
+    open_early();
+  }
+  const auto header = load<FrameHeader>(packet.bytes);
+  if (header.size != completion.byte_len || header.size < sizeof header) [[unlikely]] {
+    return fail(Ending::kFatal, {FI_EIO, "it broke the protocol: a packet and its frame differ in size"});
+  }
+  if (state_ == State::kOpen) credits_ += header.link_word;
+  const bool costs_credit = header.type != kCreditType;
+  if (costs_credit) host_.events.on_frame(*this, header, packet.bytes);
+  if (state_ != State::kOpen) [[unlikely]]
+    return;
+  if (own_queue && !post_receive(packet)) return fail(Ending::kBroken, Error::from_errno("ibv_post_recv"));
+  if (costs_credit && ++owed_ > window_ / 2) return_credits();
+  notify_if_writable();
+}
+
+// Credits ride on frames going the other way. There have been none, so a wider window will save packets like this.
+void VerbsConnection::return_credits() {
+  Packet* packet = sends_->has_spare_room() ? rail_->take_packet(sizeof(FrameHeader)) : nullptr;
+  if (packet == nullptr) return rail_->chores.add_once(*this);
+  const uint32_t backing = 2 * window_ + kCreditPackets;
+  if (rail_->shared_queue() != nullptr && window_ < kLargestWindow && rail_->back_window(backed_packets_, backing)) {
+    backed_packets_ = backing;
+    owed_ += window_;
+    window_ *= 2;
+  }
+  store(packet->bytes, FrameHeader{std::exchange(owed_, 0), sizeof(FrameHeader), kCreditType, 0});
+  sends_->send(Kind::kOther, *packet, sizeof(FrameHeader), false);
+  check_refusal();
+}
+
+void VerbsConnection::notify_if_writable() {
+  if (blocked_ && state_ == State::kOpen && sends_->has_room()) [[unlikely]] {
+    blocked_ = false;
+    host_.events.on_writable(*this);
+  }
+}
+
+void VerbsConnection::on_send_completion(const ibv_wc& completion) {
+  if (!sends_ || !sends_->is_outstanding(completion.wr_id)) [[unlikely]]
+    return;
+  if (state_ == State::kDraining && sends_->is_newest(completion.wr_id)) marker_pending_ = false;
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    if (completion.status == IBV_WC_REM_ACCESS_ERR) rejected_ = sends_->slot(completion.wr_id).transfer;
+    return fail(completion);
+  }
+  retire_up_to(completion.wr_id);
+  notify_if_writable();
+}
+
+void VerbsConnection::retire_up_to(uint64_t id) {
+  uint32_t frames = 0;
+  while (sends_->is_outstanding(id)) {
+    const SendQueue::Slot slot = sends_->retire_oldest();
+    if (slot.kind == Kind::kFrame) [[likely]] {
+      ++frames;
+    } else if (slot.kind == Kind::kFlush) {
+      for (Transfer* write : std::exchange(invisible_writes_, {})) end_transfer(*write, Transfer::Outcome::kDone);
+    } else if (slot.kind == Kind::kTransfer && slot.transfer->until_visible) {
+      invisible_writes_.push_back(slot.transfer);
+    } else if (slot.kind == Kind::kTransfer) {
+      if (slot.packet != nullptr && !slot.transfer->write)
+        std::memcpy(slot.transfer->local, slot.packet->bytes, slot.transfer->length);
+      end_transfer(*slot.transfer, Transfer::Outcome::kDone);
+    }
+    if (slot.packet != nullptr) PacketPool::give_back(*slot.packet);
+  }
+  if (frames != 0) host_.events.on_transmitted(*this, frames);
+}
+
+void VerbsConnection::end_transfer(Transfer& transfer, Transfer::Outcome outcome) {
+  transfer.registration = {};
+  host_.events.on_transfer(transfer, outcome);
+}
+
+std::optional<Exposure> VerbsConnection::expose(const void* start, size_t length) {
+  Registration registration = rail_->device.cache().acquire(start, length, kRemoteRead);
+  if (!registration) return std::nullopt;
+  return Exposure{reinterpret_cast<uintptr_t>(start), registration.remote_key(), std::move(registration)};
+}
+
+Connection::Start VerbsConnection::start(Transfer& transfer) {
+  const bool bounces = transfer.length <= kLargestBounce && !sends_->writes_inline(transfer);
+  const bool has_room = state_ == State::kOpen && sends_->has_room();
+  Packet* bounce = has_room && bounces ? take_packet(transfer.length) : nullptr;
+  if (!has_room || (bounces && bounce == nullptr)) {
+    blocked_ = true;
+    return Start::kBusy;
+  }
+  if (bounce != nullptr && transfer.write) std::memcpy(bounce->bytes, transfer.local, transfer.length);
+  if (transfer.length > kLargestBounce) {
+    Device& device = rail_->device;
+    transfer.registration = device.cache().acquire(transfer.local, transfer.length,
+                                                   transfer.write ? kLocalRead : device.read_target_access());
+    if (!transfer.registration) return Start::kRefused;
+  }
+  sends_->transfer(transfer, bounce);
+  if (transfer.until_visible) {
+    flush_due_ = true;
+    rail_->chores.add_once(*this);
+  }
+  check_refusal();
+  return Start::kStarted;
+}
+
+void VerbsConnection::probe() {
+  // A queue without room holds a request that will complete or fail.
+  if (state_ != State::kOpen || !sends_->has_room()) return;
+  sends_->mark();
+  check_refusal();
+}
+
+void VerbsConnection::do_chores() {
+  if (state_ == State::kOpen && flush_due_) {
+    Packet* packet = sends_->has_spare_room() ? rail_->take_packet(1) : nullptr;
+    if (packet == nullptr) {
+      rail_->chores.add_once(*this);
+    } else {
+      flush_due_ = false;
+      sends_->flush(*packet);
+      check_refusal();
+    }
+  }
+  if (state_ == State::kOpen && owed_ > window_ / 2) return_credits();
+  notify_if_writable();
+}
+
+}  // namespace xfer::verbs

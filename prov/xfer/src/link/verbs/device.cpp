@@ -1,0 +1,85 @@
+#include "link/verbs/device.hpp"
+
+#include <sys/resource.h>
+
+#include "base/bytes.hpp"
+#include "link/verbs/async_events.hpp"
+
+namespace xfer::verbs {
+namespace {
+
+// Above every address of a process, so that no other registration answers to a region's.
+constexpr uint64_t kFirstRegionAddress = uint64_t{1} << 57;
+constexpr uint64_t kHugePage = 2 << 20;
+
+unsigned verbs_access(unsigned access) {
+  return ((access & (kLocalWrite | kRemoteWrite)) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
+         ((access & kRemoteRead) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
+         ((access & kRemoteWrite) != 0 ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+ProtectionDomain open_domain(ibv_context* context) {
+  // Older kernels would give a child the parent's pinned pages.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
+  set_nonblocking(context->async_fd);
+  return ProtectionDomain(check(ibv_alloc_pd(context), "ibv_alloc_pd"));
+}
+
+struct PinnedRegion final : Registration::Source {
+  explicit PinnedRegion(MemoryRegion pinned) : region(std::move(pinned)) {}
+  void release() override { delete this; }
+  MemoryRegion region;
+};
+
+}  // namespace
+
+Device::Device(ibv_context* context, const Settings& settings, Reactor& reactor, CacheCounts& counts)
+    : inline_request(settings.max_inline),
+      domain_(open_domain(context)),
+      counts_(counts),
+      cache_(*this, settings, counts),
+      next_region_address_(kFirstRegionAddress),
+      flush_region_(pin_buffers(&flush_byte_, 1, kRemoteRead)),
+      async_watch_(reactor, context->async_fd, [context] { read_async_events(context); }) {
+  check(ibv_query_device(context, &limits_), "ibv_query_device");
+}
+
+std::optional<Pin> Device::pin(void* start, size_t length, unsigned access) {
+  ibv_mr* region = ibv_reg_mr(domain(), start, length, verbs_access(access));
+  if (region == nullptr) return std::nullopt;
+  return Pin{region, region->lkey, region->rkey};
+}
+
+void Device::unpin(const Pin& pin) { ibv_dereg_mr(static_cast<ibv_mr*>(pin.handle)); }
+
+MemoryRegion Device::pin_at(void* start, size_t length, uint64_t address, unsigned access) {
+  ibv_mr* region = ibv_reg_mr_iova2(domain(), start, length, address, verbs_access(access));
+  if (region == nullptr && errno == ENOMEM && cache_.evict_idle()) {
+    region = ibv_reg_mr_iova2(domain(), start, length, address, verbs_access(access));
+  }
+  if (region == nullptr) ++counts_.pin_failures;
+  return MemoryRegion(region);
+}
+
+MemoryRegion Device::pin_buffers(void* start, size_t length, unsigned access) {
+  if (MemoryRegion region = pin_at(start, length, reinterpret_cast<uintptr_t>(start), access)) return region;
+  const int code = errno;
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  const std::string allowed =
+      limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur >> 10) + " KiB";
+  throw Error(FI_ENOMEM, format("%s cannot pin %zu KiB more for buffers: %s (RLIMIT_MEMLOCK, ulimit -l, is %s)", name(),
+                                round_up(length, 1024) >> 10, error_text(code).c_str(), allowed.c_str()));
+}
+
+std::optional<Exposure> Device::expose_region(void* start, size_t length, unsigned access) {
+  // Cards use a key again as soon as it is free. An address is never used again, so a stale pair is always rejected.
+  const uint64_t address = next_region_address_ + reinterpret_cast<uintptr_t>(start) % kHugePage;
+  MemoryRegion region = pin_at(start, length, address, access);
+  if (!region) return std::nullopt;
+  next_region_address_ = round_up(address + length, kHugePage);
+  const Pin keys{nullptr, region->lkey, region->rkey};
+  return Exposure{address, keys.remote_key, Registration(*new PinnedRegion(std::move(region)), keys)};
+}
+
+}  // namespace xfer::verbs

@@ -1,0 +1,51 @@
+// A card as one domain uses it: a protection domain, and the memory that is pinned in it.
+#pragma once
+
+#include "base/reactor.hpp"
+#include "link/link.hpp"
+#include "link/verbs/handles.hpp"
+#include "memory/registration_cache.hpp"
+
+namespace xfer::verbs {
+
+class Device final : public RegionHost, Registrar {
+ public:
+  Device(ibv_context* context, const Settings& settings, Reactor& reactor, CacheCounts& counts);
+
+  [[nodiscard]] ibv_context* context() const { return domain_->context; }
+  [[nodiscard]] const char* name() const { return ibv_get_device_name(context()->device); }
+  [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
+  [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+  [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
+  RegistrationCache& cache() { return cache_; }
+
+  // What the target of an RDMA read must allow.
+  [[nodiscard]] unsigned read_target_access() const { return is_iwarp() ? kLocalWrite | kRemoteWrite : kLocalWrite; }
+
+  // For the link's own buffers. Throws an Error that names the lock limit.
+  MemoryRegion pin_buffers(void* start, size_t length, unsigned access);
+
+  // A byte that peers may read, which makes their earlier writes visible.
+  [[nodiscard]] const ibv_mr& flush_byte() const { return *flush_region_; }
+
+  std::optional<Exposure> expose_region(void* start, size_t length, unsigned access) override;
+
+  // The inline size to ask for: what the settings say, less once the card has refused that.
+  uint32_t inline_request;
+
+ private:
+  std::optional<Pin> pin(void* start, size_t length, unsigned access) override;
+  void unpin(const Pin& pin) override;
+  MemoryRegion pin_at(void* start, size_t length, uint64_t address, unsigned access);
+
+  ibv_device_attr limits_{};
+  ProtectionDomain domain_;
+  CacheCounts& counts_;
+  RegistrationCache cache_;
+  uint64_t next_region_address_;
+  std::byte flush_byte_{};
+  MemoryRegion flush_region_;
+  Reactor::Watch async_watch_;
+};
+
+}  // namespace xfer::verbs

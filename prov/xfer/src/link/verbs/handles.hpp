@@ -1,0 +1,46 @@
+// Owners for the objects of libibverbs and librdmacm.
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include <memory>
+
+#include "base/error.hpp"
+
+namespace xfer::verbs {
+
+template <auto Destroy>
+struct Destroyer {
+  template <typename T>
+  void operator()(T* object) const {
+    Destroy(object);
+  }
+};
+
+template <typename T, auto Destroy>
+using Handle = std::unique_ptr<T, Destroyer<Destroy>>;
+
+using ProtectionDomain = Handle<ibv_pd, ibv_dealloc_pd>;
+using MemoryRegion = Handle<ibv_mr, ibv_dereg_mr>;
+using CompletionChannel = Handle<ibv_comp_channel, ibv_destroy_comp_channel>;
+using CardQueue = Handle<ibv_cq, ibv_destroy_cq>;
+using SharedReceiveQueue = Handle<ibv_srq, ibv_destroy_srq>;
+using EventChannel = Handle<rdma_event_channel, rdma_destroy_event_channel>;
+using CmId = Handle<rdma_cm_id, rdma_destroy_id>;
+// The queue pair of an id, which must go before the id.
+using QueuePair = Handle<rdma_cm_id, rdma_destroy_qp>;
+
+// The three ways in which these libraries report failure.
+template <typename T>
+T* check(T* made, const char* call) {
+  if (made == nullptr) throw Error::from_errno(call);
+  return made;
+}
+
+inline void check(int result, const char* call) {
+  if (result > 0) errno = result;
+  if (result != 0) throw Error::from_errno(call);
+}
+
+}  // namespace xfer::verbs

@@ -1,0 +1,138 @@
+#include "link/verbs/negotiation.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "link/version.hpp"
+
+namespace xfer::verbs {
+namespace {
+
+constexpr int kMostReads = 16;
+constexpr uint8_t kRetryForever = 7;  // while a receiver is not ready: a stopped process is not dead
+constexpr uint32_t kLargestTransfer = 256 << 20;
+
+void set_option(rdma_cm_id* id, int option, uint8_t value, const char* what) {
+  check(rdma_set_option(id, RDMA_OPTION_ID, option, &value, sizeof value), what);
+}
+
+}  // namespace
+
+std::optional<CmEvent> next_cm_event(rdma_event_channel* channel) {
+  rdma_cm_event* event = nullptr;
+  if (rdma_get_cm_event(channel, &event) != 0) return std::nullopt;
+  const rdma_conn_param& parameters = event->param.conn;
+  CmEvent copy{event->id, event->event, event->status, {}, parameters.initiator_depth, parameters.responder_resources};
+  if (parameters.private_data != nullptr) {
+    std::memcpy(&copy.peer, parameters.private_data, std::min<size_t>(parameters.private_data_len, sizeof copy.peer));
+  }
+  rdma_ack_cm_event(event);
+  return copy;
+}
+
+void set_path_options(rdma_cm_id* id, const PathOptions& options) {
+  if (options.tos) set_option(id, RDMA_OPTION_ID_TOS, *options.tos, "setting the type of service");
+  // Kernels before 5.1 lack this option, and keep their own time-out.
+  uint8_t timeout = options.ack_timeout;
+  rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
+}
+
+Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options) : rail_(rail), options_(options) {
+  Device& device = rail.device;
+  ibv_port_attr port{};
+  check(ibv_query_port(device.context(), id->port_num, &port), "ibv_query_port");
+  const bool shared = rail.shared_queue() != nullptr;
+  ours_ = {kWireMagic,
+           kWireVersion,
+           static_cast<uint16_t>(shared ? kFirstWindow : kOwnWindow),
+           reinterpret_cast<uintptr_t>(device.flush_byte().addr),
+           device.flush_byte().rkey,
+           std::min(port.max_msg_sz, kLargestTransfer)};
+
+  // No attribute gives a card's inline limit, and some cards refuse to be asked for more.
+  for (uint32_t request = device.inline_request;; request = (request - 1) / 16 * 16) {
+    ibv_qp_init_attr attributes{};
+    attributes.send_cq = attributes.recv_cq = rail.queue();
+    attributes.srq = rail.shared_queue();
+    attributes.cap = {kSendQueueDepth, shared ? 0 : kOwnReceives, 1, shared ? 0U : 1U, request};
+    attributes.qp_type = IBV_QPT_RC;
+    if (rdma_create_qp(id, device.domain(), &attributes) == 0) {
+      queue_pair_.reset(id);
+      device.inline_request = request;
+      inline_limit_ = std::min(attributes.cap.max_inline_data, options.max_inline);
+      return;
+    }
+    if (request == 0) throw Error::from_errno("rdma_create_qp");
+  }
+}
+
+rdma_conn_param Negotiation::parameters() const {
+  rdma_conn_param result{};
+  result.private_data = &ours_;
+  result.private_data_len = sizeof ours_;
+  result.responder_resources = static_cast<uint8_t>(std::min(rail_.device.limits().max_qp_rd_atom, kMostReads));
+  result.initiator_depth = static_cast<uint8_t>(std::min(rail_.device.limits().max_qp_init_rd_atom, kMostReads));
+  result.retry_count = options_.retry_count;
+  result.rnr_retry_count = kRetryForever;
+  return result;
+}
+
+void Negotiation::connect() {
+  rdma_conn_param request = parameters();
+  check(rdma_connect(queue_pair_.get(), &request), "rdma_connect");
+}
+
+// rdma_accept would take the traffic class and the retry count from the dialler's request.
+void Negotiation::make_ready(const rdma_conn_param& parameters) {
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = state;
+    int mask = 0;
+    check(rdma_init_qp_attr(queue_pair_.get(), &attributes, &mask), "rdma_init_qp_attr");
+    if (options_.tos) attributes.ah_attr.grh.traffic_class = *options_.tos;
+    attributes.max_dest_rd_atomic = parameters.responder_resources;
+    attributes.max_rd_atomic = parameters.initiator_depth;
+    attributes.min_rnr_timer = options_.rnr_timer;
+    attributes.retry_cnt = options_.retry_count;
+    attributes.timeout = options_.ack_timeout;
+    check(ibv_modify_qp(queue_pair(), &attributes, mask), "ibv_modify_qp");
+  }
+}
+
+void Negotiation::accept(const CmEvent& request) {
+  theirs_ = request.peer;
+  rdma_conn_param reply = parameters();
+  reply.responder_resources = std::min(reply.responder_resources, request.responder_resources);
+  reply.initiator_depth = std::min(reply.initiator_depth, request.initiator_depth);
+  rdma_cm_id* id = queue_pair_.get();
+  if (rail_.device.is_iwarp()) return check(rdma_accept(id, &reply), "rdma_accept");
+
+  make_ready(reply);
+  reply.qp_num = id->qp->qp_num;
+  reply.srq = id->qp->srq != nullptr ? 1 : 0;
+  ibv_qp* ready = std::exchange(id->qp, nullptr);  // so that rdma_accept leaves it as it is
+  const int result = rdma_accept(id, &reply);
+  id->qp = ready;
+  check(result, "rdma_accept");
+}
+
+Established Negotiation::establish(const PrivateData& peer) {
+  check_wire_version(peer.magic, peer.version);
+  theirs_ = peer;
+  if (!rail_.device.is_iwarp()) {
+    // rdma_cm leaves this at its longest, 655 ms.
+    ibv_qp_attr attributes{};
+    attributes.min_rnr_timer = options_.rnr_timer;
+    if (ibv_modify_qp(queue_pair(), &attributes, IBV_QP_MIN_RNR_TIMER) != 0) {
+      XFER_INFO(FI_LOG_EP_CTRL, "%s does not take FI_XFER_RNR_TIMER", rail_.device.name());
+    }
+  }
+  return establish();
+}
+
+void reject(rdma_cm_id* id) {
+  const PrivateData ours{kWireMagic, kWireVersion, 0, 0, 0, 0};
+  rdma_reject(id, &ours, sizeof ours);
+}
+
+}  // namespace xfer::verbs

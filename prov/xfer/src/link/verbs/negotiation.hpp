@@ -1,0 +1,95 @@
+// What two ends settle through rdma_cm, and the queue pair that they settle it for.
+#pragma once
+
+#include <optional>
+
+#include "base/settings.hpp"
+#include "link/verbs/rail.hpp"
+
+namespace xfer::verbs {
+
+// rdma_cm's private data, in a request, an accept or a reject.
+struct PrivateData {
+  uint32_t magic;
+  uint16_t version;
+  uint16_t credits;
+  uint64_t flush_address;
+  uint32_t flush_key;
+  uint32_t largest_transfer;
+};
+static_assert(sizeof(PrivateData) == 24);
+
+// A private copy of an event, which has been acknowledged.
+struct CmEvent {
+  rdma_cm_id* id;
+  rdma_cm_event_type type;
+  int status;
+  PrivateData peer;  // zero if it sent none
+  uint8_t initiator_depth;
+  uint8_t responder_resources;
+};
+
+std::optional<CmEvent> next_cm_event(rdma_event_channel* channel);
+
+inline constexpr int kResolveMilliseconds = 2000;
+
+struct PathOptions {
+  std::optional<uint8_t> tos;
+  uint8_t ack_timeout;
+  uint8_t retry_count;
+  uint8_t rnr_timer;
+  uint32_t max_inline;
+};
+
+// Before the route is resolved, or before listening.
+void set_path_options(rdma_cm_id* id, const PathOptions& options);
+
+// Proof that a queue pair is established, and the only way to learn what it grants.
+class Established {
+ public:
+  [[nodiscard]] ibv_qp* queue_pair() const { return queue_pair_; }
+  [[nodiscard]] uint32_t inline_limit() const { return inline_limit_; }
+  [[nodiscard]] const PrivateData& peer() const { return peer_; }
+
+ private:
+  friend class Negotiation;
+  Established(ibv_qp* queue_pair, uint32_t inline_limit, const PrivateData& peer)
+      : queue_pair_(queue_pair), inline_limit_(inline_limit), peer_(peer) {}
+
+  ibv_qp* queue_pair_;
+  uint32_t inline_limit_;
+  PrivateData peer_;
+};
+
+// A queue pair on its way to being established. Every call throws an Error on failure.
+class Negotiation {
+ public:
+  Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options);
+
+  [[nodiscard]] ibv_qp* queue_pair() const { return queue_pair_->qp; }
+  [[nodiscard]] const PrivateData& ours() const { return ours_; }
+
+  void connect();
+  void accept(const CmEvent& request);
+
+  // For a dialler, with what the acceptor sent.
+  Established establish(const PrivateData& peer);
+  // For an acceptor.
+  [[nodiscard]] Established establish() const { return {queue_pair(), inline_limit_, theirs_}; }
+
+ private:
+  [[nodiscard]] rdma_conn_param parameters() const;
+  void make_ready(const rdma_conn_param& parameters);
+
+  Rail& rail_;
+  const PathOptions& options_;
+  QueuePair queue_pair_;
+  uint32_t inline_limit_ = 0;
+  PrivateData ours_{};
+  PrivateData theirs_{};
+};
+
+// Answers with our version, so that the dialler can tell a refusal from a port that nobody has.
+void reject(rdma_cm_id* id);
+
+}  // namespace xfer::verbs

@@ -1,0 +1,164 @@
+#include "link/verbs/rail.hpp"
+
+#include "link/verbs/connection.hpp"
+
+namespace xfer::verbs {
+namespace {
+
+constexpr size_t kPacketsPerSlab = 16;
+constexpr size_t kMostLargePackets = 1024;
+constexpr int kDeepestSharedQueue = 1023;
+// Receives are posted again this many at a time.
+constexpr uint32_t kRefillBatch = 16;
+// Peers that have not outgrown their first window share this many receives, and so cost no buffers of their own. If
+// very many of them send at once, the card makes some wait.
+constexpr uint32_t kQuietPackets = 128;
+constexpr int kPollBatch = 16;
+
+}  // namespace
+
+Rail::Rail(Device& card, bool first, const Settings& settings, Reactor& reactor)
+    : device(card),
+      small_packets_(card, kSmallPacket, 256, SIZE_MAX, card.read_target_access()),
+      large_packets_(card, kMaxFrame, kPacketsPerSlab, kMostLargePackets, card.read_target_access()),
+      receive_packets_(card, kMaxFrame, kPacketsPerSlab, SIZE_MAX, kLocalWrite),
+      channel_(check(ibv_create_comp_channel(card.context()), "ibv_create_comp_channel")),
+      channel_mark_(channel_->fd),
+      watch_(reactor, channel_->fd, [this] { on_channel_readable(); }) {
+  set_nonblocking(channel_->fd);
+  const ibv_device_attr& limits = card.limits();
+  // A small job makes do with a small queue. Further rails on the device take the peers that do not fit.
+  const int entries = std::min(first ? 4095 : 32767, limits.max_cqe);
+  queue_.reset(check(ibv_create_cq(card.context(), entries, nullptr, channel_.get(), 0), "ibv_create_cq"));
+  // iWARP cannot make a sender wait, so there every credit needs a receive of its own.
+  if (settings.srq && limits.max_srq > 0 && !card.is_iwarp()) {
+    shared_depth_ = std::min({kDeepestSharedQueue, limits.max_srq_wr, entries / 2});
+    ibv_srq_init_attr attributes{.srq_context = nullptr, .attr = {shared_depth_, 1, 0}};
+    shared_queue_.reset(check(ibv_create_srq(card.domain(), &attributes), "ibv_create_srq"));
+  } else {
+    entries_per_member_ += kOwnReceives;
+  }
+  member_entries_ = entries - shared_depth_;
+}
+
+void Rail::join(uint32_t queue_pair, VerbsConnection& connection) {
+  members_[queue_pair] = &connection;
+  if (shared_queue_) refill();
+}
+
+void Rail::leave(uint32_t queue_pair, uint32_t backed_packets) {
+  members_.erase(queue_pair);
+  recent_members_[queue_pair % recent_members_.size()] = {};
+  backed_packets_ -= backed_packets;
+}
+
+VerbsConnection* Rail::member(uint32_t queue_pair) {
+  auto& recent = recent_members_[queue_pair % recent_members_.size()];
+  if (recent.first == queue_pair) [[likely]]
+    return recent.second;
+  const auto found = members_.find(queue_pair);
+  if (found == members_.end()) return nullptr;
+  recent = *found;
+  return recent.second;
+}
+
+Packet& Rail::take_receive_packet() {
+  Packet* packet = receive_packets_.take();
+  if (packet == nullptr) throw Error(receive_packets_.failure());
+  return *packet;
+}
+
+uint32_t Rail::shared_demand() const {
+  const size_t quiet = std::min<size_t>(members_.size() * (kFirstWindow + kCreditPackets), kQuietPackets);
+  return quiet + backed_packets_ + kRefillBatch;
+}
+
+bool Rail::back_window(uint32_t from, uint32_t to) {
+  backed_packets_ += to - from;
+  if (shared_demand() <= shared_depth_ && refill()) return true;
+  backed_packets_ -= to - from;
+  return false;
+}
+
+// Returns whether the queue is as full as it should be.
+bool Rail::refill() {
+  const uint32_t demand = std::min(shared_demand(), shared_depth_);
+  while (shared_posted_ < demand) {
+    std::array<ibv_sge, kRefillBatch> parts;
+    std::array<ibv_recv_wr, kRefillBatch> requests;
+    uint32_t count = 0;
+    for (const uint32_t wanted = std::min(demand - shared_posted_, kRefillBatch); count < wanted; ++count) {
+      Packet* packet = receive_packets_.take();
+      if (packet == nullptr) break;
+      parts[count] = {reinterpret_cast<uintptr_t>(packet->bytes), kMaxFrame, packet->local_key};
+      requests[count] = {reinterpret_cast<uintptr_t>(packet) | kReceiveBit, requests.data() + count + 1, &parts[count],
+                         1};
+    }
+    if (count == 0) break;
+    requests[count - 1].next = nullptr;
+    ibv_recv_wr* rejected = requests.data();
+    if (ibv_post_srq_recv(shared_queue(), requests.data(), &rejected) == 0) rejected = nullptr;
+    shared_posted_ += count;
+    if (rejected == nullptr) continue;
+    for (; rejected != nullptr; rejected = rejected->next, --shared_posted_)
+      PacketPool::give_back(packet_of(rejected->wr_id));
+    break;
+  }
+  // Short of buffers, each one goes back at once.
+  shared_target_ = shared_posted_ < demand ? shared_posted_ + kRefillBatch : demand;
+  return shared_posted_ >= demand;
+}
+
+void Rail::on_receive(const ibv_wc& completion, VerbsConnection* connection) {
+  Packet& packet = packet_of(completion.wr_id);
+  if (connection != nullptr) connection->on_receive(completion, packet);
+  if (!shared_queue_) return;
+  PacketPool::give_back(packet);
+  if (--shared_posted_ + kRefillBatch <= shared_target_) refill();
+}
+
+bool Rail::poll_queue() {
+  std::array<ibv_wc, kPollBatch> completions;
+  const int count = ibv_poll_cq(queue(), kPollBatch, completions.data());
+  for (int index = 0; index < count; ++index) {
+    const ibv_wc& completion = completions[index];
+    VerbsConnection* connection = member(completion.qp_num);
+    if ((completion.wr_id & kReceiveBit) != 0) {
+      on_receive(completion, connection);
+    } else if (connection != nullptr) {
+      connection->on_send_completion(completion);
+    }
+  }
+  return count > 0;
+}
+
+void Rail::poll_until_empty() {
+  // Other peers may keep it from ever being empty, but it cannot hold more than this.
+  for (int left = queue()->cqe; left > 0 && poll_queue(); left -= kPollBatch) {
+  }
+}
+
+void Rail::do_chores() {
+  List<VerbsConnection, HasChores> due;
+  due.append(chores);
+  while (!due.empty()) due.pop_front().do_chores();
+}
+
+void Rail::arm() {
+  if (!armed_) armed_ = ibv_req_notify_cq(queue(), 0) == 0;
+}
+
+void Rail::on_channel_readable() {
+  ibv_cq* notified = nullptr;
+  void* context = nullptr;
+  while (ibv_get_cq_event(channel_.get(), &notified, &context) == 0) ibv_ack_cq_events(notified, 1);
+  armed_ = false;
+}
+
+void Rail::tick() {
+  for (PacketPool* pool : {&small_packets_, &large_packets_, &receive_packets_}) pool->allow_growth();
+  if (shared_queue_) refill();
+  device.cache().collect();
+}
+
+}  // namespace xfer::verbs

@@ -1,0 +1,102 @@
+// The sending half of an established queue pair. It is the one place where work requests get their flags.
+#pragma once
+
+#include <array>
+
+#include "link/verbs/negotiation.hpp"
+
+namespace xfer::verbs {
+
+class SendQueue {
+ public:
+  // What a posted request holds until a completion at or after it retires it.
+  struct Slot {
+    enum class Kind : uint8_t { kFrame, kTransfer, kFlush, kOther };
+
+    Kind kind;
+    Packet* packet;  // for a frame it is also the copy that is sent again after a failure
+    Transfer* transfer;
+  };
+
+  SendQueue(const Established& established, Rail& rail, fi_xfer_counts& counts);
+  SendQueue(const SendQueue&) = delete;
+  SendQueue& operator=(const SendQueue&) = delete;
+  ~SendQueue();
+
+  // The last slots are kept for credits, flushes and probes, and the very last for the marker.
+  [[nodiscard]] bool has_room() const { return outstanding() < kDataSlots; }
+  [[nodiscard]] bool has_spare_room() const { return outstanding() < kSendQueueDepth - 1; }
+  [[nodiscard]] bool empty() const { return outstanding() == 0; }
+
+  // Each of these takes its slot even if the card refuses the request, which refusal() then tells.
+
+  // Returns whether it went inline.
+  bool send(Slot::Kind kind, Packet& packet, uint32_t size, bool want_completion) {
+    send_part_ = {reinterpret_cast<uintptr_t>(packet.bytes), size, packet.local_key};
+    const bool inlined = size <= inline_limit_;
+    send_request_.send_flags = inlined ? IBV_SEND_INLINE : 0;
+    ++counts_.verbs_packets;
+    // A large buffer is too dear to leave in an unsignalled tail.
+    if (post(send_request_, {kind, &packet, nullptr}, want_completion || rail_.is_large(packet)))
+      ++counts_.verbs_signalled;
+    return inlined;
+  }
+
+  [[nodiscard]] bool writes_inline(const Transfer& transfer) const {
+    return transfer.write && transfer.length <= inline_limit_;
+  }
+
+  // Through `bounce` if there is one, and else from the transfer's registration.
+  void transfer(Transfer& transfer, Packet* bounce);
+  // Reads a byte of the peer's, which makes earlier writes visible there.
+  void flush(Packet& into);
+  // An empty write, which only the peer's card sees.
+  void mark();
+
+  [[nodiscard]] int refusal() const { return refusal_; }
+
+  // `id` is the wr_id of a completion.
+  [[nodiscard]] bool is_outstanding(uint64_t id) const { return id / 2 - retired_ < outstanding(); }
+  [[nodiscard]] bool is_newest(uint64_t id) const { return id / 2 + 1 == posted_; }
+  [[nodiscard]] const Slot& slot(uint64_t id) const { return slots_[id / 2 % slots_.size()]; }
+
+  // The caller gives its packet back.
+  Slot retire_oldest() { return slots_[retired_++ % slots_.size()]; }
+
+ private:
+  static constexpr uint32_t kDataSlots = kSendQueueDepth - 4;
+  static constexpr uint32_t kSignalInterval = 32;
+
+  [[nodiscard]] uint64_t outstanding() const { return posted_ - retired_; }
+
+  // Returns whether it asked for a completion.
+  bool post(ibv_send_wr& request, const Slot& slot, bool want_completion) {
+    request.wr_id = posted_ * 2;
+    slots_[posted_++ % slots_.size()] = slot;
+    const bool signalled = want_completion || posted_ >= next_signal_ || !has_room();
+    if (signalled) {
+      request.send_flags |= IBV_SEND_SIGNALED;
+      next_signal_ = posted_ + kSignalInterval;
+    }
+    ibv_send_wr* rejected = nullptr;
+    // Nothing may follow a request that was refused.
+    if (refusal_ == 0) [[likely]]
+      refusal_ = ibv_post_send(queue_pair_, &request, &rejected);
+    return signalled;
+  }
+
+  ibv_qp* queue_pair_;
+  uint32_t inline_limit_;
+  int refusal_ = 0;
+  uint64_t posted_ = 0;
+  uint64_t retired_ = 0;
+  uint64_t next_signal_ = kSignalInterval;
+  Rail& rail_;
+  fi_xfer_counts& counts_;
+  ibv_sge send_part_{};
+  ibv_send_wr send_request_{};
+  PrivateData peer_;
+  std::array<Slot, kSendQueueDepth + 1> slots_{};
+};
+
+}  // namespace xfer::verbs
