@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "engine/eager.hpp"
 #include "engine/farewell.hpp"
 #include "engine/unexpected.hpp"
@@ -402,7 +403,14 @@ void World::audit() const {
       compare(posted, *arrival, *found);
     }
   }
-  for (const Sent& sent : sends_) SIM_CHECK(states[sent.id] == State::kReceived || !is_owed(sent));
+  for (const Sent& sent : sends_) {
+    if (states[sent.id] == State::kReceived || !is_owed(sent)) continue;
+    const std::string lost =
+        format("message %lu arrives (%zu bytes from %d to %d, alias %d, level %d, inject %d, outcome %d)", sent.id,
+               sent.length, sent.from, sent.to, sent.by_alias ? 1 : 0, static_cast<int>(sent.level),
+               sent.inject ? 1 : 0, sent.outcome);
+    broken(lost.c_str(), __FILE__, __LINE__);
+  }
 }
 
 }  // namespace xfer::sim
