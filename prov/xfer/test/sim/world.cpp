@@ -84,7 +84,7 @@ void World::start(int node) {
   self.engine->receives = {&self.receive_queue, nullptr};
   auto link = std::make_unique<SimLink>(network, std::vector{name_of(node), name_of(node, true)}, *self.engine);
   self.link = link.get();
-  self.engine->links.push_back(make_self_link(config.name, *self.engine));
+  self.engine->links.push_back(make_self_link(config.name, reactor, *self.engine));
   self.engine->links.push_back(std::move(link));
 }
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/reactor.hpp"
 #include "engine/engine.hpp"
 #include "sim/network.hpp"
 
@@ -114,6 +115,7 @@ class World {
   // Receives what is left, cancels the rest, and holds all that has happened against the model.
   void finish();
 
+  Reactor reactor;  // only the self link asks for one
   Network network;
   Settings settings;
   AddressTable addresses;  // node N is at address N, and the aliases follow
