@@ -119,6 +119,11 @@ void park(Core& core, Peer& peer, Connection& connection, const wire::Greeting& 
 // The peer was dialled under another of its addresses. One object stands for it from now on.
 void merge(Core& core, Peer& alias, const Name& name) {
   Peer& peer = core.peers.named(name);
+  // Nothing may follow a goodbye, so the alias waits for that session to end.
+  if (peer.session.goodbye != 0) {
+    hang_up(alias);
+    return retry(core, alias, Ending::kBroken, {FI_ETIMEDOUT, "it did not take our goodbye"});
+  }
   if (!peer.has_session() && name != core.config.name) peer.route = alias.route;
   core.peers.merge(alias, peer);
   for (Matcher& matcher : core.matchers) matcher.redirect(alias, peer);

@@ -379,6 +379,17 @@ void closing_hands_over_injects_whatever_the_budget(void**) {
   }
 }
 
+void closing_hands_over_injects_to_an_alias_not_yet_known(void**) {
+  for (const Weather& weather : kBothLinks) {
+    World world(2, weather);
+    exchange(world, 0, 1);
+    world.send(0, 1, {.level = Level::kInject, .inject = true, .report = false, .by_alias = true});
+    world.close(0);
+    continue_farewell(world.engine(0));
+    world.finish();
+  }
+}
+
 void closing_waits_no_longer_than_the_deadline(void**) {
   World world(2, {});
   world.sessions_may_end = true;
@@ -418,6 +429,7 @@ int main() {
       cmocka_unit_test(a_partition_is_waited_out_until_the_deadline),
       cmocka_unit_test(a_stopped_process_is_not_dead),
       cmocka_unit_test(closing_hands_over_injects_whatever_the_budget),
+      cmocka_unit_test(closing_hands_over_injects_to_an_alias_not_yet_known),
       cmocka_unit_test(closing_waits_no_longer_than_the_deadline),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
