@@ -93,7 +93,8 @@ void note_settings(strict_verbs_connection& settings, const ibv_qp_attr& attr, i
   if ((mask & IBV_QP_AV) != 0) settings.applied_tos = attr.ah_attr.grh.traffic_class;
   if ((mask & IBV_QP_TIMEOUT) != 0) settings.applied_ack_timeout = attr.timeout;
   // rdma_cm sets its own timer along with the path.
-  if ((mask & IBV_QP_MIN_RNR_TIMER) != 0 && (mask & IBV_QP_AV) == 0) settings.rnr_timer = attr.min_rnr_timer;
+  if ((mask & IBV_QP_MIN_RNR_TIMER) != 0 && ((mask & IBV_QP_AV) == 0 || attr.min_rnr_timer != 0))
+    settings.rnr_timer = attr.min_rnr_timer;
 }
 
 }  // namespace
