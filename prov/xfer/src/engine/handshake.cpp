@@ -92,6 +92,7 @@ void adopt(Peer& peer, Connection& connection) {
 
 void accept(Core& core, Peer& peer, Connection& connection, const wire::Greeting& hello) {
   hang_up(peer);
+  if (peer.successor != nullptr) refuse(core, *std::exchange(peer.successor, nullptr), wire::kCrossed);
   if (!peer.has_session()) open_account(core, peer.session);
   peer.session.id = hello.session;
   adopt(peer, connection);

@@ -241,6 +241,26 @@ void a_restart_ends_the_old_session_whoever_dials(void**) {
   }
 }
 
+void a_restart_voids_a_connection_that_was_waiting(void**) {
+  World world(2, {});
+  world.sessions_may_end = true;
+  exchange(world, 0, 1);
+  world.step();  // the next sweep, which would probe, is now a second away
+  world.network.weather.silent_failures = 100;
+  world.network.cut();
+  for (int steps = 0; world.peer(1, 0).successor == nullptr; ++steps) {
+    assert_true(steps < 10);
+    world.step();
+  }
+  world.kill(0);
+  world.start(0);
+  world.send(0, 1);
+  world.run();
+  assert_int_equal(world.counts(1).sessions, 2);
+  assert_null(world.peer(1, 0).successor);
+  world.finish();
+}
+
 void an_alias_and_a_name_share_one_session(void**) {
   for (const Weather& weather : kBothLinks) {
     World world(2, weather);
@@ -421,6 +441,7 @@ int main() {
       cmocka_unit_test(crossed_dials_leave_one_connection_in_every_order),
       cmocka_unit_test(a_death_ends_what_waits_for_that_peer_only),
       cmocka_unit_test(a_restart_ends_the_old_session_whoever_dials),
+      cmocka_unit_test(a_restart_voids_a_connection_that_was_waiting),
       cmocka_unit_test(an_alias_and_a_name_share_one_session),
       cmocka_unit_test(an_endpoint_reaches_itself_by_an_alias),
       cmocka_unit_test(a_receive_from_an_alias_takes_what_came_before_the_alias_was_known),
