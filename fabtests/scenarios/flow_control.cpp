@@ -108,6 +108,7 @@ SCENARIO(past_the_unexpected_budget_sends_stay_incomplete, kNoRnr) {
     for (uint64_t i = kCount; i-- > 0;) pair.b.receive_and_check(kSize, i);
     pair.b.receive_and_check(64, kCount);
     pair.a.drain(kCount);
+    pair.transfer(kSize);  // by which the sender learns that there is room again
     pair.round_trip();
     CHECK_EQ(pair.b.counts().unexpected_bytes, 0);
   }
