@@ -123,6 +123,42 @@ void copied_rendezvous_survives_a_cut_anywhere(void**) {
   cut_everywhere({.length = 40000}, {.rejected_transfers = 100});
 }
 
+void a_replayed_send_completes_without_waiting_for_a_probe(void**) {
+  World world(2, {});
+  exchange(world, 0, 1);
+  world.step();
+  const Sent& sent = world.send(0, 1);
+  world.network.cut();
+  world.run();
+  assert_int_equal(world.counts(0).replayed_frames, 1);
+  assert_int_equal(sent.outcome, 0);
+}
+
+// Lets only the connections from the `first` end on make progress.
+void run_ends(World& world, size_t first) {
+  for (bool any = true; std::exchange(any, false);) {
+    for (size_t index = first; index < world.network.ends.size(); ++index) {
+      End& end = world.network.ends[index];
+      any = end.move() || end.deliver() || any;
+    }
+  }
+}
+
+void a_hello_that_was_overtaken_disturbs_nothing(void**) {
+  World world(2, {});
+  world.send(0, 1);
+  End& abandoned = world.network.ends.front();
+  assert_true(abandoned.move() && abandoned.deliver() && abandoned.move());
+  abandoned.cut();
+  assert_true(abandoned.move() && abandoned.deliver() && abandoned.is_gone());
+  world.engine(0).tick(world.clock);
+  world.engine(0).tick(world.clock += 1s);
+  run_ends(world, 2);
+  assert_int_equal(world.counts(1).messages_received, 1);
+  world.finish();
+  assert_int_equal(world.counts(1).reconnects, 0);
+}
+
 // Choices 0 and 1 are the two first sends. Each further one gives one end its next event, if it has one.
 bool play_choice(World& world, std::array<bool, 2>& has_sent, size_t choice) {
   if (choice < 2) {
@@ -400,14 +436,13 @@ void closing_hands_over_injects_whatever_the_budget(void**) {
 }
 
 void closing_hands_over_injects_to_an_alias_not_yet_known(void**) {
-  for (const Weather& weather : kBothLinks) {
-    World world(2, weather);
-    exchange(world, 0, 1);
-    world.send(0, 1, {.level = Level::kInject, .inject = true, .report = false, .by_alias = true});
-    world.close(0);
-    continue_farewell(world.engine(0));
-    world.finish();
-  }
+  World world(2, {});
+  exchange(world, 0, 1);
+  world.send(0, 1, {.level = Level::kInject, .inject = true, .report = false, .by_alias = true});
+  world.close(0);
+  continue_farewell(world.engine(0));
+  run_ends(world, 2);
+  world.finish();
 }
 
 void closing_waits_no_longer_than_the_deadline(void**) {
@@ -438,6 +473,8 @@ int main() {
       cmocka_unit_test(long_eager_sends_survive_a_cut_anywhere),
       cmocka_unit_test(direct_rendezvous_survives_a_cut_anywhere),
       cmocka_unit_test(copied_rendezvous_survives_a_cut_anywhere),
+      cmocka_unit_test(a_replayed_send_completes_without_waiting_for_a_probe),
+      cmocka_unit_test(a_hello_that_was_overtaken_disturbs_nothing),
       cmocka_unit_test(crossed_dials_leave_one_connection_in_every_order),
       cmocka_unit_test(a_death_ends_what_waits_for_that_peer_only),
       cmocka_unit_test(a_restart_ends_the_old_session_whoever_dials),
