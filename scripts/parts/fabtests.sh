@@ -67,6 +67,7 @@ run_fabtests() {
     case $kind in
       unit) check "$link/fabtests/$command" within_card_rules unit_fabtest "${words[@]}" ;;
       single) check "$link/fabtests/$command" within_card_rules fabtest "${words[@]}" ;;
+      local) [ "$link" != shm ] || check "$link/fabtests/$command" fabtest "${words[@]}" ;;
       refused) check "$link/fabtests/$command" refused_fabtest "${words[@]}" ;;
       pair | long)
         pick_port && socket_port=$port && pick_port
