@@ -162,6 +162,10 @@ void check_address_format(uint32_t asked) {
 void check_mr_mode(const fi_info& hints, uint32_t api_version, const Settings& settings) {
   if (granted_mr_mode(hints, api_version, settings)) return;
   const std::string asked = format("0x%x", static_cast<unsigned>(or_empty(hints.domain_attr).mr_mode));
+  if (settings.mr_basic) {
+    refuse("domain_attr.mr_mode", asked,
+           "only FI_MR_BASIC or FI_MR_VIRT_ADDR|FI_MR_ALLOCATED|FI_MR_PROV_KEY while FI_XFER_MR_BASIC is on");
+  }
   refuse("domain_attr.mr_mode", asked, "FI_MR_BASIC and FI_MR_SCALABLE to callers of an API version before 1.5");
 }
 

@@ -112,13 +112,20 @@ uint64_t granted_caps(const fi_info& hints) {
   return granted_caps(granted_caps(hints.caps) | transmit | receive);
 }
 
-std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, const Settings& /*settings*/) {
+std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, const Settings& settings) {
+  const bool one_sided = (granted_caps(hints) & kOneSidedCaps) != 0;
+  const bool needs_basic = one_sided && settings.mr_basic;
   const int offered = or_empty(hints.domain_attr).mr_mode;
   const int style = offered & ~FI_MR_LOCAL;
-  if (style == kMrBasic || style == kMrScalable) return style;
-  if (is_before_1_5(api_version)) return offered == 0 ? std::optional(kMrScalable) : std::nullopt;
-  if ((granted_caps(hints) & kOneSidedCaps) == 0) return 0;
-  return offered & FI_MR_ALLOCATED;
+  if (style == kMrBasic || (style == kMrScalable && !needs_basic)) return style;
+  if (is_before_1_5(api_version)) {
+    if (offered != 0) return std::nullopt;
+    return needs_basic ? kMrBasic : kMrScalable;
+  }
+  if (!needs_basic) return one_sided ? offered & FI_MR_ALLOCATED : 0;
+  // Required, not just preferred: MPICH offers these bits only after a request without them has failed.
+  if (hints.domain_attr != nullptr && (offered & kMrBasicBits) != kMrBasicBits) return std::nullopt;
+  return kMrBasicBits;
 }
 
 void answer_hints(const fi_info& hints, uint32_t api_version, const Settings& settings, fi_info& reply) {

@@ -27,6 +27,8 @@ struct DomainAttrTail {
 inline constexpr size_t kDomainAttrTailOffset = offsetof(fi_domain_attr, tclass) + sizeof(size_t);
 static_assert(sizeof(size_t) != 8 || kDomainAttrTailOffset == 192);
 
+inline constexpr int kMrBasicBits = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+
 inline constexpr uint64_t kAllCaps = kPrimaryCaps | kModifierCaps | kSecondaryCaps;
 inline constexpr uint64_t kOneSidedCaps = FI_RMA | FI_ATOMIC;
 inline constexpr uint64_t kDomainCaps = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV;

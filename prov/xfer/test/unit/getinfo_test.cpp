@@ -82,8 +82,8 @@ void hints_need_no_attribute_structures(void**) {
 }
 
 void every_entry_serves_as_hints_for_itself(void**) {
-  for (const uint64_t caps :
-       std::initializer_list<uint64_t>{0, FI_TAGGED, FI_MSG | FI_SEND, FI_MSG | FI_RECV | FI_SOURCE}) {
+  for (const uint64_t caps : std::initializer_list<uint64_t>{0, FI_RMA, FI_ATOMIC | FI_READ, FI_TAGGED,
+                                                             FI_MSG | FI_SEND, FI_MSG | FI_RECV | FI_SOURCE}) {
     const Info list = granted_for([&](fi_info& h) { h.caps = caps; });
     for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
       assert_string_equal(check_info_says(*entry).c_str(), "");
@@ -200,18 +200,61 @@ void messages_need_no_registration(void**) {
   assert_refused({.hints = hints.get(), .version = FI_VERSION(1, 4)}, {"domain_attr.mr_mode", "0x40", "FI_MR_BASIC"});
 }
 
+void one_sided_caps_have_their_own_modifiers(void**) {
+  constexpr uint64_t kInitiator = FI_READ | FI_WRITE | FI_FENCE;
+  constexpr uint64_t kTarget = FI_REMOTE_READ | FI_REMOTE_WRITE;
+  assert_caps(FI_RMA, FI_RMA | kInitiator, FI_RMA | kTarget);
+  assert_caps(FI_ATOMIC | FI_RMA_EVENT, FI_ATOMIC | kInitiator, FI_ATOMIC | kTarget | FI_RMA_EVENT);
+  assert_caps(FI_RMA | FI_WRITE, FI_RMA | FI_WRITE | FI_FENCE, FI_RMA);
+  assert_caps(FI_TAGGED | FI_SEND | FI_RMA, FI_TAGGED | FI_SEND | FI_RMA | kInitiator, FI_TAGGED | FI_RMA | kTarget);
+}
+
+void only_atomics_are_ordered(void**) {
+  constexpr uint64_t kOrder = FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+  assert_int_equal(granted_for([](fi_info& h) { h.tx_attr->msg_order = kOrder; })->tx_attr->msg_order,
+                   kOrder | FI_ORDER_SAS);
+  assert_lacks("tx_attr.msg_order", "FI_ORDER_RMA_WAW", "FI_ORDER_ATOMIC_WAW",
+               [](fi_info& h) { h.tx_attr->msg_order = FI_ORDER_RMA_WAW; });
+}
+
+void regions_have_offsets_and_the_callers_keys(void**) {
+  assert_int_equal(mr_mode_for(FI_RMA, 0), 0);
+  assert_int_equal(mr_mode_for(FI_RMA, FI_MR_ENDPOINT | FI_MR_VIRT_ADDR | FI_MR_PROV_KEY), 0);
+  assert_int_equal(mr_mode_for(FI_ATOMIC, kVerbsStyle | FI_MR_LOCAL), FI_MR_ALLOCATED);
+  assert_int_equal(mr_mode_for(FI_RMA, kBasic), kBasic);
+  assert_int_equal(mr_mode_for(FI_RMA, 0, FI_VERSION(1, 4)), kScalable);
+}
+
+void a_setting_requires_addresses_and_the_providers_keys(void**) {
+  const Variable basic("FI_XFER_MR_BASIC", "yes");
+  const Variable filter("FI_PROVIDER", "xfer");
+  const Info survey = granted({.version = 0});  // as MPICH begins
+  assert_int_equal(survey->domain_attr->mr_mode, kVerbsStyle);
+  assert_string_equal(check_info_says(*survey).c_str(), "");
+  assert_int_equal(mr_mode_for(FI_RMA, kVerbsStyle | FI_MR_LOCAL | FI_MR_ENDPOINT), kVerbsStyle);
+  assert_int_equal(mr_mode_for(FI_RMA, kBasic), kBasic);
+  assert_int_equal(mr_mode_for(FI_RMA, 0, FI_VERSION(1, 4)), kBasic);
+  assert_int_equal(mr_mode_for(FI_TAGGED, 0), 0);
+  for (const int offered : {0, kScalable, FI_MR_ENDPOINT, FI_MR_VIRT_ADDR | FI_MR_PROV_KEY}) {
+    assert_lacks("domain_attr.mr_mode", format("0x%x", offered), "FI_XFER_MR_BASIC", [&](fi_info& h) {
+      h.caps = FI_RMA;
+      h.domain_attr->mr_mode = offered;
+    });
+  }
+}
+
 void limits_may_be_reached_but_not_passed(void**) {
   assert_limit("tx_attr.inject_size", &fi_info::tx_attr, &fi_tx_attr::inject_size, kInjectSize);
   assert_limit("tx_attr.iov_limit", &fi_info::tx_attr, &fi_tx_attr::iov_limit, kIovLimit);
-  assert_limit("tx_attr.rma_iov_limit", &fi_info::tx_attr, &fi_tx_attr::rma_iov_limit, 0);
+  assert_limit("tx_attr.rma_iov_limit", &fi_info::tx_attr, &fi_tx_attr::rma_iov_limit, kIovLimit);
   assert_limit("rx_attr.iov_limit", &fi_info::rx_attr, &fi_rx_attr::iov_limit, kIovLimit);
   const auto ep = [](const std::string& field, size_t fi_ep_attr::*member, size_t limit) {
     assert_limit(("ep_attr." + field).c_str(), &fi_info::ep_attr, member, limit);
   };
   ep("max_msg_size", &fi_ep_attr::max_msg_size, kMaxMessageSize);
-  ep("max_order_raw_size", &fi_ep_attr::max_order_raw_size, 0);
-  ep("max_order_war_size", &fi_ep_attr::max_order_war_size, 0);
-  ep("max_order_waw_size", &fi_ep_attr::max_order_waw_size, 0);
+  ep("max_order_raw_size", &fi_ep_attr::max_order_raw_size, kMaxMessageSize);
+  ep("max_order_war_size", &fi_ep_attr::max_order_war_size, kMaxMessageSize);
+  ep("max_order_waw_size", &fi_ep_attr::max_order_waw_size, kMaxMessageSize);
   ep("tx_ctx_cnt", &fi_ep_attr::tx_ctx_cnt, 1);
   ep("rx_ctx_cnt", &fi_ep_attr::rx_ctx_cnt, 1);
   const auto domain = [](const std::string& field, size_t fi_domain_attr::*member, size_t limit) {
@@ -303,6 +346,10 @@ int main() {
       cmocka_unit_test_setup(automatic_progress_needs_the_thread, clear),
       cmocka_unit_test_setup(auth_keys_are_copied, clear),
       cmocka_unit_test_setup(messages_need_no_registration, clear),
+      cmocka_unit_test_setup(one_sided_caps_have_their_own_modifiers, clear),
+      cmocka_unit_test_setup(only_atomics_are_ordered, clear),
+      cmocka_unit_test_setup(regions_have_offsets_and_the_callers_keys, clear),
+      cmocka_unit_test_setup(a_setting_requires_addresses_and_the_providers_keys, clear),
       cmocka_unit_test_setup(limits_may_be_reached_but_not_passed, clear),
       cmocka_unit_test_setup(what_is_missing_is_named_in_one_line, clear),
       cmocka_unit_test_setup(newer_fields_are_used_where_the_library_has_them, clear),

@@ -18,7 +18,7 @@ using Texts = std::initializer_list<const char*>;
 auto fields(const Settings& s) {
   return std::tie(s.use_shm, s.use_verbs, s.devices, s.progress_thread, s.stats, s.peer_deadline, s.eager_limit,
                   s.unexpected_budget, s.single_copy, s.allow_ptrace, s.tos, s.max_inline, s.srq, s.ack_timeout,
-                  s.retry_count, s.rnr_timer, s.cache_count, s.cache_size);
+                  s.retry_count, s.rnr_timer, s.cache_count, s.cache_size, s.mr_basic, s.dump);
 }
 
 // Each of `texts` gives `expected`, and so changes no other setting.
@@ -137,6 +137,8 @@ void switches_take_the_usual_words(void**) {
       {"FI_XFER_SINGLE_COPY", &Settings::single_copy},
       {"FI_XFER_ALLOW_PTRACE", &Settings::allow_ptrace},
       {"FI_XFER_SRQ", &Settings::srq},
+      {"FI_XFER_MR_BASIC", &Settings::mr_basic},
+      {"FI_XFER_DUMP", &Settings::dump},
   };
   for (const auto& [name, member] : switches) {
     assert_reads(name, {"1", "yes", "YES", "True", "on", " On\r"}, member, true);
