@@ -55,6 +55,16 @@ struct fi_xfer_counts {
   uint64_t cache_invalidations; /* registrations dropped because their pages were replaced */
   uint64_t pin_failures;        /* registrations that the kernel or the card refused */
   uint64_t service_polls;       /* times that the service thread made progress for the application */
+
+  /* One-sided operations of this endpoint. Each counts once, by the way that its first bytes went. */
+  uint64_t rma_direct; /* reads and writes by RDMA, without the target's CPU */
+  uint64_t rma_served; /* reads and writes by the target's CPU */
+  uint64_t atomics;
+
+  uint64_t lookups;          /* requests to a peer's region directory */
+  uint64_t refreshes;        /* of those, the ones forced by a key that was unknown, did not fit, or was rejected */
+  uint64_t dumps;            /* after a second failure, whether or not FI_XFER_DUMP lets them be shown */
+  uint64_t dumps_suppressed; /* by the rate limit */
 };
 
 struct fi_xfer_ops {

@@ -74,7 +74,7 @@ void Attachment::add_links(Engine& engine, Domain& domain, uint32_t traffic_clas
   engine.links.push_back(make_self_link(name_, reactor, engine));
   if (settings.use_shm) engine.links.push_back(shm::make_link(*shm_port_, settings, reactor, engine));
   if (verbs_port_) {
-    verbs::LinkConfig config{name_, with_devices_, settings.tos ? settings.tos : tos_of(traffic_class)};
+    verbs::LinkConfig config{name_, with_devices_, settings.tos ? settings.tos : tos_of(traffic_class), engine.dumps};
     engine.links.push_back(verbs::make_link(*verbs_port_, std::move(config), domain.devices, engine, engine.counts));
   } else {
     engine.links.push_back(std::make_unique<NoDevice>(settings.use_verbs ? "there is no active RDMA device"

@@ -9,12 +9,22 @@ namespace xfer {
 namespace {
 
 // In the order of the fields.
-constexpr std::array kNames{"shm_sends",        "verbs_sends",         "self_sends",        "inline_sends",
-                            "eager_sends",      "rendezvous_sends",    "messages_received", "unexpected_messages",
-                            "unexpected_bytes", "direct_bytes",        "copied_bytes",      "verbs_packets",
-                            "verbs_signalled",  "inline_limit",        "sessions",          "reconnects",
-                            "replayed_frames",  "crossed_dials",       "peer_failures",     "cache_hits",
-                            "cache_misses",     "cache_invalidations", "pin_failures",      "service_polls"};
+constexpr std::array kNames{"shm_sends",         "verbs_sends",
+                            "self_sends",        "inline_sends",
+                            "eager_sends",       "rendezvous_sends",
+                            "messages_received", "unexpected_messages",
+                            "unexpected_bytes",  "direct_bytes",
+                            "copied_bytes",      "verbs_packets",
+                            "verbs_signalled",   "inline_limit",
+                            "sessions",          "reconnects",
+                            "replayed_frames",   "crossed_dials",
+                            "peer_failures",     "cache_hits",
+                            "cache_misses",      "cache_invalidations",
+                            "pin_failures",      "service_polls",
+                            "rma_direct",        "rma_served",
+                            "atomics",           "lookups",
+                            "refreshes",         "dumps",
+                            "dumps_suppressed"};
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 #include "api/domain.hpp"
 
 #include "api/address_vector.hpp"
+#include "api/atomics.hpp"
 #include "api/counter.hpp"
 #include "api/endpoint.hpp"
 #include "api/hints.hpp"
@@ -19,7 +20,7 @@ int bind_domain(fid* /*domain*/, fid* other, uint64_t flags) {
 fi_ops base_ops = object_ops<Domain>(bind_domain);
 fi_ops_domain domain_ops = {sizeof(fi_ops_domain), open_address_vector, open_queue,   open_endpoint,
                             kUnsupported,          open_counter,        kUnsupported, kUnsupported,
-                            kUnsupported,          kUnsupported,        kUnsupported, nullptr};
+                            kUnsupported,          query_atomic,        kUnsupported, nullptr};
 
 }  // namespace
 

@@ -1,10 +1,13 @@
 #include "api/endpoint.hpp"
 
+#include "api/atomics.hpp"
 #include "api/counts.hpp"
 #include "api/endpoint_control.hpp"
 #include "api/hints.hpp"
 #include "api/limits.hpp"
+#include "api/memory_region.hpp"
 #include "api/messages.hpp"
+#include "api/rma.hpp"
 #include "base/random.hpp"
 #include "engine/farewell.hpp"
 
@@ -16,9 +19,13 @@ constexpr Duration kCourtesy = std::chrono::milliseconds(500);
 
 // When a group's modifiers are all absent, they all apply.
 uint64_t caps_of(const fi_info& info) {
-  const uint64_t caps = info.caps != 0 ? info.caps : kPrimaryCaps;
-  const bool has_messages = (caps & (FI_MSG | FI_TAGGED)) != 0;
-  return has_messages && (caps & (FI_SEND | FI_RECV)) == 0 ? caps | FI_SEND | FI_RECV : caps;
+  uint64_t caps = info.caps != 0 ? info.caps : kPrimaryCaps & ~FI_DIRECTED_RECV;
+  const auto imply = [&](uint64_t primaries, uint64_t modifiers) {
+    if ((caps & primaries) != 0 && (caps & modifiers) == 0) caps |= modifiers;
+  };
+  imply(FI_MSG | FI_TAGGED, FI_SEND | FI_RECV);
+  imply(FI_RMA | FI_ATOMIC, FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
+  return caps;
 }
 
 Level level_of(uint64_t flags) {
@@ -58,6 +65,10 @@ void Endpoint::install_ops() {
   };
   message_ops_ = message_ops(usable(FI_SEND), usable(FI_RECV));
   tagged_ops_ = tagged_ops(usable(FI_SEND), usable(FI_RECV));
+  rma_ops_ = rma_ops(usable(FI_READ), usable(FI_WRITE));
+  atomic_ops_ = atomic_ops(usable(FI_READ), usable(FI_WRITE));
+  rma = &rma_ops_;
+  atomic = &atomic_ops_;
   msg = &message_ops_;
   tagged = &tagged_ops_;
 }
@@ -66,7 +77,8 @@ Intent Endpoint::intent(uint64_t flags) const {
   return {.flags = (flags & FI_REMOTE_CQ_DATA) != 0 ? uint8_t{wire::kHasData} : uint8_t{0},
           .level = level_of((flags & kCompletionLevels) != 0 ? flags : transmit.flags),
           .report = transmit.reports(flags),
-          .inject = (flags & FI_INJECT) != 0};
+          .inject = (flags & FI_INJECT) != 0,
+          .fence = (flags & FI_FENCE) != 0};
 }
 
 void Endpoint::bind(struct fid& other, uint64_t flags) {
@@ -114,7 +126,8 @@ void Endpoint::bind_counter(CounterObject& counter, uint64_t flags) {
 void Endpoint::enable() {
   if (engine) return;
   require(addresses_.has_value(), FI_ENOAV, "fi_enable: the endpoint has no address vector");
-  require(transmit.queue || (caps & FI_SEND) == 0, FI_ENOCQ, "fi_enable: the endpoint has no queue for FI_TRANSMIT");
+  require(transmit.queue || (caps & (FI_SEND | FI_READ | FI_WRITE)) == 0, FI_ENOCQ,
+          "fi_enable: the endpoint has no queue for FI_TRANSMIT");
   require(receive.queue || (caps & FI_RECV) == 0, FI_ENOCQ, "fi_enable: the endpoint has no queue for FI_RECV");
   const auto outlet = [&](Direction& direction, uint64_t counted) {
     Outlet result{.queue = direction.queue ? &(*direction.queue)->completions : nullptr};
@@ -127,9 +140,14 @@ void Endpoint::enable() {
 
   const BiasedLock::Guard guard(progress.lock);
   try {
-    engine.emplace(EngineConfig{name(), random_number(), domain->settings, auth_key_}, (*addresses_)->table);
+    engine.emplace(EngineConfig{name(), random_number(), domain->settings, auth_key_, remote_access_of(caps)},
+                   (*addresses_)->table, domain->regions);
     engine->sends = outlet(transmit, FI_SEND);
     engine->receives = outlet(receive, FI_RECV);
+    engine->reads = outlet(transmit, FI_READ);
+    engine->writes = outlet(transmit, FI_WRITE);
+    engine->remote_reads = outlet(receive, FI_REMOTE_READ);
+    engine->remote_writes = outlet(receive, FI_REMOTE_WRITE);
     engine->min_multi_receive = min_multi_receive_;
     attachment_->add_links(*engine, *domain, traffic_class_);
     progress.add(*engine);

@@ -1,6 +1,7 @@
 // fid_ep, of type FI_EP_RDM.
 #pragma once
 
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_tagged.h>
 
@@ -72,6 +73,8 @@ class Endpoint : public fid_ep, public Used {
   std::unique_ptr<Attachment> attachment_;
   fi_ops_msg message_ops_{};
   fi_ops_tagged tagged_ops_{};
+  fi_ops_rma rma_ops_{};
+  fi_ops_atomic atomic_ops_{};
 
  public:
   std::optional<Engine> engine;  // once enabled

@@ -1,6 +1,5 @@
 #include "api/endpoint_control.hpp"
 
-#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
 
@@ -98,8 +97,6 @@ constexpr auto kNo = kUnsupported;
 fi_ops base_ops = object_ops<Endpoint>(bind, control, open_ops);
 fi_ops_ep endpoint_ops = {sizeof(fi_ops_ep), cancel, get_option, set_option, kNo, kNo, kNo, kNo};
 fi_ops_cm connection_ops = {sizeof(fi_ops_cm), set_name, get_name, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
-fi_ops_rma rma_ops = {sizeof(fi_ops_rma), kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
-fi_ops_atomic atomic_ops = {sizeof(fi_ops_atomic), kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
 fi_ops_collective collective_ops = {sizeof(fi_ops_collective), kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
 
 }  // namespace
@@ -108,8 +105,6 @@ void install_control_ops(fid_ep& endpoint, void* context) {
   endpoint.fid = {FI_CLASS_EP, context, &base_ops};
   endpoint.ops = &endpoint_ops;
   endpoint.cm = &connection_ops;
-  endpoint.rma = &rma_ops;
-  endpoint.atomic = &atomic_ops;
   endpoint.collective = &collective_ops;
 }
 

@@ -1,6 +1,8 @@
 #include "api/memory_region.hpp"
 
 #include "api/counter.hpp"
+#include "engine/directory.hpp"
+#include "memory/accessible.hpp"
 
 namespace xfer {
 namespace {
@@ -19,15 +21,39 @@ struct RegionObject : fid_mr, Used {
   void before_close() {
     const BiasedLock::Guard guard(domain->progress.lock);
     if (region.access != 0) domain->regions.remove(region);
+    invalidate(region);
+  }
+
+  void bind(CounterObject& object, uint64_t flags) {
+    require(&*object.domain == &*domain, FI_EDOMAIN, "fi_mr_bind: the counter belongs to another domain");
+    require(flags != 0 && (flags & ~(FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0, FI_EBADFLAGS,
+            "fi_mr_bind: a counter is for FI_REMOTE_WRITE or FI_REMOTE_READ");
+    require(!counter, FI_EINVAL, "fi_mr_bind: the region has a counter already");
+    const BiasedLock::Guard guard(domain->progress.lock);
+    counter.emplace(object);
+    region.counter = &object.counter;
+    region.counted = remote_access_of(flags);
+    invalidate(region);  // peers that know the region do not know that it counts
   }
 
   Use<Domain> domain;
+  std::optional<Use<CounterObject>> counter;
   Region region;
 };
 
 int control(fid* /*region*/, int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
 
-fi_ops base_ops = object_ops<RegionObject>(kUnsupported, control);
+int bind(fid* handle, fid* other, uint64_t flags) {
+  return guarded([&] {
+    require(other != nullptr && (other->fclass == FI_CLASS_CNTR || other->fclass == FI_CLASS_EP), FI_EINVAL,
+            "fi_mr_bind: a region takes only a counter or an endpoint");
+    // A region serves every endpoint of its domain in any case.
+    if (other->fclass == FI_CLASS_CNTR) object_of<RegionObject>(handle).bind(object_of<CounterObject>(other), flags);
+    return 0;
+  });
+}
+
+fi_ops base_ops = object_ops<RegionObject>(bind, control);
 
 int register_vector(fid* handle, const iovec* pieces, size_t count, uint64_t access, uint64_t offset, uint64_t key,
                     uint64_t flags, fid_mr** result, void* context) {
@@ -43,8 +69,11 @@ int register_vector(fid* handle, const iovec* pieces, size_t count, uint64_t acc
     auto object = std::make_unique<RegionObject>(domain);
     Region& region = object->region;
     region.buffer.assign({pieces, count});
-    region.access =
-        ((access & FI_REMOTE_READ) != 0 ? kRemoteRead : 0U) | ((access & FI_REMOTE_WRITE) != 0 ? kRemoteWrite : 0U);
+    region.access = remote_access_of(access);
+    for (const iovec& piece : std::span(pieces, region.access != 0 ? count : 0)) {
+      require(is_accessible(piece.iov_base, piece.iov_len, (region.access & kRemoteWrite) != 0), FI_EFAULT,
+              "fi_mr_reg: the range is not mapped, or its protection does not allow the remote access");
+    }
     const bool basic = domain.mr_mode == kBasicMode;
     if ((basic || (domain.mr_mode & FI_MR_VIRT_ADDR) != 0) && count != 0)
       region.base = reinterpret_cast<uintptr_t>(pieces[0].iov_base);

@@ -12,7 +12,8 @@ constexpr uint8_t kTagged = wire::kTagged;
 constexpr uint8_t kHasData = wire::kHasData;
 
 // FI_MORE is only a hint. Callers often pass the bits of the direction too.
-constexpr uint64_t kSendFlags = kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_MORE | FI_SEND | FI_MSG | FI_TAGGED;
+constexpr uint64_t kSendFlags =
+    kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE | FI_SEND | FI_MSG | FI_TAGGED;
 constexpr uint64_t kReceiveFlags =
     FI_COMPLETION | FI_MORE | FI_RECV | FI_MSG | FI_TAGGED | FI_REMOTE_CQ_DATA | kCompletionLevels;
 constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;

@@ -61,6 +61,13 @@ class List {
   void push_back(T& item) { static_cast<Node&>(item).link_before(head_); }
   void push_front(T& item) { static_cast<Node&>(item).link_before(*head_.next); }
 
+  template <typename Less>
+  void insert_sorted(T& item, Less less) {
+    Node* after = head_.next;
+    while (after != &head_ && less(static_cast<T&>(*after), item)) after = after->next;
+    static_cast<Node&>(item).link_before(*after);
+  }
+
   T& pop_front() {
     T& item = front();
     remove(item);

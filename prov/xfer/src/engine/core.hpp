@@ -10,6 +10,7 @@
 #include <random>
 #include <vector>
 
+#include "base/dumps.hpp"
 #include "base/id_table.hpp"
 #include "base/pool.hpp"
 #include "base/settings.hpp"
@@ -24,25 +25,35 @@ struct EngineConfig {
   uint64_t seed = 0;  // must differ between incarnations
   Settings settings;
   std::vector<uint8_t> auth_key;
+  unsigned remote_access = kRemoteRead | kRemoteWrite;  // what peers may do through this endpoint
 };
 
 struct Core {
-  Core(EngineConfig configured, AddressTable& addresses)
-      : config(std::move(configured)), peers(addresses), random(config.seed), incarnation(random()) {}
+  Core(EngineConfig configured, AddressTable& addresses, RegionTable& exposed)
+      : config(std::move(configured)), regions(exposed), peers(addresses), random(config.seed), incarnation(random()) {}
 
   Matcher& matcher(bool tagged) { return matchers[tagged ? 1 : 0]; }
 
   EngineConfig config;
+  RegionTable& regions;
   size_t single_frame_limit = std::min<size_t>(config.settings.eager_limit, kMaxFramePayload);
   size_t min_multi_receive = 64;
   Outlet sends;
   Outlet receives;
+  Outlet reads;
+  Outlet writes;
+  Outlet remote_reads;
+  Outlet remote_writes;
   fi_xfer_counts counts{};
+  Dumps dumps{config.settings.dump, counts};
 
   Pool<Operation> operation_pool;
   Pool<Receive> receive_pool;
   Pool<Unexpected> unexpected_pool;
   Pool<Pull> pull_pool;
+  Pool<RemoteOperation> remote_pool;
+  Pool<Slice> slice_pool;
+  IdTable<Slice> slice_ids;
   IdTable<Operation> operation_ids;
   IdTable<Pull> pull_ids;
 
@@ -58,6 +69,7 @@ struct Core {
   std::mt19937_64 random;
   uint64_t incarnation;
   uint64_t dials = 0;
+  uint64_t serials = 0;
   bool closing = false;
 
   std::vector<std::unique_ptr<Link>> links;  // in order of preference

@@ -43,11 +43,7 @@ bool post_eager(Core& core, Operation& operation) {
 void queue_send(Core& core, Peer& peer, const Intent& intent, std::span<const iovec> pieces) {
   Operation& operation = core.operation_pool.make(peer, intent);
   operation.buffer.assign(pieces);
-  if (intent.inject) {
-    const size_t length = operation.buffer.length();
-    operation.buffer.read(0, operation.copy.allocate(length), length);
-    operation.buffer.assign(operation.copy.data(), length);
-  }
+  if (intent.inject) operation.keep_copy();
   enqueue(core, operation);
 }
 

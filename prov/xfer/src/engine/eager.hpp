@@ -32,7 +32,7 @@ inline void count_eager(Core& core, Peer& peer, bool inlined) {
 [[gnu::always_inline]] inline bool try_send(Core& core, Peer& peer, const Intent& intent, const void* payload,
                                             size_t length) {
   Connection* connection = peer.clear;
-  if (connection == nullptr || intent.level == Level::kMatch) [[unlikely]]
+  if (connection == nullptr || intent.level == Level::kMatch || intent.fence) [[unlikely]]
     return false;
   if (length > kEnvelopePayload && (length > core.single_frame_limit || length > peer.session.allowance)) return false;
   const bool want_receipt = intent.level == Level::kTransmit && !peer.session.lossless;
@@ -50,7 +50,7 @@ inline void count_eager(Core& core, Peer& peer, bool inlined) {
   if (operation != nullptr) {
     await_level(core, *operation);
   } else {
-    core.sends.succeed(intent.report, send_completion(intent));
+    core.sends.succeed(intent.report, completion_of(intent, send_action(intent)));
   }
   return true;
 }

@@ -1,10 +1,13 @@
 #include "engine/engine.hpp"
 
+#include "engine/directory.hpp"
 #include "engine/eager.hpp"
 #include "engine/farewell.hpp"
 #include "engine/handshake.hpp"
+#include "engine/initiator.hpp"
 #include "engine/rendezvous.hpp"
 #include "engine/session.hpp"
+#include "engine/target.hpp"
 
 namespace xfer {
 namespace {
@@ -33,6 +36,7 @@ Duration Engine::sweep_interval() const {
 }
 
 void Engine::tick(Time now) {
+  dumps.tick(now);
   for (const auto& link : links) link->tick(now);
   tick_sessions(*this, now);
   if (now >= next_sweep_) {
@@ -97,7 +101,8 @@ void Engine::on_other_frame(Connection& connection, FrameHeader header, const st
 void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader reader) {
   ++peer.session.received;
   if (header.type == wire::kGoodbye) return on_goodbye(*this, peer, reader.take<uint64_t>());
-  if (closing) return;
+  // One-sided traffic goes on, since two endpoints that close together may each have injects for the other.
+  if (closing && header.type < wire::kLookup) return;
   if ((header.flags & wire::kAckWanted) != 0) acks_due.add_once(peer);
   switch (header.type) {
     case wire::kEagerFirst: return on_eager_first(*this, peer, header.flags, reader);
@@ -111,6 +116,17 @@ void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader read
     case wire::kAck: return on_ack(*this, peer, reader.take<uint64_t>());
     case wire::kWant: return on_want(*this, peer, reader.take<uint64_t>());
     case wire::kGrant: return on_grant(*this, peer, reader.take<wire::Grant>());
+    case wire::kFence: return;
+    case wire::kLookup: return on_lookup(*this, peer, reader.take<wire::Lookup>());
+    case wire::kEntry: return on_entry(*this, peer, reader);
+    case wire::kRefusal: return on_refusal(*this, peer, reader);
+    case wire::kInvalidate: return on_invalidate(peer, reader.take<uint64_t>());
+    case wire::kWrite: return on_write(*this, peer, header.flags, reader);
+    case wire::kWriteFrom: return on_write_from(*this, peer, header.flags, reader);
+    case wire::kRead: return on_read(*this, peer, header.flags, reader);
+    case wire::kAtomic: return on_atomic(*this, peer, header.flags, reader);
+    case wire::kReply: return on_reply(*this, peer, reader);
+    case wire::kNotice: return on_notice(*this, peer, header.flags, reader);
     default: wire::violated("a frame has an unknown type");
   }
 }
@@ -141,6 +157,7 @@ void Engine::on_writable(Connection& connection) {
 }
 
 void Engine::on_transfer(Transfer& transfer, Transfer::Outcome outcome) {
+  if (transfer.is_slice) return on_slice_transfer(*this, static_cast<Slice&>(transfer), outcome);
   if (!closing) on_pull_transfer(*this, static_cast<Pull&>(transfer), outcome);
 }
 

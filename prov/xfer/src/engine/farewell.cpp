@@ -11,10 +11,17 @@ namespace {
 
 Fate closed_here() { return {{FI_ESHUTDOWN, "this endpoint is closing"}, true}; }
 
+void fall_silent(Core& core) {
+  core.closing = true;
+  core.sends = core.receives = core.reads = core.writes = core.remote_reads = core.remote_writes = {};
+}
+
 void hand_over(Core& core, Peer& peer) {
   peer.session.received_in_time = peer.session.received;
   for (Operation& operation : peer.backlog) {
-    if (operation.intent.inject || operation.offset != 0) continue;
+    const bool begun =
+        operation.offset != 0 || (operation.is_remote() && static_cast<RemoteOperation&>(operation).slices != 0);
+    if (operation.intent.inject || begun) continue;
     leave_backlog(operation);
     discard(core, operation);
   }
@@ -32,6 +39,9 @@ Farewell part_from(Core& core, Peer& peer) {
   Session& session = peer.session;
   if (!peer.has_session() || peer.fate) return Farewell::kDone;
   if (!peer.backlog.empty()) return Farewell::kOwed;
+  for (const Operation& operation : peer.issued) {
+    if (operation.intent.inject) return Farewell::kOwed;
+  }
   // A peer that has our greeting may have begun the session.
   if (!session.confirmed) return peer.phase == Peer::Phase::kGreeting ? Farewell::kCourtesy : Farewell::kDone;
   if (session.goodbye == 0) {
@@ -47,8 +57,7 @@ Farewell part_from(Core& core, Peer& peer) {
 }  // namespace
 
 void begin_farewell(Core& core) {
-  core.closing = true;
-  core.sends = core.receives = {};
+  fall_silent(core);
   core.peers.for_each([&](Peer& peer) {
     if (peer.has_session()) hand_over(core, peer);
   });
@@ -61,8 +70,7 @@ Farewell continue_farewell(Core& core) {
 }
 
 void discard_everything(Core& core) {
-  core.closing = true;
-  core.sends = core.receives = {};
+  fall_silent(core);
   core.peers.for_each([&](Peer& peer) {
     peer.clear = peer.successor = peer.connection = nullptr;
     peer.channel = nullptr;

@@ -5,7 +5,7 @@
 
 namespace xfer {
 
-// From here on nothing is reported, and nothing is received. Injects are handed over whatever the peer's budget.
+// From here on nothing is reported, and no message is received. Injects are handed over whatever the peer's budget.
 void begin_farewell(Core& core);
 
 enum class Farewell : uint8_t {

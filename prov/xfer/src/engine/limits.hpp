@@ -10,6 +10,7 @@ inline constexpr size_t kInjectSize = 4096;
 inline constexpr size_t kIovLimit = 8;
 inline constexpr size_t kMaxMessageSize = size_t{1} << 62;
 inline constexpr size_t kMaxAuthKeySize = 64;
+inline constexpr size_t kMaxAtomicBytes = 4096;
 
 // Payload that a receiver accepts whatever its budget.
 inline constexpr size_t kEnvelopePayload = 64;

@@ -92,6 +92,7 @@ void on_done(Core& core, Peer& peer, uint64_t offer) {
   Operation& operation = offered_operation(core, peer, offer);
   operation.unlink();
   complete(core, operation);
+  recheck_fence(core, peer);
 }
 
 }  // namespace xfer

@@ -1,6 +1,8 @@
 // What the engine remembers about sends, receives and messages that found no receive.
 #pragma once
 
+#include <rdma/fabric.h>
+
 #include <cstdint>
 
 #include "base/list.hpp"
@@ -24,14 +26,30 @@ struct Intent {
   Level level = Level::kInject;
   bool report = false;  // a success gets a CQ entry
   bool inject = false;  // the buffer is the caller's again on return
+  bool fence = false;   // it waits for all that was posted to the peer before it
 };
 
-// A send that has not completed. It is on exactly one of its peer's lists.
+inline uint64_t send_action(const Intent& intent) {
+  return FI_SEND | ((intent.flags & wire::kTagged) != 0 ? FI_TAGGED : FI_MSG);
+}
+
+// A send, read, write or atomic that has not completed. It is on exactly one of its peer's lists.
 struct Operation : ListNode<> {
-  Operation(Peer& to, const Intent& asked) : peer(&to), intent(asked) {}
+  Operation(Peer& to, const Intent& asked) : peer(&to), intent(asked), action(send_action(asked)) {}
+
+  [[nodiscard]] bool is_remote() const { return (action & FI_SEND) == 0; }
+
+  // Frees the caller's buffer.
+  void keep_copy() {
+    const size_t length = buffer.length();
+    buffer.read(0, copy.allocate(length), length);
+    buffer.assign(copy.data(), length);
+  }
 
   Peer* peer;
   Intent intent;
+  uint64_t action;        // the flags of its completion
+  uint64_t serial = 0;    // its place in the order of posting
   uint64_t sequence = 0;  // frames of the session up to its last one
   size_t offset = 0;      // of the next byte to send
 

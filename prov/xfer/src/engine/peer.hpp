@@ -3,11 +3,13 @@
 
 #include <rdma/fabric.h>
 
+#include <list>
 #include <optional>
 #include <unordered_map>
 
 #include "engine/frame_queue.hpp"
-#include "engine/operation.hpp"
+#include "engine/region_table.hpp"
+#include "engine/remote_operation.hpp"
 
 namespace xfer {
 
@@ -49,6 +51,24 @@ struct Session {
   std::unordered_map<uint64_t, Pull*> pulled_injects;
 
   uint64_t received_at_sweep = 0;
+
+  bool fencing = false;      // the front of the backlog waits for what went before it
+  uint64_t fence_frame = 0;  // the number of the kFence that is unanswered
+  uint64_t fenced = 0;       // the frames sent when the last fence was passed
+
+  // As an initiator.
+  struct Lookup {
+    uint64_t key;
+    uint64_t number;
+  };
+  std::unordered_map<uint64_t, View> directory;
+  std::optional<Lookup> lookup;    // the one that is unanswered
+  std::optional<Refusal> refusal;  // the latest
+
+  // As a target.
+  std::unordered_map<uint64_t, Fetch> fetches;
+  std::list<ServedRead> reads;
+  bool skips_atomics = false;  // from a stale one until the next lookup
 };
 
 // Why a session is to end once its connection has drained.
@@ -88,7 +108,9 @@ struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
   List<Operation> awaiting_ack;
   List<Operation> offered;
   List<Operation> answering;  // offers with a request to serve
+  List<Operation> issued;     // remote operations whose slices have not all ended
   List<Operation> condemned;  // the backlog of a session that is ending
+  List<Slice> slices;
   List<Pull> pulls;
   List<Pull> stalled_pulls;  // waiting for a connection, or for room on it
 

@@ -2,6 +2,7 @@
 
 #include "engine/budget.hpp"
 #include "engine/handshake.hpp"
+#include "engine/initiator.hpp"
 #include "engine/receive.hpp"
 #include "engine/rendezvous.hpp"
 #include "engine/transmit.hpp"
@@ -41,7 +42,9 @@ void finish(Core& core, Peer& peer) {
     ++core.counts.peer_failures;
     fail_directed_receives(core, peer, cause);
   }
-  for (auto* list : {&peer.awaiting_transmit, &peer.awaiting_ack, &peer.offered, &peer.answering, &peer.condemned}) {
+  drop_slices(core, peer);
+  for (auto* list :
+       {&peer.issued, &peer.awaiting_transmit, &peer.awaiting_ack, &peer.offered, &peer.answering, &peer.condemned}) {
     fail_operations(core, *list, fate, cause);
   }
   fail_pulls(core, peer, cause);
@@ -88,7 +91,7 @@ void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
 
 bool waits_for(const Peer& peer) {
   return peer.directed != 0 || !peer.backlog.empty() || !peer.awaiting_ack.empty() || !peer.offered.empty() ||
-         !peer.answering.empty() || !peer.pulls.empty() || peer.session.inbound.unfinished() ||
+         !peer.answering.empty() || !peer.issued.empty() || !peer.pulls.empty() || peer.session.inbound.unfinished() ||
          peer.session.transmitted != peer.session.sent;
 }
 

@@ -1,8 +1,10 @@
 #include "engine/transmit.hpp"
 
 #include "engine/eager.hpp"
+#include "engine/initiator.hpp"
 #include "engine/rendezvous.hpp"
 #include "engine/session.hpp"
+#include "engine/target.hpp"
 
 namespace xfer {
 namespace {
@@ -23,6 +25,37 @@ bool send_queued_frames(Peer& peer) {
     commit_frame(peer, *peer.connection, load<FrameHeader>(frame.data()), awaited);
   }
   return true;
+}
+
+// Transfers go around the peer's CPU, so a fence also waits until that has handled every frame before it.
+bool pass_fence(const Core& core, Peer& peer) {
+  Session& session = peer.session;
+  session.fencing = true;
+  if (!peer.issued.empty()) return false;
+  if (!core.closing) {
+    if (!peer.awaiting_transmit.empty() || !peer.awaiting_ack.empty() || !peer.offered.empty() ||
+        !peer.answering.empty())
+      return false;
+    if (session.fence_frame == 0 && session.sent != session.fenced &&
+        peer.connection->reserve(sizeof(FrameHeader)) != nullptr) {
+      commit_frame(peer, *peer.connection, frame_header(wire::kFence, sizeof(FrameHeader), wire::kAckWanted), false);
+      session.fence_frame = session.sent;
+    }
+    if (session.fence_frame != 0 || session.sent != session.fenced) return false;
+  }
+  session.fencing = false;
+  return true;
+}
+
+bool post(Core& core, Operation& operation) {
+  if (operation.intent.fence && !pass_fence(core, *operation.peer)) return false;
+  operation.intent.fence = false;
+  return operation.is_remote() ? post_remote(core, static_cast<RemoteOperation&>(operation))
+                               : post_send(core, operation);
+}
+
+const Outlet& outlet_of(const Core& core, const Operation& operation) {
+  return !operation.is_remote() ? core.sends : (operation.action & FI_READ) != 0 ? core.reads : core.writes;
 }
 
 void complete_up_to(Core& core, List<Operation>& operations, uint64_t sequence) {
@@ -51,6 +84,7 @@ void send_frame(Peer& peer, wire::Type type, Bytes body, Bytes payload) {
 void enqueue(Core& core, Operation& operation) {
   Peer& peer = *operation.peer;
   const bool first = peer.backlog.empty();
+  operation.serial = ++core.serials;
   peer.backlog.push_back(operation);
   peer.queued_inject_bytes += inject_charge(operation);
   if (!peer.has_session()) {
@@ -60,15 +94,24 @@ void enqueue(Core& core, Operation& operation) {
   }
 }
 
+void requeue(Operation& operation) {
+  Peer& peer = *operation.peer;
+  peer.backlog.insert_sorted(operation,
+                             [](const Operation& left, const Operation& right) { return left.serial < right.serial; });
+  peer.queued_inject_bytes += inject_charge(operation);
+  peer.clear = nullptr;
+}
+
 void pump(Core& core, Peer& peer) {
   if (!peer.is_open()) return;
   peer.clear = nullptr;
   if (!send_queued_frames(peer)) return;
-  while (!peer.backlog.empty() && post_send(core, peer.backlog.front())) {
+  while (!peer.backlog.empty() && post(core, peer.backlog.front())) {
   }
   // A step may have queued a frame, which nothing may overtake.
   if (!peer.session.queued.empty()) return;
   answer_requests(peer);
+  serve_reads(core, peer);
   if (peer.backlog.empty() && peer.session.queued.empty()) peer.clear = peer.connection;
 }
 
@@ -79,11 +122,11 @@ void leave_backlog(Operation& operation) {
 
 void report_early(Core& core, Operation& operation) {
   if (std::exchange(operation.reported, true) || core.closing) return;
-  core.sends.succeed(operation.intent.report, send_completion(operation.intent));
+  outlet_of(core, operation).succeed(operation.intent.report, completion_of(operation.intent, operation.action));
 }
 
 void abandon(Core& core, Operation& operation) {
-  if (!operation.reported) core.sends.count_error();
+  if (!operation.reported) outlet_of(core, operation).count_error();
   discard(core, operation);
 }
 
@@ -93,11 +136,13 @@ void complete(Core& core, Operation& operation) {
 }
 
 void fail(Core& core, Operation& operation, const Error& cause) {
-  if (!operation.reported) core.sends.fail({.entry = send_completion(operation.intent).entry, .error = cause});
+  if (!operation.reported)
+    outlet_of(core, operation).fail({.entry = completion_of(operation.intent, operation.action).entry, .error = cause});
   discard(core, operation);
 }
 
 void discard(Core& core, Operation& operation) {
+  if (operation.is_remote()) return core.remote_pool.destroy(static_cast<RemoteOperation&>(operation));
   if (operation.id != 0) core.operation_ids.remove(operation.id);
   core.operation_pool.destroy(operation);
 }
@@ -117,12 +162,20 @@ void await_level(Core& core, Operation& operation) {
 void on_transmitted(Core& core, Peer& peer, uint64_t count) {
   peer.session.transmitted += count;
   complete_up_to(core, peer.awaiting_transmit, peer.session.transmitted);
+  recheck_fence(core, peer);
 }
 
 void on_ack(Core& core, Peer& peer, uint64_t received) {
   wire::require(received <= peer.session.sent, "it acknowledged frames that were never sent");
   complete_up_to(core, peer.awaiting_transmit, received);
   complete_up_to(core, peer.awaiting_ack, received);
+  Session& session = peer.session;
+  if (session.fence_frame != 0 && received >= session.fence_frame) {
+    // Whatever has followed it is of the protocol, since the backlog has stood still.
+    session.fence_frame = 0;
+    session.fenced = session.sent;
+  }
+  recheck_fence(core, peer);
 }
 
 void send_acks(Core& core) {

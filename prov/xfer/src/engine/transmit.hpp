@@ -21,8 +21,17 @@ void send_frame(Peer& peer, wire::Type type, Bytes body, Bytes payload = {});
 // Accepts an operation, whatever the state of the connection.
 void enqueue(Core& core, Operation& operation);
 
+// Puts an operation back on the backlog, in its old place. The caller pumps.
+void requeue(Operation& operation);
+
 // Sends what waits, as far as the connection has room.
 void pump(Core& core, Peer& peer);
+
+// After operations have ended, which a fence may be waiting for.
+inline void recheck_fence(Core& core, Peer& peer) {
+  if (peer.session.fencing) [[unlikely]]
+    pump(core, peer);
+}
 
 // Takes an operation off the backlog.
 void leave_backlog(Operation& operation);
@@ -36,9 +45,8 @@ void discard(Core& core, Operation& operation);
 // Reports success for an operation that stays.
 void report_early(Core& core, Operation& operation);
 
-inline Completion send_completion(const Intent& intent) {
-  const uint64_t kind = (intent.flags & wire::kTagged) != 0 ? FI_TAGGED : FI_MSG;
-  return {{intent.context, FI_SEND | kind, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
+inline Completion completion_of(const Intent& intent, uint64_t action) {
+  return {{intent.context, action, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
 }
 
 // Completes an operation whose last frame has just been committed, when its level allows.

@@ -32,6 +32,19 @@ enum Type : uint8_t {
   kWant = 13,
   kGrant = 14,
   kGoodbye = 15,
+  kFence = 16,  // nothing but a request for a kAck
+
+  // See wire_remote.hpp.
+  kLookup = 17,
+  kEntry = 18,
+  kRefusal = 19,
+  kInvalidate = 20,
+  kWrite = 21,
+  kWriteFrom = 22,
+  kRead = 23,
+  kAtomic = 24,
+  kReply = 25,
+  kNotice = 26,
 };
 
 enum Flag : uint8_t {
@@ -40,6 +53,7 @@ enum Flag : uint8_t {
   kAckWanted = 4,  // valid on every numbered frame
   kClosing = 8,    // eager payload that the sender has no allowance for, since it cannot wait
   kInjected = 16,  // an offer that may be followed by a kHandover
+  kEvent = 32,     // a read or write that is the whole operation, so that the target counts it
 };
 
 // The header, tag and CQ data of a message.

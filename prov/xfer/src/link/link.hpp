@@ -41,6 +41,7 @@ struct Transfer {
   bool write = false;
   bool until_visible = false;  // a write ends only once the peer's CPU can see it
   Registration registration;   // the link's, while it runs
+  bool is_slice = false;       // the engine's
 };
 
 // Where the application's regions are pinned so that peers can read and write them without this host's CPU.
@@ -91,6 +92,9 @@ class Connection : public Channel {
 
   // Makes a dead path show itself, by on_closed.
   virtual void probe() {}
+
+  // For a dump.
+  [[nodiscard]] virtual std::string describe_rails() const { return "this host's memory"; }
 
   void* session = nullptr;  // the engine's, as `user` is
 

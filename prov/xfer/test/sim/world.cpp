@@ -79,7 +79,7 @@ void World::start(int node) {
   self.accepted_sends = 0;
   self.send_counter = {};
   const EngineConfig config{name_of(node), network.dice.any(), settings, self.auth_key};
-  self.engine = std::make_unique<Engine>(config, addresses);
+  self.engine = std::make_unique<Engine>(config, addresses, self.regions);
   self.engine->sends = {&self.send_queue, &self.send_counter};
   self.engine->receives = {&self.receive_queue, nullptr};
   auto link = std::make_unique<SimLink>(network, std::vector{name_of(node), name_of(node, true)}, *self.engine);

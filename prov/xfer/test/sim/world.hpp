@@ -72,6 +72,7 @@ struct Node {
   CompletionQueue send_queue;
   CompletionQueue receive_queue;
   Counter send_counter;
+  RegionTable regions;
   std::unique_ptr<Engine> engine;
   SimLink* link = nullptr;
   std::vector<uint8_t> auth_key;

@@ -56,6 +56,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   std::optional<Exposure> expose(const void* start, size_t length) override;
   Start start(Transfer& transfer) override;
   void probe() override;
+  [[nodiscard]] std::string describe_rails() const override;
 
   void resolve();
   void on_unresolved(const Error& cause);

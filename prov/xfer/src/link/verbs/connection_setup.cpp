@@ -148,6 +148,12 @@ void VerbsConnection::on_async_events() {
   if (mailbox_->has(AsyncMailbox::kEstablished) && state_ == State::kAccepting) open_early();
 }
 
+std::string VerbsConnection::describe_rails() const {
+  const auto text = [](const sockaddr* address) { return Name::from_sockaddr(address).value_or(Name{}).ip_text(); };
+  return format("1 rail: %s port %u, from %s to %s", rail_->device.name(), id_->port_num,
+                text(rdma_get_local_addr(id_.get())).c_str(), text(rdma_get_peer_addr(id_.get())).c_str());
+}
+
 void VerbsConnection::close() { fail(Ending::kBroken, {FI_ECONNABORTED, "the connection was closed on this side"}); }
 
 void VerbsConnection::on_refusal() {

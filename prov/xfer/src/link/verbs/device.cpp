@@ -2,14 +2,16 @@
 
 #include <sys/resource.h>
 
+#include <atomic>
+
 #include "base/bytes.hpp"
 #include "link/verbs/async_events.hpp"
 
 namespace xfer::verbs {
 namespace {
 
-// Above every address of a process, so that no other registration answers to a region's.
-constexpr uint64_t kFirstRegionAddress = uint64_t{1} << 57;
+// Above every address of a process, so that no other registration answers to a region's, on any card.
+std::atomic<uint64_t> next_region_address{uint64_t{1} << 57};
 constexpr uint64_t kHugePage = 2 << 20;
 
 unsigned verbs_access(unsigned access) {
@@ -38,7 +40,7 @@ Device::Device(ibv_context* context, const Settings& settings, Reactor& reactor,
       domain_(open_domain(context)),
       counts_(counts),
       cache_(*this, settings, counts),
-      next_region_address_(kFirstRegionAddress),
+
       flush_region_(pin_buffers(&flush_byte_, 1, kRemoteRead)),
       async_watch_(reactor, context->async_fd, [context] { read_async_events(context); }) {
   check(ibv_query_device(context, &limits_), "ibv_query_device");
@@ -74,10 +76,10 @@ MemoryRegion Device::pin_buffers(void* start, size_t length, unsigned access) {
 
 std::optional<Exposure> Device::expose_region(void* start, size_t length, unsigned access) {
   // Cards use a key again as soon as it is free. An address is never used again, so a stale pair is always rejected.
-  const uint64_t address = next_region_address_ + reinterpret_cast<uintptr_t>(start) % kHugePage;
+  const uint64_t offset = reinterpret_cast<uintptr_t>(start) % kHugePage;
+  const uint64_t address = next_region_address.fetch_add(round_up(offset + length, kHugePage)) + offset;
   MemoryRegion region = pin_at(start, length, address, access);
   if (!region) return std::nullopt;
-  next_region_address_ = round_up(address + length, kHugePage);
   const Pin keys{nullptr, region->lkey, region->rkey};
   return Exposure{address, keys.remote_key, Registration(*new PinnedRegion(std::move(region)), keys)};
 }

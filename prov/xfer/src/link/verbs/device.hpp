@@ -42,7 +42,6 @@ class Device final : public RegionHost, Registrar {
   ProtectionDomain domain_;
   CacheCounts& counts_;
   RegistrationCache cache_;
-  uint64_t next_region_address_;
   std::byte flush_byte_{};
   MemoryRegion flush_region_;
   Reactor::Watch async_watch_;

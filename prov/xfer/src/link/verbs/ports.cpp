@@ -1,22 +1,55 @@
 #include "link/verbs/ports.hpp"
 
-#include <infiniband/verbs.h>
-#include <rdma/rdma_cma.h>
+#include <algorithm>
 
-#include <cerrno>
-#include <memory>
-
-#include "base/log.hpp"
+#include "link/verbs/handles.hpp"
 
 namespace xfer {
 
-std::vector<std::string> rdma_device_names() {
+namespace {
+
+template <typename Visit>
+void for_each_device(Visit visit) {
   int count = 0;
-  const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices(ibv_get_device_list(&count),
-                                                                              ibv_free_device_list);
+  const verbs::Handle<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(&count));
+  for (int index = 0; devices && index < count; ++index) visit(devices.get()[index]);
+}
+
+void describe_port(ibv_context* context, uint8_t number, std::vector<std::string>& lines) {
+  ibv_port_attr port{};
+  const bool known = ibv_query_port(context, number, &port) == 0;
+  lines.push_back(format("%s port %u: %s", ibv_get_device_name(context->device), number,
+                         known ? ibv_port_state_str(port.state) : "unknown"));
+  for (int index = 0; index < port.gid_tbl_len; ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(context, number, index, &entry, 0) != 0) continue;
+    Name gid{.ip_version = 6};
+    std::copy(std::begin(entry.gid.raw), std::end(entry.gid.raw), gid.ip.begin());
+    const char* type = entry.gid_type == IBV_GID_TYPE_ROCE_V2   ? "RoCE v2"
+                       : entry.gid_type == IBV_GID_TYPE_ROCE_V1 ? "RoCE v1"
+                                                                : "InfiniBand";
+    lines.push_back(format("  GID %d: %s, %s", index, gid.ip_text().c_str(), type));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> rdma_device_names() {
   std::vector<std::string> names;
-  for (int index = 0; devices && index < count; ++index) names.emplace_back(ibv_get_device_name(devices.get()[index]));
+  for_each_device([&](ibv_device* device) { names.emplace_back(ibv_get_device_name(device)); });
   return names;
+}
+
+std::vector<std::string> describe_ports() {
+  std::vector<std::string> lines;
+  for_each_device([&](ibv_device* device) {
+    const verbs::Handle<ibv_context, ibv_close_device> context(ibv_open_device(device));
+    ibv_device_attr attributes{};
+    if (!context || ibv_query_device(context.get(), &attributes) != 0)
+      lines.push_back(format("%s cannot be opened", ibv_get_device_name(device)));
+    for (unsigned port = 1; port <= attributes.phys_port_cnt; ++port) describe_port(context.get(), port, lines);
+  });
+  return lines;
 }
 
 std::optional<RdmaPort> rdma_port_behind(const Name& address) {
@@ -28,7 +61,7 @@ std::optional<RdmaPort> rdma_port_behind(const Name& address) {
               error_text(code).c_str());
     return std::nullopt;
   }
-  const std::unique_ptr<rdma_cm_id, decltype(&rdma_destroy_id)> owner(id, rdma_destroy_id);
+  const verbs::CmId owner(id);
 
   SocketAddress local = address.with_port(0).to_sockaddr();
   if (rdma_bind_addr(id, &local.any) != 0 || id->verbs == nullptr) return std::nullopt;

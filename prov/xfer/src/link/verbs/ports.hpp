@@ -19,6 +19,9 @@ struct RdmaPort {
 // Opens none of them.
 std::vector<std::string> rdma_device_names();
 
+// For a dump: a line for each port of each device, with its state, and one for each of its GIDs.
+std::vector<std::string> describe_ports();
+
 // Asks rdma_cm, which also decides this for connections. librdmacm keeps the device open from then on, so call this
 // only where rdma_device_names() has found one.
 std::optional<RdmaPort> rdma_port_behind(const Name& address);

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "link/verbs/connection.hpp"
+#include "link/verbs/ports.hpp"
 
 namespace xfer::verbs {
 
@@ -160,7 +161,14 @@ class VerbsLink final : public Link, Host {
   }
 
   void report_unresolved(const Name& name, const Error& cause) override {
-    XFER_INFO(FI_LOG_EP_CTRL, "cannot resolve %s: %s", name.text().c_str(), cause.what());
+    Dumps& dumps = config_.dumps;
+    if (!dumps.admit(NameHash()(name))) return;
+    const std::optional<Name> source = source_towards(name);
+    dumps.write(format("no RDMA path from %s to %s after two tries: %s", config_.name.text().c_str(),
+                       name.text().c_str(), cause.what()));
+    dumps.write("  source address: " +
+                (source ? source->ip_text() : "left to the route, since no RDMA interface shares the peer's subnet"));
+    for (const std::string& line : describe_ports()) dumps.write("  " + line);
   }
 
   Port::State& port_;

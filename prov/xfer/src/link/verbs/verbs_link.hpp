@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/dumps.hpp"
 #include "base/reactor.hpp"
 #include "link/addresses.hpp"
 #include "link/link.hpp"
@@ -42,6 +43,7 @@ struct LinkConfig {
   Name name;
   std::vector<LocalAddress> usable;  // the addresses whose devices may carry traffic
   std::optional<uint8_t> tos;
+  Dumps& dumps;
 };
 
 // Starts to listen on `port`, which outlives the link.

@@ -1,0 +1,37 @@
+#include "base/dumps.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/log.hpp"
+
+namespace xfer {
+namespace {
+
+constexpr Duration kPeriod = std::chrono::seconds(10);
+constexpr size_t kMostInPeriod = 5;
+
+}  // namespace
+
+bool Dumps::admit(uint64_t subject) {
+  if (recent_.size() == kMostInPeriod || std::count(recent_.begin(), recent_.end(), subject) != 0) {
+    ++counts_.dumps_suppressed;
+    return false;
+  }
+  recent_.push_back(subject);
+  ++counts_.dumps;
+  return shown_;
+}
+
+void Dumps::write(const std::string& line) const {
+  // With no level set, libfabric's filter would hide even warnings.
+  if (std::getenv("FI_LOG_LEVEL") == nullptr || fi_log_enabled(&provider, FI_LOG_WARN, FI_LOG_CORE) != 0)
+    log_always(line);
+}
+
+void Dumps::tick(Time now) {
+  if (now >= period_end_) recent_.clear();
+  if (recent_.empty()) period_end_ = now + kPeriod;
+}
+
+}  // namespace xfer

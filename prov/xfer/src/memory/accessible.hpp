@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstddef>
+
+namespace xfer {
+
+// Whether all of the range is mapped, and its first and last pages can be read, and written if `writable`.
+// Kernels before 5.14 can only tell whether it is mapped.
+bool is_accessible(void* start, size_t length, bool writable);
+
+}  // namespace xfer
