@@ -5,6 +5,7 @@ XFER_LIBS = -lfabric -lrdmacm -libverbs
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_xfer.h
+dist_man_MANS = man/fi_xfer.7
 
 check_PROGRAMS =
 TESTS =
