@@ -198,6 +198,7 @@ bool post_notice(Core& core, RemoteOperation& operation) {
   intent.level = std::min(intent.level, Level::kDelivery);
   commit_frame(peer, *peer.connection, frame_header(wire::kNotice, size, data_flag(operation) | ack_flag(intent)),
                intent.level == Level::kTransmit);
+  count_once(operation, core.counts.rma_served);
   leave_backlog(operation);
   await_level(core, operation);
   return true;
