@@ -38,6 +38,12 @@ ssize_t Queue::take_failure(fi_cq_err_entry& entry) {
   entry.olen = failure.lost_bytes;
   entry.err = entry.prov_errno = failure.error.code();
   const bool sized = domain->fabric->api_version >= FI_VERSION(1, 5);
+  if (entry.err == FI_ENOMSG || entry.err == FI_ECANCELED) {
+    // The code says it all, and callers who expect these do not always initialise the entry.
+    entry.err_data = nullptr;
+    if (sized) entry.err_data_size = 0;
+    return 1;
+  }
   // Callers leave the last entry's pointer in place, which does not make it a buffer of theirs.
   const bool has_buffer =
       sized && entry.err_data_size != 0 && entry.err_data != nullptr && entry.err_data != error_text_.data();
