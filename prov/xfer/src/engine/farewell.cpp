@@ -12,6 +12,7 @@ namespace {
 Fate closed_here() { return {{FI_ESHUTDOWN, "this endpoint is closing"}, true}; }
 
 void hand_over(Core& core, Peer& peer) {
+  peer.session.received_in_time = peer.session.received;
   for (Operation& operation : peer.backlog) {
     if (operation.intent.inject || operation.offset != 0) continue;
     leave_backlog(operation);
@@ -31,10 +32,11 @@ Farewell part_from(Core& core, Peer& peer) {
   Session& session = peer.session;
   if (!peer.has_session() || peer.fate) return Farewell::kDone;
   if (!peer.backlog.empty()) return Farewell::kOwed;
-  if (!session.confirmed) return Farewell::kDone;
+  // A peer that has our greeting may have begun the session.
+  if (!session.confirmed) return peer.phase == Peer::Phase::kGreeting ? Farewell::kCourtesy : Farewell::kDone;
   if (session.goodbye == 0) {
     session.goodbye = session.sent + session.queued.size() + 1;
-    send_frame(peer, wire::kGoodbye, bytes_of(session.received));
+    send_frame(peer, wire::kGoodbye, bytes_of(session.received_in_time));
   }
   const uint64_t safe = session.lossless ? session.sent : session.transmitted;
   if (safe < session.goodbye) return safe + 1 == session.goodbye ? Farewell::kCourtesy : Farewell::kOwed;

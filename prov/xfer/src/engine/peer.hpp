@@ -19,6 +19,7 @@ struct Session {
   uint64_t sent = 0;
   uint64_t transmitted = 0;  // of those sent, the ones that the peer's side has
   uint64_t received = 0;
+  uint64_t received_in_time = 0;  // before this endpoint began to close
 
   FrameQueue queued;      // frames of the protocol, and frames to send again; they go first
   size_t replayable = 0;  // the frames at its front that may have arrived

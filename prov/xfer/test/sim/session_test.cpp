@@ -445,6 +445,36 @@ void closing_hands_over_injects_to_an_alias_not_yet_known(void**) {
   world.finish();
 }
 
+void closing_does_not_acknowledge_what_it_drops(void**) {
+  Weather weather;
+  weather.credits = 2;
+  World world(2, weather);
+  world.sessions_may_end = true;
+  exchange(world, 0, 1);
+  // These keep it from saying goodbye at once.
+  for (int count = 0; count < 12; ++count) world.send(0, 1, {.level = Level::kInject, .inject = true, .report = false});
+  world.close(0);
+  const Sent& late = world.send(1, 0, {.level = Level::kDelivery});
+  world.settle();
+  assert_int_equal(late.outcome, FI_ESHUTDOWN);
+}
+
+void closing_during_a_first_contact_is_no_death(void**) {
+  for (const Weather& weather : kBothLinks) {
+    for (int steps = 0; steps < 6; ++steps) {
+      situation = std::to_string(steps) + " steps";
+      World world(2, weather);
+      world.sessions_may_end = true;
+      const Posted& directed = world.receive(1, {.tag = 1, .source = 0});
+      world.send(0, 1);
+      for (int count = 0; count < steps; ++count) world.step();
+      world.close(0);
+      world.settle();
+      assert_int_equal(directed.outcome, kPending);
+    }
+  }
+}
+
 void closing_waits_no_longer_than_the_deadline(void**) {
   World world(2, {});
   world.sessions_may_end = true;
@@ -488,6 +518,8 @@ int main() {
       cmocka_unit_test(a_stopped_process_is_not_dead),
       cmocka_unit_test(closing_hands_over_injects_whatever_the_budget),
       cmocka_unit_test(closing_hands_over_injects_to_an_alias_not_yet_known),
+      cmocka_unit_test(closing_does_not_acknowledge_what_it_drops),
+      cmocka_unit_test(closing_during_a_first_contact_is_no_death),
       cmocka_unit_test(closing_waits_no_longer_than_the_deadline),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
