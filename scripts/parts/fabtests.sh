@@ -50,6 +50,12 @@ pair_fabtest() {
   sent_on_link "$log" 1
 }
 
+atomic_fabtest() {
+  pair_fabtest "$@"
+  ! grep -E "support .* on FI_U?INT(8|16|32|64)\$" "$log" || fail "an operation on integers was passed over"
+  [ "$(total_count atomics "$log")" != 0 ] || fail "xfer counted no atomics"
+}
+
 run_fabtests() {
   among fabtests "$obtained" || return 0
   local kind command words address port socket_port
@@ -64,15 +70,14 @@ run_fabtests() {
     [[ $kind == [a-z]* && $command == *"$match"* && ($kind != long || -n $full) ]] || continue
     words=${command//ADDRESS/$address}
     read -r -a words <<<"${words//SIZES/$sizes}"
+    pick_port && socket_port=$port && pick_port
     case $kind in
       unit) check "$link/fabtests/$command" within_card_rules unit_fabtest "${words[@]}" ;;
       single) check "$link/fabtests/$command" within_card_rules fabtest "${words[@]}" ;;
       local) [ "$link" != shm ] || check "$link/fabtests/$command" fabtest "${words[@]}" ;;
       refused) check "$link/fabtests/$command" refused_fabtest "${words[@]}" ;;
-      pair | long)
-        pick_port && socket_port=$port && pick_port
-        check "$link/fabtests/$command" with_traffic pair_fabtest "${words[@]}"
-        ;;
+      pair | long) check "$link/fabtests/$command" with_traffic pair_fabtest "${words[@]}" ;;
+      atomic) check "$link/fabtests/$command" with_traffic atomic_fabtest "${words[@]}" ;;
       *) record FAIL "$link/fabtests/$command" "no kind of case is called $kind" ;;
     esac
   done <"$root/fabtests/upstream/cases"
