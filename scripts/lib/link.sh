@@ -58,10 +58,10 @@ with_traffic() {
   [ "$packets" -gt "$before" ] || fail "nothing went over the device"
 }
 
-# total_count FIELD FILE: sums one of the counts that FI_XFER_STATS=1 printed, over all endpoints.
+# total_count FIELD FILE: sums a count that FI_XFER_STATS=1 printed, over all endpoints. FIELD may be a pattern.
 total_count() {
-  awk -v field="$1" '/counts of / && match($0, " " field "=[0-9]+") {
-    total += substr($0, RSTART + length(field) + 2, RLENGTH - length(field) - 2)
+  awk -F '[ =]' -v field="^($1)\$" '/counts of / {
+    for (i = 1; i < NF; i++) if ($i ~ field) total += $(i + 1)
   } END {printf "%.0f\n", total}' "$2"
 }
 

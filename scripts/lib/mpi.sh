@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Building and starting programs with each MPI (openmpi4, openmpi5, mpich), on one host, with no way round the provider.
 
-declare -g link_environment # set by the script that sources this
+declare -g root link_environment # set by the script that sources this
 
 # mpi_tool MPI NAME: prints the path of mpicc or mpiexec.
 mpi_tool() {
@@ -21,7 +21,9 @@ mpi_compile() {
   OMPI_CC=gcc MPICH_CC=gcc "$compiler" -std=gnu11 -O2 -g -Wall -Wextra -Werror -pthread -o "$2" "${@:3}" "${search[@]}"
 }
 
-# mpi_launcher MPI RANKS: sets $launcher to the words that go before a program. Each MPI reports its provider.
+# mpi_launcher MPI RANKS [PATH]: sets $launcher to the words that go before a program. Each MPI reports its provider.
+# PATH is how Open MPI reaches the provider: "tagged" (pml/cm over mtl/ofi, the default), "windows" (that, and osc/rdma
+# over btl/ofi) or "ob1" (pml/ob1 over btl/ofi).
 mpi_launcher() {
   local setting
   launcher=("$(mpi_tool "$1" mpiexec)" -n "$2")
@@ -29,14 +31,29 @@ mpi_launcher() {
     launcher+=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1
       -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_DEBUG_SUMMARY 1)
     for setting in "${link_environment[@]}"; do launcher+=(-genv "${setting%%=*}" "${setting#*=}"); done
-  else
-    launcher+=(--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1
-      --mca opal_common_ofi_provider_include "$FI_PROVIDER" --mca opal_common_ofi_verbose 1
-      --mca pml cm --mca mtl ofi --mca btl self)
-    [ "$1" != openmpi4 ] || launcher+=(--mca plm isolated) # it would otherwise insist on an ssh that it never uses
-    for setting in "${link_environment[@]}"; do launcher+=(-x "$setting"); done
+    return
+  fi
+
+  launcher+=(--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1
+    --mca opal_common_ofi_provider_include "$FI_PROVIDER" --mca opal_common_ofi_verbose 1)
+  case ${3:-tagged} in
+    tagged) launcher+=(--mca pml cm --mca mtl ofi --mca btl self) ;;
+    windows) launcher+=(--mca pml cm --mca mtl ofi --mca btl 'self,ofi' --mca osc rdma --mca osc_rdma_btls ofi) ;;
+    ob1) launcher+=(--mca pml ob1 --mca btl 'self,ofi' --mca btl_ofi_mode 2) ;;
+  esac
+  for setting in "${link_environment[@]}"; do launcher+=(-x "$setting"); done
+
+  if [[ ${3-} == windows && -n ${RXE_HOST-} ]]; then
+    launcher+=(--host "localhost:$(($2 / 2)),127.0.0.2:$(($2 / 2))")
+    [ "$1" != openmpi4 ] || launcher+=(--mca plm_rsh_agent "$root/scripts/guest/pretend-host")
+    [ "$1" != openmpi5 ] || launcher+=(--prtemca plm_ssh_agent "$root/scripts/guest/pretend-host")
+  elif [ "$1" = openmpi4 ]; then
+    launcher+=(--mca plm isolated) # it would otherwise insist on an ssh that it never uses
   fi
 }
 
 # mpi_provider FILE: prints the providers that an MPI says it chose, in the output of a job.
 mpi_provider() { sed -nE 's/.*(mtl:ofi:prov(ider)?|libfabric provider): ([^ ]+).*/\3/p' "$1" | sort -u; }
+
+# Open MPI 5 ends its warnings with one, which would hide the next line from awk.
+without_nuls() { "$@" 2>&1 | tr -d '\0'; }

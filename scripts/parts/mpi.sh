@@ -24,40 +24,75 @@ prepare_mpi() {
   for ranks in 2 4; do check "mpi/openmpi5/$ranks-ranks/random_workload_over_ucx" workload_over_ucx $ranks; done
 }
 
-# Open MPI's pml/cm sends the first contents of a persistent buffered send again and again, above any provider
-# (open-mpi/ompi#14366).
+# resends_first_bsend MPI PATH. Open MPI sends the first contents of a persistent buffered send again and again, above
+# any provider (open-mpi/ompi#14366).
 resends_first_bsend() {
-  [ "$1" != mpich ] && [[ $("$results/cases-$1" --version) =~ ^Open\ MPI\ v(4\.1\.[0-8]|5\.0\.([0-9]|10)), ]]
+  local releases='4\.1\.[0-8]'
+  [ "$2" = ob1 ] || releases+='|5\.0\.([0-9]|10)'
+  [[ $("$results/cases-$1" --version) =~ ^Open\ MPI\ v($releases), ]]
 }
 
-# carried_by_xfer OUTPUT RANKS
+# counted OUTPUT FIELD...: each of these counts of xfer's is above zero, unless only some cases ran.
+counted() {
+  local field
+  for field in "${@:2}"; do
+    [ "$(total_count "$field" "$1")" != 0 ] || [ -n "$match" ] || fail "xfer counted no $field"
+  done
+}
+
+# carried_by_xfer OUTPUT RANKS [FIELD...]
 carried_by_xfer() {
-  local tier tiers=(eager rendezvous)
   grep -E 'counts of |provider:|prov:' "$1" || true
   [ "$(mpi_provider "$1")" = xfer ] || fail "by its own report, this MPI's provider is: $(mpi_provider "$1")"
   sent_on_link "$1" "$2"
-  [ "$link" != verbs ] || tiers+=(inline)
-  for tier in "${tiers[@]}"; do
-    [ "$(total_count "${tier}_sends" "$1")" != 0 ] || [ -n "$match" ] || fail "no send was $tier"
+  counted "$1" "${@:3}"
+}
+
+# windows_carried_by_xfer OUTPUT RANKS INLINE-LIMIT
+windows_carried_by_xfer() {
+  local limit
+  carried_by_xfer "$1" "$2" atomics
+  if [ "$link" = verbs ]; then counted "$1" rma_direct; else counted "$1" 'rma_(direct|served)'; fi
+  [ "$(total_count dumps "$1")" = 0 ] || fail "a key was rejected"
+  while IFS='=' read -r _ limit; do
+    [ "$limit" -le "$3" ] || fail "the inline limit was $limit, not at most $3"
+  done < <(grep -o ' inline_limit=[0-9]*' "$1")
+}
+
+# MPICH falls back on its own messages without a word.
+native_paths_are_on() {
+  local feature
+  for feature in TAGGED DATA AM RMA ATOMICS; do
+    grep "MPIDI_OFI_ENABLE_$feature: 1" "$1" || fail "MPICH has turned $feature off"
   done
 }
 
 # same_as_over_ucx OUTPUT RANKS
 same_as_over_ucx() { grep -o 'workload checksum .*' "$1" | diff "$results/ucx-checksum-$2" -; }
 
-# Open MPI 5 ends its warnings with one, which would hide the next line from awk.
-without_nuls() { "$@" 2>&1 | tr -d '\0'; }
+# run_cases GROUP MPI RANKS PATH OPTION...: one job. Sets $output to the file that holds what it printed.
+run_cases() {
+  local launcher log
+  mpi_launcher "$2" "$3" "$4"
+  FI_XFER_STATS=1 FI_XFER_PEER_DEADLINE=60 check_cases "$1" with_traffic \
+    without_nuls limited "${launcher[@]}" "$results/cases-$2" ${full:+--full} "${@:5}" ${match:+"$match"}
+  log_of "$1" && output=$log
+}
 
-# mpi_job MPI RANKS [--threads]
-mpi_job() {
-  local group=$link/mpi/$1/$2-ranks${3:+-threads} options=("${@:3}") launcher log output
-  mpi_launcher "$1" "$2"
-  if resends_first_bsend "$1"; then options+=(--must-fail bsend_init_20_of_20); fi
-  FI_XFER_STATS=1 FI_XFER_PEER_DEADLINE=60 check_cases "$group" with_traffic \
-    without_nuls limited "${launcher[@]}" "$results/cases-$1" ${full:+--full} "${options[@]}" ${match:+"$match"}
+# message_job MPI RANKS tagged|ob1 [--threads]
+message_job() {
+  local group=$link/mpi/$1/$3-$2-ranks${4:+-threads} options=("${@:4}") tiers=(eager_sends rendezvous_sends) output
+  [[ $match != *window* && $match != *first_contact* ]] || return 0
+  if resends_first_bsend "$1" "$3"; then options+=(--must-fail bsend_init_20_of_20); fi
+  run_cases "$group" "$1" "$2" "$3" "${options[@]}"
 
-  log_of "$group" && output=$log
-  check "$group/carried_by_xfer" carried_by_xfer "$output" "$2"
+  if [ "$3" = ob1 ]; then
+    # ob1 names no provider, but it has no transport besides btl/ofi, and xfer's counts show who carried that.
+    check "$group/carried_by_xfer" sent_on_link "$output" "$2"
+  else
+    [ "$link" != verbs ] || tiers+=(inline_sends)
+    check "$group/carried_by_xfer" carried_by_xfer "$output" "$2" "${tiers[@]}"
+  fi
   [[ random_workload == *"$match"* ]] || return 0
   if [ -s "$results/ucx-checksum-$2" ]; then
     check "$group/same_as_over_ucx" same_as_over_ucx "$output" "$2"
@@ -66,14 +101,28 @@ mpi_job() {
   fi
 }
 
+# window_job MPI RANKS INLINE-LIMIT
+window_job() {
+  local group=$link/mpi/$1/windows-$2-ranks-inline-$3 output
+  [[ -z $match || $match == *window* || $match == *first_contact* ]] || return 0
+  FI_XFER_MAX_INLINE=$3 run_cases "$group" "$1" "$2" windows --windows
+  check "$group/carried_by_xfer" windows_carried_by_xfer "$output" "$2" "$3"
+  [ "$1" != mpich ] || check "$group/native_paths_are_on" native_paths_are_on "$output"
+}
+
 run_mpi() {
   local mpi
   for mpi in $mpis; do
     [ -x "$results/cases-$mpi" ] || continue
-    mpi_job "$mpi" 2 --threads
-    mpi_job "$mpi" 4
+    message_job "$mpi" 2 tagged --threads
+    message_job "$mpi" 4 tagged
+    [ "$mpi" = mpich ] || message_job "$mpi" 2 ob1
+    window_job "$mpi" 4 48
     [ -n "$full" ] || continue
-    mpi_job "$mpi" 2
-    mpi_job "$mpi" 4 --threads
+    message_job "$mpi" 2 tagged
+    message_job "$mpi" 4 tagged --threads
+    [ "$mpi" = mpich ] || message_job "$mpi" 4 ob1
+    window_job "$mpi" 2 0
+    window_job "$mpi" 2 220
   done
 }

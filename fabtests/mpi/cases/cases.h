@@ -16,7 +16,7 @@ struct Case {
 
 // Each list ends with an empty entry.
 extern const struct Case kSendModeCases[], kMatchingCases[], kFreshDataCases[], kDatatypeCases[], kCollectiveCases[],
-    kWorkloadCases[], kThreadCases[];
+    kWorkloadCases[], kThreadCases[], kWindowCases[];
 
 // A communicator of all ranks that is new for each case, so that one case's stray message cannot fail the next.
 extern MPI_Comm world;
@@ -31,6 +31,7 @@ static inline bool leads_pair(void) { return rank % 2 == 0; }
 
 // Sizes in bytes on both sides of each of xfer's default limits: inline, inject, one frame, and eager. -1 ends them.
 const int* message_sizes(void);
+int largest_message_size(void);
 enum { kInlineSize = 24, kEagerSize = 6000, kRendezvousSize = 100000 };
 
 // A failed check is reported and the case goes on, so that the ranks stay in step.

@@ -45,6 +45,12 @@ const int* message_sizes(void) {
   return full ? kFull : kQuick;
 }
 
+int largest_message_size(void) {
+  const int* size = message_sizes();
+  while (size[1] >= 0) size++;
+  return *size;
+}
+
 // SplitMix64.
 uint64_t next_random(uint64_t* state) {
   uint64_t bits = *state += 0x9e3779b97f4a7c15;

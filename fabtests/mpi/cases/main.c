@@ -1,9 +1,11 @@
 // Runs the MPI cases on an even number of ranks, and reports them as cmocka would.
 //
-//   cases [--full] [--threads] [--must-fail NAME] [TEXT]     the cases with TEXT in their name, or else all
-//   cases --version                                          prints the MPI library's version, and starts no job
+//   cases [--full] [--threads] [--windows] [--must-fail NAME] [TEXT]
+//       the cases with TEXT in their name, or else all
+//   cases --version
+//       prints the MPI library's version, and starts no job
 //
-// --threads asks for MPI_THREAD_MULTIPLE, and adds the cases that need it.
+// --threads asks for MPI_THREAD_MULTIPLE, and adds the cases that need it. --windows runs the one-sided cases instead.
 #include <stdio.h>
 #include <string.h>
 
@@ -15,6 +17,7 @@ int ranks;
 bool full;
 
 static bool threads;
+static bool windows;
 static const char* must_fail = "";
 static const char* wanted = "";
 
@@ -24,6 +27,8 @@ static bool read_options(int argc, char** argv) {
       full = true;
     } else if (strcmp(argv[i], "--threads") == 0) {
       threads = true;
+    } else if (strcmp(argv[i], "--windows") == 0) {
+      windows = true;
     } else if (strcmp(argv[i], "--must-fail") == 0 && i + 1 < argc) {
       must_fail = argv[++i];
     } else if (argv[i][0] != '-') {
@@ -58,6 +63,15 @@ static bool run_cases(const struct Case* cases) {
   return passed;
 }
 
+static bool run_message_cases(void) {
+  const struct Case* const lists[] = {kSendModeCases, kMatchingCases,   kFreshDataCases,
+                                      kDatatypeCases, kCollectiveCases, kWorkloadCases};
+  bool passed = true;
+  for (size_t i = 0; i < sizeof lists / sizeof(void*); i++) passed &= run_cases(lists[i]);
+  if (threads) passed &= run_cases(kThreadCases);
+  return passed;
+}
+
 int main(int argc, char** argv) {
   if (argc == 2 && strcmp(argv[1], "--version") == 0) {
     static char version[MPI_MAX_LIBRARY_VERSION_STRING];
@@ -67,7 +81,7 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (!read_options(argc, argv)) {
-    fprintf(stderr, "usage: %s [--full] [--threads] [--must-fail NAME] [TEXT]\n", argv[0]);
+    fprintf(stderr, "usage: %s [--full] [--threads] [--windows] [--must-fail NAME] [TEXT]\n", argv[0]);
     return 2;
   }
 
@@ -83,11 +97,7 @@ int main(int argc, char** argv) {
     MPI_Abort(MPI_COMM_WORLD, 2);
   }
 
-  const struct Case* const lists[] = {kSendModeCases, kMatchingCases,   kFreshDataCases,
-                                      kDatatypeCases, kCollectiveCases, kWorkloadCases};
-  bool passed = true;
-  for (size_t i = 0; i < sizeof lists / sizeof(void*); i++) passed &= run_cases(lists[i]);
-  if (threads) passed &= run_cases(kThreadCases);
+  const bool passed = windows ? run_cases(kWindowCases) : run_message_cases();
 
   MPI_Finalize();
   return passed ? 0 : 1;

@@ -6,12 +6,6 @@
 typedef int (*Send)(const void*, int, MPI_Datatype, int, int, MPI_Comm);
 typedef int (*StartSend)(const void*, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request*);
 
-static int largest_size(void) {
-  const int* size = message_sizes();
-  while (size[1] >= 0) size++;
-  return *size;
-}
-
 // The buffer is overwritten as soon as the send returns, and the byte after the message must stay as it is.
 static void send_to_posted(Send send) {
   for (const int* size = message_sizes(); *size >= 0; size++) {
@@ -65,7 +59,7 @@ static void synchronous_send(void) {
 static void ready_send(void) { send_to_posted(MPI_Rsend); }
 
 static void buffered_send(void) {
-  int size = 4 * (largest_size() + MPI_BSEND_OVERHEAD);
+  int size = 4 * (largest_message_size() + MPI_BSEND_OVERHEAD);
   void* space = new_zeroed(size);
   MPI_Buffer_attach(space, size);
   send_to_posted(MPI_Bsend);
