@@ -35,9 +35,9 @@ struct fi_xfer_counts {
   uint64_t unexpected_messages; /* of those, the ones that found no receive */
   uint64_t unexpected_bytes;    /* payload held now against FI_XFER_UNEXPECTED_BUDGET */
 
-  /* Rendezvous payload received. */
-  uint64_t direct_bytes; /* by RDMA read or by a single copy between processes */
-  uint64_t copied_bytes; /* through the link's buffers */
+  /* Payload received. */
+  uint64_t direct_bytes; /* of rendezvous by RDMA read, and of rendezvous or writes by one copy between processes */
+  uint64_t copied_bytes; /* of rendezvous, through the link's buffers */
 
   uint64_t verbs_packets;   /* send work requests posted, those of the protocol included */
   uint64_t verbs_signalled; /* of those, the ones that asked for a completion */

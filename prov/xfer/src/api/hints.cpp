@@ -84,7 +84,7 @@ void check(const fi_tx_attr& asked) {
   if (asked.comp_order != 0) refuse("tx_attr.comp_order", format("0x%" PRIx64, asked.comp_order), "none");
   check_limit("tx_attr.inject_size", asked.inject_size, kInjectSize);
   check_limit("tx_attr.iov_limit", asked.iov_limit, kIovLimit);
-  check_limit("tx_attr.rma_iov_limit", asked.rma_iov_limit, kRmaIovLimit);
+  check_limit("tx_attr.rma_iov_limit", asked.rma_iov_limit, kIovLimit);
   check_tclass("tx_attr.tclass", asked.tclass);
 }
 

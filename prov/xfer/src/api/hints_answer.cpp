@@ -40,7 +40,7 @@ void answer(const fi_tx_attr& asked, uint64_t caps, fi_tx_attr& reply) {
   reply.inject_size = kInjectSize;
   reply.size = std::max(asked.size, kNominalQueueSize);
   reply.iov_limit = kIovLimit;
-  reply.rma_iov_limit = kRmaIovLimit;
+  reply.rma_iov_limit = kIovLimit;
   reply.tclass = asked.tclass;
 }
 

@@ -54,12 +54,10 @@ class List {
 
   [[nodiscard]] bool empty() const { return head_.next == &head_; }
   T& front() { return static_cast<T&>(*head_.next); }
-  T& back() { return static_cast<T&>(*head_.previous); }
   Iterator begin() { return Iterator(head_.next); }
   Iterator end() { return Iterator(&head_); }
 
   void push_back(T& item) { static_cast<Node&>(item).link_before(head_); }
-  void push_front(T& item) { static_cast<Node&>(item).link_before(*head_.next); }
 
   template <typename Less>
   void insert_sorted(T& item, Less less) {

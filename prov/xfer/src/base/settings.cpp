@@ -129,7 +129,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      size<&Settings::unexpected_budget, 0, kTebi>()},
     {"MR_BASIC", "no", "Whether RMA and atomics require virtual addresses and the provider's keys, as verbs does.",
      yes_or_no<&Settings::mr_basic>()},
-    {"DUMP", "yes", "Whether a lookup that fails twice logs what is known of the peer, whatever FI_LOG_LEVEL says.",
+    {"DUMP", "yes", "Whether a lookup that fails twice logs what is known of the peer, even with FI_LOG_LEVEL unset.",
      yes_or_no<&Settings::dump>()},
     {"SINGLE_COPY", "yes", "Whether large messages on one host are copied straight between the processes.",
      yes_or_no<&Settings::single_copy>()},

@@ -21,19 +21,23 @@ std::string request_text(const RemoteOperation& operation, const wire::Target& t
                 target.key);
 }
 
-Error explain(const RemoteOperation& operation, const wire::Target& target, const Refusal& refusal) {
-  const std::string start =
-      "peer " + operation.peer->name.text() + " refused the " + request_text(operation, target) + ": ";
-  for (const wire::RegionInfo& region : refusal.nearest) {
-    if (region.key != target.key) continue;
-    if (!region.covers(target.address, target.length)) {
-      return {FI_EACCES, start + format("the region has %" PRIu64 " bytes at %#" PRIx64, region.length, region.base)};
-    }
-    if (!region.allows(operation.access))
-      return {FI_EACCES, start + "the region's remote rights are: " + rights_text(region.access)};
-    return {FI_EKEYREJECTED, start + "its entry was stale, and again after a refresh"};
+// Why the regions in a refusal do not allow the request. Empty if they do, and it was for another one's sake.
+std::optional<Error> objection(const RemoteOperation& operation, const wire::Target& target, const Refusal& refusal) {
+  const auto refused = [&](int code, const std::string& reason) {
+    return Error(code, "peer " + operation.peer->name.text() + " refused the " + request_text(operation, target) +
+                           ": " + reason);
+  };
+  const auto region = std::find_if(refusal.nearest.begin(), refusal.nearest.end(),
+                                   [&](const auto& each) { return each.key == target.key; });
+  if (region == refusal.nearest.end())
+    return refused(FI_EKEYREJECTED, "it has no region with that key and remote rights");
+  if (!region->covers(target.address, target.length)) {
+    return refused(FI_EACCES, format("the region has %" PRIu64 " bytes at %#" PRIx64, region->length, region->base));
   }
-  return {FI_EKEYREJECTED, start + "it has no region with that key and remote rights"};
+  if (!region->allows(operation.access))
+    return refused(FI_EACCES, std::string("the region's remote rights are: ") + rights_text(region->access));
+  if (operation.stage != RemoteOperation::Stage::kDescribing) return std::nullopt;
+  return refused(FI_EKEYREJECTED, "its entry was stale, and again after a refresh");
 }
 
 // The keys of cards are left out, since a log may be read by others.
@@ -54,9 +58,11 @@ Resolution miss(Core& core, RemoteOperation& operation, const wire::Target& targ
   Peer& peer = *operation.peer;
   Session& session = peer.session;
   if (session.refusal && session.refusal->key == target.key && session.refusal->lookup > operation.lookups_before) {
-    failure = explain(operation, target, *session.refusal);
-    dump(core, peer, failure, *session.refusal);
-    return Resolution::kFailed;
+    if (auto error = objection(operation, target, *session.refusal)) {
+      failure = std::move(*error);
+      dump(core, peer, failure, *session.refusal);
+      return Resolution::kFailed;
+    }
   }
   const bool describing = operation.stage == RemoteOperation::Stage::kDescribing;
   if (!describing) ++core.counts.refreshes;

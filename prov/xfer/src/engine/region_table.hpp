@@ -64,7 +64,7 @@ class RegionTable {
   }
 
   // A key that no region has had, where the provider chooses all of them.
-  [[nodiscard]] uint64_t fresh_key() const { return generations_ + 1; }
+  uint64_t fresh_key() { return ++keys_; }
 
   [[nodiscard]] Region* find(uint64_t key) const {
     const auto found = by_key_.find(key);
@@ -79,6 +79,7 @@ class RegionTable {
  private:
   std::map<uint64_t, Region*> by_key_;
   uint64_t generations_ = 0;
+  uint64_t keys_ = 0;
 };
 
 }  // namespace xfer

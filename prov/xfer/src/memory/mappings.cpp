@@ -34,7 +34,7 @@ struct Query {
 };
 
 // False if the kernel does not take the question.
-bool query_mappings(int maps, Range range, std::vector<Mapping>& found) {
+bool query_mappings(int maps, Range range, std::vector<MappedArea>& found) {
   while (!range.empty()) {
     Query query{.address = range.start};
     if (ioctl(maps, Query::kRequest, &query) != 0) return errno == ENOENT;
@@ -47,11 +47,11 @@ bool query_mappings(int maps, Range range, std::vector<Mapping>& found) {
 }
 
 // A line starts like "7f00-7f80 rw-p 00000000 00:00 0 ": range, rights, offset, device and inode.
-Mapping parse_line(const char* line) {
+MappedArea parse_line(const char* line) {
   constexpr std::string_view kPrivateWithoutFile = "p 00000000 00:00 0 ";
   constexpr size_t kRights = 4;
   char* rest = nullptr;
-  Mapping mapping;
+  MappedArea mapping;
   mapping.range.start = std::strtoul(line, &rest, 16);
   if (*rest != '-') return {};
   mapping.range.end = std::strtoul(rest + 1, &rest, 16);
@@ -60,15 +60,15 @@ Mapping parse_line(const char* line) {
   return mapping;
 }
 
-std::vector<Mapping> read_mappings(int maps, Range range) {
-  std::vector<Mapping> found;
+std::vector<MappedArea> read_mappings(int maps, Range range) {
+  std::vector<MappedArea> found;
   std::string line;
   std::array<char, 2048> text{};
   for (ssize_t length = 0; (length = read(maps, text.data(), text.size())) > 0;) {
     for (const char letter : std::string_view(text.data(), static_cast<size_t>(length))) {
       line += letter;
       if (letter != '\n') continue;
-      const Mapping mapping = parse_line(line.c_str());
+      const MappedArea mapping = parse_line(line.c_str());
       line.clear();
       if (mapping.range.overlaps(range)) found.push_back(mapping);
       if (mapping.range.end >= range.end) return found;
@@ -79,9 +79,9 @@ std::vector<Mapping> read_mappings(int maps, Range range) {
 
 }  // namespace
 
-std::vector<Mapping> mappings_in(Range range) {
+std::vector<MappedArea> mappings_in(Range range) {
   const Descriptor maps(open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
-  std::vector<Mapping> found;
+  std::vector<MappedArea> found;
   if (!maps || query_mappings(maps.get(), range, found)) return found;
   return read_mappings(maps.get(), range);
 }

@@ -7,13 +7,13 @@
 
 namespace xfer {
 
-struct Mapping {
+struct MappedArea {
   Range range;
   bool private_anonymous = false;  // false for hugetlb, which has a file behind it
 };
 
 // The whole mappings that overlap `range`, lowest first. Empty if /proc cannot be read.
-std::vector<Mapping> mappings_in(Range range);
+std::vector<MappedArea> mappings_in(Range range);
 
 // Whether the process has used up half of vm.max_map_count. Slow.
 bool mappings_are_scarce();

@@ -71,7 +71,7 @@ bool Monitor::mark_lost_watches(const Watch& next) {
 std::unique_ptr<Monitor::Watch> Monitor::watch(Range pages) {
   auto watch = std::make_unique<Watch>(*this);
   uintptr_t reached = pages.start;
-  for (const Mapping& mapping : mappings_in(pages)) {
+  for (const MappedArea& mapping : mappings_in(pages)) {
     if (!mapping.private_anonymous || mapping.range.start > reached) return nullptr;
     watch->mappings_.push_back(mapping.range);
     reached = mapping.range.end;
@@ -102,7 +102,7 @@ void Monitor::tidy() {
   if (!untidy_.exchange(false)) return;
   next_tidy_ = now() + kInterval;
   auto held = held_.begin();
-  for (const Mapping& mapping : mappings_in(kAllAddresses)) {
+  for (const MappedArea& mapping : mappings_in(kAllAddresses)) {
     while (held != held_.end() && held->first.end <= mapping.range.start) ++held;
     if (!mapping.private_anonymous || (held != held_.end() && held->first.start < mapping.range.end)) continue;
     const State state = events_->check(mapping.range);
