@@ -23,10 +23,35 @@ void broken(const char* what, const char* file, int line) {
   std::abort();
 }
 
+std::optional<Exposure> Card::expose_region(void* start, size_t length, unsigned access) {
+  SIM_CHECK(length != 0);
+  if (length > weather_.largest_pin || dice_.chance(weather_.refused_pins)) return std::nullopt;
+  uint64_t key = kFirstKey;
+  while (pinned_.contains(key)) ++key;
+  Pinned& pinned = pinned_[key];
+  pinned.card = this;
+  pinned.key = key;
+  pinned.address = std::exchange(next_address_, next_address_ + length);
+  pinned.memory = {static_cast<std::byte*>(start), length};
+  pinned.access = access;
+  return Exposure{pinned.address, key, Registration(pinned, {})};
+}
+
+std::byte* Card::translate(const Transfer& transfer) const {
+  const auto found = pinned_.find(transfer.key);
+  if (found == pinned_.end() || transfer.address < found->second.address) return nullptr;
+  // Only a stale address excuses a rejection.
+  const Pinned& pinned = found->second;
+  SIM_CHECK(transfer.address - pinned.address + transfer.length <= pinned.memory.size());
+  SIM_CHECK((pinned.access & (transfer.write ? kRemoteWrite : kRemoteRead)) != 0);
+  return &pinned.memory[transfer.address - pinned.address];
+}
+
 End::End(Network& network, SimLink& link) : network_(network), link_(link) {
   lossless = network.weather.lossless;
   kind = lossless ? LinkKind::kShm : LinkKind::kVerbs;
   max_transfer = network.weather.max_transfer;
+  region_host = lossless ? nullptr : &network.card;
   deaf_ = !lossless && network.dice.chance(network.weather.silent_failures);
 }
 
@@ -107,10 +132,19 @@ void End::copy(const Transfer& transfer, size_t offset, size_t length) {
   network_.count_carried();
 }
 
+bool End::copy_pinned(const Transfer& transfer, size_t offset, size_t length) {
+  std::byte* remote = network_.card.translate(transfer);
+  if (remote == nullptr) return false;
+  std::memcpy((transfer.write ? remote : transfer.local) + offset, (transfer.write ? transfer.local : remote) + offset,
+              length);
+  network_.count_carried();
+  return true;
+}
+
 Connection::Start End::start(Transfer& transfer) {
   check_usable();
   SIM_CHECK(transfer.length != 0 && transfer.length <= max_transfer);
-  SIM_CHECK(!transfer.write);  // an exposure grants only reading
+  SIM_CHECK(!transfer.write || transfer.key >= Card::kFirstKey);  // an exposure grants only reading
   for (const Running& running : running_) SIM_CHECK(running.transfer != &transfer);
   const bool refused = network_.dice.chance(network_.weather.refused_transfers);
   if (lossless) {
@@ -163,13 +197,19 @@ bool End::carry() {
 
 bool End::advance(Running& running) {
   const Transfer& transfer = *running.transfer;
-  if (running.moved == transfer.length) {
+  const size_t part = std::min(transfer.length - running.moved, transfer.length / 2 + 1);
+  if (part == 0) {
     running.outcome = Transfer::Outcome::kDone;
+  } else if (transfer.key >= Card::kFirstKey) {
+    if (copy_pinned(transfer, std::exchange(running.moved, running.moved + part), part)) return true;
+    running.outcome = Transfer::Outcome::kRejected;
+    ++network_.rejections;
+    cut();
+    stop(Ending::kBroken, FI_EACCES);
   } else if (running.moved == 0 && network_.dice.chance(network_.weather.rejected_transfers)) {
     running.outcome = Transfer::Outcome::kRejected;
     if (network_.dice.chance(50)) cut();  // as a card does
   } else {
-    const size_t part = std::min(transfer.length - running.moved, transfer.length / 2 + 1);
     copy(transfer, std::exchange(running.moved, running.moved + part), part);
   }
   return true;
@@ -202,7 +242,7 @@ bool End::report_transfer() {
   if (running_.empty() || (!running_.front().outcome && !ending_)) return false;
   const Running running = running_.front();
   running_.pop_front();
-  if (!running.outcome) std::fill_n(running.transfer->local, running.moved / 2, kRubbish);
+  if (!running.outcome && !running.transfer->write) std::fill_n(running.transfer->local, running.moved / 2, kRubbish);
   link_.events_.on_transfer(*running.transfer, running.outcome.value_or(Transfer::Outcome::kInterrupted));
   return true;
 }

@@ -49,7 +49,39 @@ struct Weather {
   unsigned failed_dials = 0;
   unsigned refused_exposures = 0;
   unsigned refused_transfers = 0;
-  unsigned rejected_transfers = 0;
+  unsigned rejected_transfers = 0;  // of those that read a message
+  unsigned refused_pins = 0;
+  size_t largest_pin = SIZE_MAX;
+};
+
+// Pins regions. Like a real card, it uses a key again as soon as it is free.
+class Card final : public RegionHost {
+ public:
+  static constexpr uint64_t kFirstKey = uint64_t{1} << 40;  // above those of messages
+
+  Card(const Weather& weather, Dice& dice) : weather_(weather), dice_(dice) {}
+
+  std::optional<Exposure> expose_region(void* start, size_t length, unsigned access) override;
+
+  // The remote memory of the transfer, or null if it is rejected.
+  [[nodiscard]] std::byte* translate(const Transfer& transfer) const;
+  [[nodiscard]] size_t pins() const { return pinned_.size(); }
+
+ private:
+  struct Pinned final : Registration::Source {
+    void release() override { card->pinned_.erase(uint64_t{key}); }
+
+    Card* card = nullptr;
+    uint64_t key = 0;
+    uint64_t address = 0;
+    std::span<std::byte> memory;
+    unsigned access = 0;
+  };
+
+  const Weather& weather_;
+  Dice& dice_;
+  std::map<uint64_t, Pinned> pinned_;
+  uint64_t next_address_ = 4096;
 };
 
 class Network;
@@ -97,6 +129,7 @@ class End final : public Connection {
   bool carry();
   bool advance(Running& running);
   void copy(const Transfer& transfer, size_t offset, size_t length);
+  bool copy_pinned(const Transfer& transfer, size_t offset, size_t length);
   void stop(Ending ending, int code);
   bool report_receipts(size_t count);
   bool report_transfer();
@@ -163,10 +196,12 @@ class Network {
 
   Weather weather;
   Dice dice;
+  Card card{weather, dice};
   bool partitioned = false;  // dials find no answer
   uint64_t activity = 0;     // steps and events so far
   uint64_t carried = 0;      // frames and parts of transfers
   uint64_t dials = 0;
+  uint64_t rejections = 0;  // by the card
   std::function<void()> on_carried;
   std::deque<End> ends;
 

@@ -82,15 +82,6 @@ void a_flood_stays_within_the_budget_and_a_late_tag_still_matches(void**) {
   }
 }
 
-template <typename... Fields>
-Frame frame_of(uint8_t type, uint8_t flags, size_t payload, const Fields&... fields) {
-  const size_t size = (sizeof(FrameHeader) + ... + sizeof fields) + payload;
-  Frame frame(size);
-  [[maybe_unused]] std::byte* next = store(frame.data(), frame_header(static_cast<wire::Type>(type), size, flags));
-  ((next = store(next, fields)), ...);
-  return frame;
-}
-
 // Node 0 has work of every kind under way with node 1, whose frames are forged, and with node 2, a bystander.
 struct Victim {
   explicit Victim(const Weather& weather) : world(3, weather) {

@@ -1,44 +1,13 @@
 // Seeded random runs of several engines, held against the model in world.cpp.
 //
 // XFER_SIM_SEED=N runs that seed alone. XFER_SIM_SEEDS=N runs N seeds, from that one or from 1.
-#include <cstdlib>
-
+#include "sim/trouble.hpp"
 #include "sim/world.hpp"
 
 #include "cmocka.hpp"
 
 namespace xfer::sim {
 namespace {
-
-struct Trouble {
-  bool lossless = false;
-  bool cuts = false;
-  bool closes = false;
-  bool kills = false;
-};
-
-Weather choose_weather(Dice& dice, const Trouble& trouble) {
-  const auto now_and_then = [&] { return dice.pick({0U, 0U, 10U, 50U}); };
-  return {.lossless = trouble.lossless,
-          .credits = dice.pick<size_t>({1, 2, 3, 8, 64}),
-          .transfer_slots = dice.pick<size_t>({1, 2, 8}),
-          .max_transfer = dice.pick<size_t>({5000, 20000, 1 << 30}),
-          .pace = dice.pick({20U, 50U, 80U, 95U}),
-          .stray_receipts = now_and_then(),
-          .last_receipts = now_and_then(),
-          .silent_failures = dice.pick({0U, 50U, 100U}),
-          .failed_dials = trouble.cuts || trouble.lossless ? dice.pick({0U, 25U}) : 0,
-          .refused_exposures = now_and_then(),
-          .refused_transfers = now_and_then(),
-          .rejected_transfers = trouble.cuts ? now_and_then() : 0};
-}
-
-Settings choose_settings(Dice& dice) {
-  Settings settings;
-  settings.eager_limit = dice.pick<size_t>({0, 100, 8192, 32768, 32768});
-  settings.unexpected_budget = dice.pick<size_t>({0, 5000, 40000, 200000, 32 << 20});
-  return settings;
-}
 
 class Run {
  public:
@@ -142,11 +111,6 @@ class Run {
   World world_;
   std::vector<Posted*> posted_;
 };
-
-uint64_t number_in(const char* variable, uint64_t otherwise) {
-  const char* text = std::getenv(variable);
-  return text != nullptr ? std::strtoull(text, nullptr, 0) : otherwise;
-}
 
 void play(const Trouble& trouble) {
   const uint64_t first = number_in("XFER_SIM_SEED", 1);

@@ -27,21 +27,6 @@ Bytes payload_of(const Sent& sent) {
   return {&noise[sent.id * 977 % kStarts], sent.length};
 }
 
-// Each piece is an allocation of its own, so that a sanitizer sees an overrun.
-Pieces make_pieces(Dice& dice, size_t length, size_t count) {
-  Pieces pieces;
-  for (size_t left = length; pieces.size() < count; left -= pieces.back().size()) {
-    pieces.emplace_back(pieces.size() + 1 == count ? left : dice.below(left + 1), kUnwritten);
-  }
-  return pieces;
-}
-
-std::vector<iovec> describe(Pieces& pieces) {
-  std::vector<iovec> described;
-  for (auto& piece : pieces) described.push_back({piece.data(), piece.size()});
-  return described;
-}
-
 bool takes(const Posted& posted, const Sent& sent) {
   return posted.at == sent.to && posted.tagged == sent.tagged && ((posted.tag ^ sent.tag) & ~posted.ignore) == 0 &&
          (posted.source == kAnyone || posted.source == sent.from);
@@ -61,6 +46,20 @@ void compare(const Posted& posted, const Arrival& arrival, const Sent& sent) {
 }
 
 }  // namespace
+
+Pieces make_pieces(Dice& dice, size_t length, size_t count) {
+  Pieces pieces;
+  for (size_t left = length; pieces.size() < count; left -= pieces.back().size()) {
+    pieces.emplace_back(pieces.size() + 1 == count ? left : dice.below(left + 1), kUnwritten);
+  }
+  return pieces;
+}
+
+std::vector<iovec> describe(Pieces& pieces) {
+  std::vector<iovec> described;
+  for (auto& piece : pieces) described.push_back({piece.data(), piece.size()});
+  return described;
+}
 
 World::World(int count, const Weather& weather, Settings chosen, uint64_t seed)
     : network(weather, seed), settings(std::move(chosen)), nodes(count) {
@@ -86,6 +85,7 @@ void World::start(int node) {
   self.link = link.get();
   self.engine->links.push_back(make_self_link(config.name, reactor, *self.engine));
   self.engine->links.push_back(std::move(link));
+  if (observer != nullptr) observer->on_start(node);
 }
 
 void World::forget_operations(int node) {
@@ -101,6 +101,7 @@ void World::forget_operations(int node) {
   for (Posted& posted : receives_) {
     if (posted.at == node) forget(posted);
   }
+  if (observer != nullptr) observer->on_gone(node);
 }
 
 void World::kill(int node) {
@@ -244,6 +245,7 @@ void World::collect(int node) {
   read(self.send_queue, [&](auto& entry, fi_addr_t, size_t, int code) { on_send_ended(entry, code); });
   read(self.receive_queue,
        [&](auto& entry, fi_addr_t source, size_t lost, int code) { on_receive_ended(entry, source, lost, code); });
+  if (observer != nullptr) observer->on_collect(node);
 
   Engine& core = *self.engine;
   SIM_CHECK(handed_over_ || core.granted + core.counts.unexpected_bytes <= settings.unexpected_budget);
@@ -315,6 +317,7 @@ void World::check_idle(int node) {
     SIM_CHECK(peer.backlog.empty() && peer.awaiting_transmit.empty() && peer.awaiting_ack.empty());
     SIM_CHECK(peer.offered.empty() && peer.answering.empty() && peer.condemned.empty());
     SIM_CHECK(peer.pulls.empty() && peer.stalled_pulls.empty());
+    SIM_CHECK(peer.issued.empty() && peer.slices.empty() && session.reads.empty() && !session.lookup);
     SIM_CHECK(peer.directed == 0 && peer.messages == 0 && peer.queued_inject_bytes == 0);
     SIM_CHECK(session.unresolved == 0 && session.offered_injects.empty() && session.pulled_injects.empty());
     SIM_CHECK(!session.inbound.unfinished() && !peer.fate && peer.successor == nullptr);

@@ -5,6 +5,7 @@
 
 #include "base/reactor.hpp"
 #include "engine/engine.hpp"
+#include "engine/transmit.hpp"
 #include "sim/network.hpp"
 
 namespace xfer::sim {
@@ -14,6 +15,19 @@ inline constexpr int kPending = -1;  // as an outcome; 0 is success, and the res
 inline constexpr int kUnreported = -2;
 
 using Pieces = std::vector<std::vector<std::byte>>;
+
+// Each piece is an allocation of its own, so that a sanitizer sees an overrun.
+Pieces make_pieces(Dice& dice, size_t length, size_t count);
+std::vector<iovec> describe(Pieces& pieces);
+
+template <typename... Fields>
+Frame frame_of(uint8_t type, uint8_t flags, size_t payload, const Fields&... fields) {
+  const size_t size = (sizeof(FrameHeader) + ... + sizeof fields) + payload;
+  Frame frame(size);
+  [[maybe_unused]] std::byte* next = store(frame.data(), frame_header(static_cast<wire::Type>(type), size, flags));
+  ((next = store(next, fields)), ...);
+  return frame;
+}
 
 struct SendOptions {
   size_t length = 8;
@@ -82,6 +96,17 @@ struct Node {
   bool stopped = false;  // its process does not run
 };
 
+// A further model, which follows the endpoints of a world.
+class Observer {
+ public:
+  virtual void on_start(int node) = 0;
+  virtual void on_collect(int node) = 0;
+  virtual void on_gone(int node) = 0;
+
+ protected:
+  ~Observer() = default;
+};
+
 class World {
  public:
   World(int count, const Weather& weather, Settings chosen = {}, uint64_t seed = 1);
@@ -113,6 +138,9 @@ class World {
   // Reads the node's completions, and checks what must hold between any two calls.
   void collect(int node);
 
+  // The application has the memory back.
+  void release(Pieces& memory) const;
+
   // Receives what is left, cancels the rest, and holds all that has happened against the model.
   void finish();
 
@@ -124,12 +152,12 @@ class World {
   Time clock{std::chrono::hours(1)};
   // Otherwise no operation may fail, and no message may be lost. With it, every message must carry CQ data.
   bool sessions_may_end = false;
+  Observer* observer = nullptr;
 
  private:
   fi_addr_t address(int node, bool alias) const { return node + (alias ? nodes.size() : 0); }
   Posted& record(int at, const ReceiveOptions& options);
   Receive& prepare(Posted& posted);
-  void release(Pieces& memory) const;
   void forget_operations(int node);
   void on_send_ended(const fi_cq_tagged_entry& entry, int code);
   void on_receive_ended(const fi_cq_tagged_entry& entry, fi_addr_t source, size_t lost_bytes, int code);
