@@ -122,7 +122,7 @@ bool request_write(Core& core, RemoteOperation& operation, wire::Target target) 
       operation.buffer.piece_at(operation.offset, std::min(target.length, peer.connection->max_transfer));
   // Within a host, the target copies a large source straight out of this process.
   const bool single_copy = operation.direct && peer.session.lossless && piece.size() > core.config.settings.eager_limit;
-  const auto exposure = single_copy ? peer.connection->expose(piece.data(), piece.size()) : std::nullopt;
+  auto exposure = single_copy ? peer.connection->expose(piece.data(), piece.size()) : std::nullopt;
   if (!exposure) {
     operation.streaming = &make_request(core, operation, target.length);
     return true;
@@ -130,7 +130,8 @@ bool request_write(Core& core, RemoteOperation& operation, wire::Target target) 
   constexpr size_t kSize = kTransactionHead + sizeof(wire::Extent);
   std::byte* frame = peer.connection->reserve(kSize);
   if (frame == nullptr) return false;
-  const Slice& slice = make_request(core, operation, piece.size());
+  Slice& slice = make_request(core, operation, piece.size());
+  slice.registration = std::move(exposure->registration);
   target.length = piece.size();
   store(write_transaction(frame, operation, slice, target),
         wire::Extent{exposure->address, exposure->key, piece.size()});

@@ -58,6 +58,15 @@ void a_cut_at_any_position_changes_nothing(void**) {
   for (const Weather& weather : {kPaths[0], kPaths[1]}) at_every_position(weather, false, nullptr);
 }
 
+void either_side_may_die_or_close_at_any_position(void**) {
+  for (const Weather& weather : kPaths) {
+    at_every_position(weather, true, [](RemoteWorld& world) { world.kill(0); });
+    at_every_position(weather, true, [](RemoteWorld& world) { world.kill(1); });
+    at_every_position(weather, true, [](RemoteWorld& world) { world.close(0); });
+    at_every_position(weather, true, [](RemoteWorld& world) { world.close(1); });
+  }
+}
+
 void misses_share_one_refresh_and_hits_need_none(void**) {
   for (const Weather& weather : kPaths) {
     RemoteWorld world(2, weather);
@@ -249,6 +258,7 @@ int main() {
   using namespace xfer::sim;
   const CMUnitTest tests[] = {
       cmocka_unit_test(a_cut_at_any_position_changes_nothing),
+      cmocka_unit_test(either_side_may_die_or_close_at_any_position),
       cmocka_unit_test(misses_share_one_refresh_and_hits_need_none),
       cmocka_unit_test(a_stale_entry_costs_one_refresh_and_no_dump),
       cmocka_unit_test(a_bad_request_costs_one_refresh_and_one_dump),
