@@ -49,11 +49,21 @@ void dump(Core& core, const Peer& peer, const Error& failure, const Refusal& ref
   }
 }
 
+// A refusal for want of range or rights says nothing about other requests with the same key.
+bool condemns(const Refusal& refusal, const RemoteOperation& operation, const wire::Target& target) {
+  if (refusal.key != target.key || refusal.lookup <= operation.lookups_before) return false;
+  return operation.stage == RemoteOperation::Stage::kDescribing ||
+         std::none_of(refusal.nearest.begin(), refusal.nearest.end(), [&](const wire::RegionInfo& region) {
+           return region.key == target.key && region.covers(target.address, target.length) &&
+                  region.allows(operation.access);
+         });
+}
+
 // At most one lookup is out for a peer, and the backlog waits for it: so misses share it, and keep their order.
 Resolution miss(Core& core, RemoteOperation& operation, const wire::Target& target, Error& failure) {
   Peer& peer = *operation.peer;
   Session& session = peer.session;
-  if (session.refusal && session.refusal->key == target.key && session.refusal->lookup > operation.lookups_before) {
+  if (session.refusal && condemns(*session.refusal, operation, target)) {
     failure = explain(operation, target, *session.refusal);
     dump(core, peer, failure, *session.refusal);
     return Resolution::kFailed;

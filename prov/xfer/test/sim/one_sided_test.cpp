@@ -139,6 +139,17 @@ void an_entry_that_is_stale_twice_fails_with_one_dump(void**) {
   }
 }
 
+void a_refusal_spares_good_requests_for_the_same_key(void**) {
+  RemoteWorld world(2, {});
+  world.open_area(1, {.access = kRemoteRead});
+  const Accessed& bad = world.access(0, 1);
+  const Accessed& good = world.access(0, 1, {.verb = Verb::kRead});
+  world.finish_all();
+  assert_int_equal(bad.outcome, FI_EACCES);
+  assert_int_equal(good.outcome, 0);
+  assert_int_equal(world.counts(0).dumps + world.counts(0).dumps_suppressed, 1);
+}
+
 void a_fence_waits_until_the_peer_has_handled_earlier_messages(void**) {
   RemoteWorld world(2, {});
   world.open_area(1);
@@ -263,6 +274,7 @@ int main() {
       cmocka_unit_test(a_stale_entry_costs_one_refresh_and_no_dump),
       cmocka_unit_test(a_bad_request_costs_one_refresh_and_one_dump),
       cmocka_unit_test(an_entry_that_is_stale_twice_fails_with_one_dump),
+      cmocka_unit_test(a_refusal_spares_good_requests_for_the_same_key),
       cmocka_unit_test(a_fence_waits_until_the_peer_has_handled_earlier_messages),
       cmocka_unit_test(a_region_too_large_to_pin_whole_is_split_or_served),
       cmocka_unit_test(closing_hands_over_injects_even_if_both_sides_close),
