@@ -184,17 +184,20 @@ bool issue_atomic(Core& core, RemoteOperation& operation) {
 }
 
 bool post_notice(Core& core, RemoteOperation& operation) {
-  std::array<uint64_t, kIovLimit> keys{};
+  std::array<wire::Touched, kIovLimit> touched{};
   size_t count = 0;
   for (const wire::Target& target : operation.targets()) {
-    if (std::count(keys.data(), keys.data() + count, target.key) == 0) keys[count++] = target.key;
+    size_t index = 0;
+    while (index < count && touched[index].key != target.key) ++index;
+    touched[index] = {target.key, std::max(touched[index].generation, target.generation)};
+    count = std::max(count, index + 1);
   }
   Peer& peer = *operation.peer;
-  const size_t size = sizeof(FrameHeader) + sizeof(wire::Notice) + count * sizeof(uint64_t);
+  const size_t size = sizeof(FrameHeader) + sizeof(wire::Notice) + count * sizeof(wire::Touched);
   std::byte* frame = peer.connection->reserve(size);
   if (frame == nullptr) return false;
   const wire::Notice notice{operation.length, operation.intent.data, operation.access};
-  copy_payload(store(frame + sizeof(FrameHeader), notice), keys.data(), count * sizeof(uint64_t));
+  copy_payload(store(frame + sizeof(FrameHeader), notice), touched.data(), count * sizeof(wire::Touched));
   Intent& intent = operation.intent;
   intent.level = std::min(intent.level, Level::kDelivery);
   commit_frame(peer, *peer.connection, frame_header(wire::kNotice, size, data_flag(operation) | ack_flag(intent)),

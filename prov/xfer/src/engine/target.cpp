@@ -184,8 +184,13 @@ void on_notice(Core& core, Peer& peer, uint8_t flags, wire::Reader reader) {
   const auto notice = reader.take<wire::Notice>();
   wire::require(notice.access == kRemoteRead || notice.access == kRemoteWrite,
                 "a notice is neither of a read nor of a write");
-  for (size_t keys = 0; keys < kIovLimit && !reader.rest().empty(); ++keys)
-    count_on(core.regions.find(reader.take<uint64_t>()), notice.access);
+  for (size_t keys = 0; keys < kIovLimit && !reader.rest().empty(); ++keys) {
+    const auto touched = reader.take<wire::Touched>();
+    const Region* region = core.regions.find(touched.key);
+    // The key may have passed to another region since the bytes moved.
+    if (region != nullptr && (touched.generation == 0 || touched.generation == region->generation))
+      count_on(region, notice.access);
+  }
   announce(core, peer, FI_RMA | (notice.access == kRemoteWrite ? FI_REMOTE_WRITE : FI_REMOTE_READ), notice.length,
            flags, notice.data);
 }

@@ -83,12 +83,18 @@ struct Reply {
 };
 static_assert(sizeof(Reply) == 16);
 
-// An event for an operation whose bytes have all moved. Then the keys that it used, each once.
+// An event for an operation whose bytes have all moved. Then a Touched for each key that it used.
 struct Notice {
   uint64_t length;
   uint64_t data;  // with kHasData
   uint64_t access;
 };
 static_assert(sizeof(Notice) == 24);
+
+struct Touched {
+  uint64_t key;
+  uint64_t generation;  // 0 for an empty range, which is never resolved
+};
+static_assert(sizeof(Touched) == 16);
 
 }  // namespace xfer::wire

@@ -58,6 +58,11 @@ void a_cut_at_any_position_changes_nothing(void**) {
   for (const Weather& weather : {kPaths[0], kPaths[1]}) at_every_position(weather, false, nullptr);
 }
 
+void a_key_may_be_reused_at_any_position(void**) {
+  for (const Weather& weather : kPaths)
+    at_every_position(weather, false, [](RemoteWorld& world) { world.reopen_area(*world.find_area(1, 1)); });
+}
+
 void either_side_may_die_or_close_at_any_position(void**) {
   for (const Weather& weather : kPaths) {
     at_every_position(weather, true, [](RemoteWorld& world) { world.kill(0); });
@@ -148,6 +153,20 @@ void a_refusal_spares_good_requests_for_the_same_key(void**) {
   assert_int_equal(bad.outcome, FI_EACCES);
   assert_int_equal(good.outcome, 0);
   assert_int_equal(world.counts(0).dumps + world.counts(0).dumps_suppressed, 1);
+}
+
+void a_write_is_not_counted_by_the_next_region_with_its_key(void**) {
+  RemoteWorld world(2, {});
+  Area& first = world.open_area(1, {.counted = kRemoteWrite});
+  warm(world);
+  world.nodes[1].stopped = true;
+  const Accessed& accessed = world.access(0, 1, {.parts = {{1, 20000}}});
+  world.run();
+  assert_int_equal(accessed.outcome, 0);
+  const Area& second = world.reopen_area(first);
+  world.nodes[1].stopped = false;
+  world.finish_all();
+  assert_int_equal(second.counter.successes(), 0);
 }
 
 void a_fence_waits_until_the_peer_has_handled_earlier_messages(void**) {
@@ -269,12 +288,14 @@ int main() {
   using namespace xfer::sim;
   const CMUnitTest tests[] = {
       cmocka_unit_test(a_cut_at_any_position_changes_nothing),
+      cmocka_unit_test(a_key_may_be_reused_at_any_position),
       cmocka_unit_test(either_side_may_die_or_close_at_any_position),
       cmocka_unit_test(misses_share_one_refresh_and_hits_need_none),
       cmocka_unit_test(a_stale_entry_costs_one_refresh_and_no_dump),
       cmocka_unit_test(a_bad_request_costs_one_refresh_and_one_dump),
       cmocka_unit_test(an_entry_that_is_stale_twice_fails_with_one_dump),
       cmocka_unit_test(a_refusal_spares_good_requests_for_the_same_key),
+      cmocka_unit_test(a_write_is_not_counted_by_the_next_region_with_its_key),
       cmocka_unit_test(a_fence_waits_until_the_peer_has_handled_earlier_messages),
       cmocka_unit_test(a_region_too_large_to_pin_whole_is_split_or_served),
       cmocka_unit_test(closing_hands_over_injects_even_if_both_sides_close),
