@@ -103,7 +103,8 @@ void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader read
   if (header.type == wire::kGoodbye) return on_goodbye(*this, peer, reader.take<uint64_t>());
   // One-sided traffic goes on, since two endpoints that close together may each have injects for the other.
   if (closing && header.type < wire::kLookup) return;
-  if ((header.flags & wire::kAckWanted) != 0) acks_due.add_once(peer);
+  // An acknowledgement would cover the messages that were dropped above.
+  if ((header.flags & wire::kAckWanted) != 0 && !closing) acks_due.add_once(peer);
   switch (header.type) {
     case wire::kEagerFirst: return on_eager_first(*this, peer, header.flags, reader);
     case wire::kEagerMore: return on_eager_more(*this, peer, reader.rest());

@@ -221,6 +221,23 @@ void closing_hands_over_injects_even_if_both_sides_close(void**) {
   }
 }
 
+void a_closing_target_acknowledges_no_message_that_it_dropped(void**) {
+  RemoteWorld world(3, {});
+  world.sessions_may_end = true;
+  world.open_area(0);
+  world.open_area(1);
+  warm(world);
+  world.nodes[1].stopped = true;
+  const Sent& dropped = world.send(0, 1, {.level = Level::kDelivery});
+  world.access(0, 1, {.parts = {{1, 20000}}, .level = Level::kDelivery, .has_data = true});
+  world.run();
+  world.access(1, 0, {.inject = true});
+  world.close(1);
+  world.nodes[1].stopped = false;
+  world.finish_all();
+  assert_int_equal(dropped.outcome, FI_ESHUTDOWN);
+}
+
 // `slice` is that of a read of 8 bytes, `foreign` is with another peer, and a lookup of key 5 is unanswered.
 std::vector<std::vector<Frame>> violations(uint64_t slice, uint64_t foreign, const wire::Target& target) {
   using namespace wire;
@@ -299,6 +316,7 @@ int main() {
       cmocka_unit_test(a_fence_waits_until_the_peer_has_handled_earlier_messages),
       cmocka_unit_test(a_region_too_large_to_pin_whole_is_split_or_served),
       cmocka_unit_test(closing_hands_over_injects_even_if_both_sides_close),
+      cmocka_unit_test(a_closing_target_acknowledges_no_message_that_it_dropped),
       cmocka_unit_test(a_malformed_frame_ends_that_session_only),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
