@@ -298,6 +298,120 @@ void a_malformed_frame_ends_that_session_only(void**) {
   }
 }
 
+class Run {
+ public:
+  Run(uint64_t seed, const Trouble& trouble)
+      : dice_(seed),
+        trouble_(trouble),
+        count_(2 + static_cast<int>(dice_.below(2))),
+        world_{count_, choose_weather(dice_, trouble), dice_.chance(40), choose_settings(dice_), dice_.any()} {
+    world_.sessions_may_end = trouble.closes || trouble.kills;
+    world_.network.weather.refused_pins = dice_.pick({0U, 0U, 20U, 100U});
+  }
+
+  // Returns the card's rejections.
+  uint64_t play() {
+    const unsigned busy = dice_.pick({15U, 40U, 70U});
+    const unsigned cuts = trouble_.cuts ? dice_.pick({1U, 5U, 25U}) : 0;
+    const unsigned churn = dice_.pick({0U, 3U, 12U});
+    for (int node = 0; node < count_; ++node) {
+      for (uint64_t key = 0; key < kKeys; ++key) open(node, key);
+    }
+    for (int turn = 0; turn < 250; ++turn) {
+      const int node = any_node();
+      Node& self = world_.nodes[node];
+      if (!self.engine && dice_.chance(10)) world_.start(node);
+      if (world_.is_usable(node) && dice_.chance(busy)) dice_.chance(90) ? access(node) : exchange(node);
+      if (dice_.chance(churn)) replace(node, dice_.below(kKeys));
+      if (dice_.chance(cuts) && self.engine && !self.link->ends.empty())
+        self.link->ends[dice_.below(self.link->ends.size())]->cut();
+      if (world_.is_usable(node) && trouble_.closes && dice_.chance(1))
+        trouble_.kills&& dice_.chance(60) ? world_.kill(node) : world_.close(node);
+      if (dice_.chance(3)) self.stopped = true;
+      if (dice_.chance(20)) self.stopped = false;
+      world_.step(std::chrono::microseconds(dice_.pick({10, 500, 4000})));
+    }
+    for (Node& node : world_.nodes) node.stopped = false;
+    world_.finish_all();
+    return world_.network.rejections;
+  }
+
+ private:
+  static constexpr uint64_t kKeys = 2;
+  static constexpr size_t kLength = 100000;
+
+  int any_node() { return static_cast<int>(dice_.below(count_)); }
+  int any_peer(int node) {
+    return dice_.chance(90) ? (node + 1 + static_cast<int>(dice_.below(count_ - 1))) % count_ : node;
+  }
+  size_t any_pieces() { return dice_.chance(60) ? 1 : 1 + dice_.below(kIovLimit); }
+
+  void open(int node, uint64_t key) {
+    const auto one_right = dice_.pick<unsigned>({kRemoteRead, kRemoteWrite});
+    world_.open_area(node, {key, dice_.chance(90) ? kLength : kLength / 4, dice_.chance(85) ? kBothRights : one_right,
+                            dice_.pick({0U, 0U, one_right, kBothRights}), any_pieces()});
+  }
+
+  void replace(int node, uint64_t key) {
+    Area* area = world_.find_area(node, key);
+    if (area != nullptr) world_.close_area(*area);
+    if (area == nullptr || dice_.chance(85)) open(node, key);
+  }
+
+  void access(int from) {
+    const int to = any_peer(from);
+    AccessOptions options{.verb = dice_.pick({Verb::kWrite, Verb::kWrite, Verb::kRead, Verb::kAdd, Verb::kFetchAdd}),
+                          .parts = {},
+                          .level = dice_.pick({Level::kInject, Level::kTransmit, Level::kDelivery}),
+                          .fence = dice_.chance(10),
+                          .pieces = any_pieces()};
+    const bool atomic = options.verb == Verb::kAdd || options.verb == Verb::kFetchAdd;
+    size_t length = 0;
+    for (size_t parts = dice_.pick({1, 1, 1, 2, 4}); parts != 0; --parts) {
+      const uint64_t key = dice_.chance(2) ? kKeys : dice_.below(kKeys);
+      const size_t most = world_.used(to, key) > kLength * 2 / 3 ? 80 : dice_.pick({8, 80, 80, 3000, 10000, 35000});
+      const size_t part = atomic ? 8 + 8 * dice_.below(4) : 1 + dice_.below(most);
+      options.parts.push_back({key, part, !atomic || dice_.chance(2) ? dice_.below(8) : 0});
+      length += part;
+    }
+    options.has_data = options.verb != Verb::kRead && dice_.chance(atomic ? 80 : 40);
+    options.inject =
+        (options.verb == Verb::kWrite || options.verb == Verb::kAdd) && length <= kInjectSize && dice_.chance(40);
+    world_.access(from, to, options);
+  }
+
+  void exchange(int from) {
+    const int to = any_peer(from);
+    const auto length = dice_.pick<size_t>({8, 10000, 40000});
+    world_.send(from, to,
+                {.length = length, .level = dice_.pick({Level::kInject, Level::kTransmit, Level::kDelivery})});
+    if (world_.is_usable(to)) world_.receive(to, {.length = 40000});
+  }
+
+  Dice dice_;
+  Trouble trouble_;
+  int count_;
+  RemoteWorld world_;
+};
+
+void play(const Trouble& trouble) {
+  const uint64_t first = number_in("XFER_SIM_SEED", 1);
+  const uint64_t seeds = number_in("XFER_SIM_SEEDS", std::getenv("XFER_SIM_SEED") != nullptr ? 1 : 50);
+  uint64_t rejections = 0;
+  for (uint64_t seed = first; seed < first + seeds; ++seed) {
+    situation = "XFER_SIM_SEED=" + std::to_string(seed);
+    rejections += Run(seed, trouble).play();
+  }
+  if (!trouble.lossless && seeds >= 50) assert_true(rejections > 0);
+}
+
+void random_accesses_are_exact_on_a_lossy_link(void**) { play({}); }
+void random_accesses_are_exact_on_a_lossless_link(void**) { play({.lossless = true}); }
+void random_accesses_are_exact_when_connections_fail(void**) { play({.cuts = true}); }
+void random_injects_outlive_closing(void**) { play({.cuts = true, .closes = true}); }
+void random_accesses_end_when_peers_die(void**) { play({.cuts = true, .closes = true, .kills = true}); }
+void random_accesses_end_when_local_peers_die(void**) { play({.lossless = true, .closes = true, .kills = true}); }
+
 }  // namespace
 }  // namespace xfer::sim
 
@@ -318,6 +432,12 @@ int main() {
       cmocka_unit_test(closing_hands_over_injects_even_if_both_sides_close),
       cmocka_unit_test(a_closing_target_acknowledges_no_message_that_it_dropped),
       cmocka_unit_test(a_malformed_frame_ends_that_session_only),
+      cmocka_unit_test(random_accesses_are_exact_on_a_lossy_link),
+      cmocka_unit_test(random_accesses_are_exact_on_a_lossless_link),
+      cmocka_unit_test(random_accesses_are_exact_when_connections_fail),
+      cmocka_unit_test(random_injects_outlive_closing),
+      cmocka_unit_test(random_accesses_end_when_peers_die),
+      cmocka_unit_test(random_accesses_end_when_local_peers_die),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
 }
