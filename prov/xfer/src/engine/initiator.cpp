@@ -122,7 +122,7 @@ bool request_write(Core& core, RemoteOperation& operation, wire::Target target) 
       operation.buffer.piece_at(operation.offset, std::min(target.length, peer.connection->max_transfer));
   // Within a host, the target copies a large source straight out of this process.
   const bool single_copy = operation.direct && peer.session.lossless && piece.size() > core.config.settings.eager_limit;
-  const auto exposure = single_copy ? peer.connection->expose(piece.data(), piece.size()) : std::nullopt;
+  auto exposure = single_copy ? peer.connection->expose(piece.data(), piece.size()) : std::nullopt;
   if (!exposure) {
     operation.streaming = &make_request(core, operation, target.length);
     return true;
@@ -130,7 +130,8 @@ bool request_write(Core& core, RemoteOperation& operation, wire::Target target) 
   constexpr size_t kSize = kTransactionHead + sizeof(wire::Extent);
   std::byte* frame = peer.connection->reserve(kSize);
   if (frame == nullptr) return false;
-  const Slice& slice = make_request(core, operation, piece.size());
+  Slice& slice = make_request(core, operation, piece.size());
+  slice.registration = std::move(exposure->registration);
   target.length = piece.size();
   store(write_transaction(frame, operation, slice, target),
         wire::Extent{exposure->address, exposure->key, piece.size()});
@@ -183,17 +184,20 @@ bool issue_atomic(Core& core, RemoteOperation& operation) {
 }
 
 bool post_notice(Core& core, RemoteOperation& operation) {
-  std::array<uint64_t, kIovLimit> keys{};
+  std::array<wire::Touched, kIovLimit> touched{};
   size_t count = 0;
   for (const wire::Target& target : operation.targets()) {
-    if (std::count(keys.data(), keys.data() + count, target.key) == 0) keys[count++] = target.key;
+    size_t index = 0;
+    while (index < count && touched[index].key != target.key) ++index;
+    touched[index] = {target.key, std::max(touched[index].generation, target.generation)};
+    count = std::max(count, index + 1);
   }
   Peer& peer = *operation.peer;
-  const size_t size = sizeof(FrameHeader) + sizeof(wire::Notice) + count * sizeof(uint64_t);
+  const size_t size = sizeof(FrameHeader) + sizeof(wire::Notice) + count * sizeof(wire::Touched);
   std::byte* frame = peer.connection->reserve(size);
   if (frame == nullptr) return false;
   const wire::Notice notice{operation.length, operation.intent.data, operation.access};
-  copy_payload(store(frame + sizeof(FrameHeader), notice), keys.data(), count * sizeof(uint64_t));
+  copy_payload(store(frame + sizeof(FrameHeader), notice), touched.data(), count * sizeof(wire::Touched));
   Intent& intent = operation.intent;
   intent.level = std::min(intent.level, Level::kDelivery);
   commit_frame(peer, *peer.connection, frame_header(wire::kNotice, size, data_flag(operation) | ack_flag(intent)),
