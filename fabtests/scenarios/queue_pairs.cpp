@@ -115,10 +115,10 @@ std::array<strict_verbs_connection, 2> connect_with(const Options& options) {
 }
 
 SCENARIO(the_traffic_class_is_set_at_both_ends, kVerbsOnly) {
-  for (const auto& side : connect_with({})) CHECK_LE(side.tos, 0);
-  for (const auto& side : connect_with({.tclass = fi_tc_dscp_set(26)})) CHECK_EQ(side.tos, 26 << 2);
+  for (const auto& side : connect_with({})) CHECK_LE(side.applied_tos, 0);
+  for (const auto& side : connect_with({.tclass = fi_tc_dscp_set(26)})) CHECK_EQ(side.applied_tos, 26 << 2);
   set("TOS", "106");
-  for (const auto& side : connect_with({.tclass = fi_tc_dscp_set(10)})) CHECK_EQ(side.tos, 106);
+  for (const auto& side : connect_with({.tclass = fi_tc_dscp_set(10)})) CHECK_EQ(side.applied_tos, 106);
 }
 
 SCENARIO(the_retry_timers_are_set_at_both_ends, kVerbsOnly) {
@@ -130,7 +130,7 @@ SCENARIO(the_retry_timers_are_set_at_both_ends, kVerbsOnly) {
   set("RETRY_COUNT", "3");
   set("RNR_TIMER", "15");
   for (const auto& side : connect_with({})) {
-    CHECK_EQ(side.ack_timeout, 19);
+    CHECK_EQ(side.applied_ack_timeout, 19);
     CHECK_EQ(side.retry_count, 3);
     CHECK_EQ(side.rnr_timer, 15);
   }

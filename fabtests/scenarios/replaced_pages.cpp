@@ -86,13 +86,16 @@ class Trial {
   template <class Action>
   void replace_once(bool sending, const Action& action) {
     const Node& owner = sending ? pair_.a : pair_.b;
+    // Only a cached registration can go stale. After madvise it may be a while before a range is cached again.
+    const uint64_t hits = owner.counts().cache_hits;
     carry(sending);
-    const fi_xfer_counts cold = owner.counts();
-    carry(sending);
-    if (on_verbs()) CHECK_EQ(owner.counts().cache_hits, cold.cache_hits + 1);
+    for (Deadline deadline("a cache hit"); on_verbs() && owner.counts().cache_hits == hits; deadline.pause()) {
+      carry(sending);
+    }
+    const uint64_t invalidations = owner.counts().cache_invalidations;
     action();
     carry(sending);
-    if (on_verbs()) CHECK_GE(owner.counts().cache_invalidations, cold.cache_invalidations + 1);
+    if (on_verbs()) CHECK_GE(owner.counts().cache_invalidations, invalidations + 1);
   }
 
   void carry(bool sending) {

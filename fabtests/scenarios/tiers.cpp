@@ -213,9 +213,13 @@ SCENARIO(shared_memory_pins_nothing, kShmOnly) {
 
 SCENARIO(small_messages_allocate_nothing, kNoRnr) {
   set("PROGRESS_THREAD", "0");
-  const uint64_t at_start = allocation_count();
   Pair pair;
-  CHECK_GE(allocation_count(), at_start + 1);
+  {
+    const AllocationWatch watch;
+    pair.a.inject({}, pair.to_b, 0);
+    CHECK_GE(watch.count(), 1);  // a first contact does, so the provider's calls are seen
+  }
+  pair.b.receive_and_check(0, 0);
   pair.round_trip();
 
   // The fixture's own queue allocates, so the CQs are read directly.
@@ -245,9 +249,9 @@ SCENARIO(small_messages_allocate_nothing, kNoRnr) {
 
   constexpr uint64_t kRounds = 600;
   for (uint64_t tag = 0; tag < kRounds; ++tag) exchange(tag);
-  const uint64_t when_warm = allocation_count();
+  const AllocationWatch watch;
   for (uint64_t tag = kRounds; tag < 2 * kRounds; ++tag) exchange(tag);
-  CHECK_EQ(allocation_count() - when_warm, 0);
+  CHECK_EQ(watch.count(), 0);
   source.check_holds(1);
 }
 
