@@ -16,12 +16,17 @@ void fall_silent(Core& core) {
   core.sends = core.receives = core.reads = core.writes = core.remote_reads = core.remote_writes = {};
 }
 
+// A stale atomic counts, since the target skips those behind it until it has made its lookup.
+bool has_begun(const Operation& operation) {
+  if (operation.offset != 0 || !operation.is_remote()) return operation.offset != 0;
+  const auto& remote = static_cast<const RemoteOperation&>(operation);
+  return remote.slices != 0 || remote.was_stale;
+}
+
 void hand_over(Core& core, Peer& peer) {
   peer.session.received_in_time = peer.session.received;
   for (Operation& operation : peer.backlog) {
-    const bool begun =
-        operation.offset != 0 || (operation.is_remote() && static_cast<RemoteOperation&>(operation).slices != 0);
-    if (operation.intent.inject || begun) continue;
+    if (operation.intent.inject || has_begun(operation)) continue;
     leave_backlog(operation);
     discard(core, operation);
   }

@@ -50,8 +50,10 @@ void at_every_position(const Weather& weather, bool fatal, void (*mishap)(Remote
     if (mishap != nullptr) mishap(world);
     world.finish_all();
     for (const Accessed* accessed : posted) SIM_CHECK(fatal || accessed->outcome == 0);
-    if (!reached) return SIM_CHECK(position > 20);
+    SIM_CHECK(reached || position > 20);
+    if (!reached) break;
   }
+  situation.clear();
 }
 
 void a_cut_at_any_position_changes_nothing(void**) {
@@ -236,6 +238,31 @@ void a_closing_target_acknowledges_no_message_that_it_dropped(void**) {
   world.nodes[1].stopped = false;
   world.finish_all();
   assert_int_equal(dropped.outcome, FI_ESHUTDOWN);
+}
+
+void closing_hands_over_an_atomic_that_was_skipped(void**) {
+  RemoteWorld world(2, {.credits = 3});
+  world.sessions_may_end = true;
+  Area& own = world.open_area(0);
+  Area& reused = world.open_area(1);
+  world.open_area(1, {.key = 2});
+  world.access(1, 0);
+  warm(world, 1);
+  warm(world, 2);
+  world.reopen_area(reused);
+  world.access(0, 1, {.verb = Verb::kAdd});
+  world.access(0, 1, {.verb = Verb::kAdd, .parts = {{2}}, .inject = true});
+  world.nodes[0].stopped = true;
+  world.run();
+  // With no credit, and an invalidation waiting for one, the stale atomic cannot make its lookup before the close.
+  world.nodes[1].stopped = true;
+  for (int count = 0; count < 3; ++count) world.send(0, 1);
+  world.close_area(own);
+  world.nodes[0].stopped = false;
+  world.run();
+  world.close(0);
+  world.nodes[1].stopped = false;
+  world.finish_all();
 }
 
 // `slice` is that of a read of 8 bytes, `foreign` is with another peer, and a lookup of key 5 is unanswered.
@@ -431,6 +458,7 @@ int main() {
       cmocka_unit_test(a_region_too_large_to_pin_whole_is_split_or_served),
       cmocka_unit_test(closing_hands_over_injects_even_if_both_sides_close),
       cmocka_unit_test(a_closing_target_acknowledges_no_message_that_it_dropped),
+      cmocka_unit_test(closing_hands_over_an_atomic_that_was_skipped),
       cmocka_unit_test(a_malformed_frame_ends_that_session_only),
       cmocka_unit_test(random_accesses_are_exact_on_a_lossy_link),
       cmocka_unit_test(random_accesses_are_exact_on_a_lossless_link),
