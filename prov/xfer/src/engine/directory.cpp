@@ -104,8 +104,10 @@ Resolution resolve(Core& core, RemoteOperation& operation, Error& failure) {
 
 const View* view_of(const Session& session, const wire::Target& target) {
   const auto found = session.directory.find(target.key);
-  return found != session.directory.end() && found->second.info.generation == target.generation ? &found->second
-                                                                                                : nullptr;
+  if (found == session.directory.end()) return nullptr;
+  // The range is checked again, since the peer may have replaced the entry and kept its generation.
+  const wire::RegionInfo& info = found->second.info;
+  return info.generation == target.generation && info.covers(target.address, target.length) ? &found->second : nullptr;
 }
 
 void forget_views(RemoteOperation& operation) {

@@ -265,6 +265,25 @@ void closing_hands_over_an_atomic_that_was_skipped(void**) {
   world.finish_all();
 }
 
+void an_entry_that_shrinks_under_a_write_is_fetched_again(void**) {
+  RemoteWorld world(2, {.transfer_slots = 1, .max_transfer = 9000});
+  world.sessions_may_end = true;
+  wire::RegionInfo info = world.open_area(1).region.info();
+  warm(world);
+  world.nodes[1].stopped = true;
+  world.access(0, 1, {.verb = Verb::kAdd});
+  const Accessed& write = world.access(0, 1, {.parts = {{1, 40000}}});
+  info.length = 64;
+  End& end = *static_cast<End*>(world.peer(0, 1).channel);
+  end.forge(frame_of(wire::kReply, 0, 0, wire::Reply{world.peer(0, 1).slices.front().id, wire::kStale}));
+  end.forge(frame_of(wire::kEntry, 0, 0, info, wire::Extent{0, Card::kFirstKey, info.length}));
+  world.run();
+  assert_int_equal(write.outcome, kPending);
+  assert_int_equal(world.counts(0).refreshes, 3);
+  world.kill(1);
+  world.finish_all();
+}
+
 // `slice` is that of a read of 8 bytes, `foreign` is with another peer, and a lookup of key 5 is unanswered.
 std::vector<std::vector<Frame>> violations(uint64_t slice, uint64_t foreign, const wire::Target& target) {
   using namespace wire;
@@ -459,6 +478,7 @@ int main() {
       cmocka_unit_test(closing_hands_over_injects_even_if_both_sides_close),
       cmocka_unit_test(a_closing_target_acknowledges_no_message_that_it_dropped),
       cmocka_unit_test(closing_hands_over_an_atomic_that_was_skipped),
+      cmocka_unit_test(an_entry_that_shrinks_under_a_write_is_fetched_again),
       cmocka_unit_test(a_malformed_frame_ends_that_session_only),
       cmocka_unit_test(random_accesses_are_exact_on_a_lossy_link),
       cmocka_unit_test(random_accesses_are_exact_on_a_lossless_link),
