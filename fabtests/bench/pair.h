@@ -1,0 +1,11 @@
+// Two processes, each pinned to a core of its own, and a side channel between them.
+#pragma once
+
+#include <stddef.h>
+
+// Forks the two and returns in each: 0 in one, 1 in the other. The caller's own process stays behind, ends either
+// if the other fails, and exits with their result.
+int pair_start(void);
+
+// Sends `own` and receives the other side's, so it is also a barrier. Calls `meanwhile`, if given, while it waits.
+void pair_exchange(const void* own, void* other, size_t length, void (*meanwhile)(void));

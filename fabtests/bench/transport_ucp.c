@@ -1,0 +1,72 @@
+// The timing loop's transport over UCP. UCX_TLS and UCX_NET_DEVICES choose the link.
+#include <string.h>
+#include <ucp/api/ucp.h>
+
+#include "check.h"
+#include "transport.h"
+
+static ucp_context_h context;
+static ucp_worker_h worker;
+static ucp_ep_h endpoint;
+static long pending;
+
+// UCX registers buffers through its own cache.
+void transport_open(const char* address, void* memory, size_t length, EndpointName* own) {
+  (void)address, (void)memory, (void)length;
+  const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+  const ucp_worker_params_t single = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                      .thread_mode = UCS_THREAD_MODE_SINGLE};
+  CHECK(!ucp_init(&features, NULL, &context));
+  CHECK(!ucp_worker_create(context, &single, &worker));
+
+  ucp_address_t* name = NULL;
+  CHECK(!ucp_worker_get_address(worker, &name, &own->length));
+  CHECK(own->length <= sizeof own->bytes);
+  memcpy(own->bytes, name, own->length);
+  ucp_worker_release_address(worker, name);
+}
+
+void transport_connect(const EndpointName* peer) {
+  const ucp_ep_params_t to = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                              .address = (const ucp_address_t*)peer->bytes};
+  CHECK(!ucp_ep_create(worker, &to, &endpoint));
+}
+
+void transport_close(void) {
+  ucp_worker_destroy(worker);
+  ucp_cleanup(context);
+}
+
+static void on_send(void* request, ucs_status_t status, void* unused) {
+  (void)unused;
+  CHECK(!status);
+  ucp_request_free(request);
+  pending--;
+}
+
+static void on_receive(void* request, ucs_status_t status, const ucp_tag_recv_info_t* info, void* unused) {
+  (void)info;
+  on_send(request, status, unused);
+}
+
+// An operation that completed within its call has no request, and gets no callback.
+static void track(ucs_status_ptr_t request) {
+  CHECK(!UCS_PTR_IS_ERR(request));
+  if (request) pending++;
+}
+
+void transport_send(const void* buffer, size_t length, uint64_t tag) {
+  static const ucp_request_param_t kSend = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = on_send};
+  track(ucp_tag_send_nbx(endpoint, buffer, length, tag, &kSend));
+}
+
+void transport_receive(void* buffer, size_t length, uint64_t tag) {
+  static const ucp_request_param_t kReceive = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = on_receive};
+  track(ucp_tag_recv_nbx(worker, buffer, length, tag, UINT64_MAX, &kReceive));
+}
+
+void transport_poll(void) { ucp_worker_progress(worker); }
+
+void transport_wait(void) {
+  while (pending) transport_poll();
+}
