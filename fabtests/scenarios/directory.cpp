@@ -1,9 +1,11 @@
 // Keys are resolved through a cached directory: a miss is refreshed once, and only a second miss fails and dumps.
 #include <arpa/inet.h>
 #include <malloc.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <memory>
 #include <optional>
 
 #include "fixture/region.hpp"
@@ -320,6 +322,8 @@ SCENARIO(card_directory_a_closed_region_cannot_be_touched, kOneSided) {
 
 // Register, use once and close, at one address and key. A second region takes turns at the same rkeys.
 void churn(uint64_t rounds) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> keys(fdopen(memfd_create("keys", 0), "w"), fclose);
+  if (on_verbs()) CHECK_EQ(strict().recycle_keys(("/proc/self/fd/" + std::to_string(fileno(keys.get()))).c_str()), 0);
   Pair pair(kOneSidedOptions);
   Buffer window(kSmall);
   Buffer decoy(kSmall);

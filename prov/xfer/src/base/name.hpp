@@ -37,7 +37,7 @@ struct Name {
   // "10.0.0.1:7" or "[::1]:7".
   [[nodiscard]] std::string text() const;
 
-  auto operator<=>(const Name&) const = default;
+  auto operator<=>(const Name&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads this
 };
 static_assert(sizeof(Name) == 20);
 

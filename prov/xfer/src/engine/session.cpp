@@ -163,6 +163,7 @@ void retry(Core& core, Peer& peer, Ending ending, const Error& cause) {
     end_session(core, peer, {cause, orderly});
     return;
   }
+  XFER_DEBUG(FI_LOG_EP_CTRL, "will dial %s again: %s", peer.name.text().c_str(), cause.what());
   peer.last_failure = cause;
   peer.backoff = std::clamp(peer.backoff * 2, kFirstBackoff, kLongestBackoff);
   peer.redial_at.reset();

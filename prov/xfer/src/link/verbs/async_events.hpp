@@ -19,6 +19,7 @@ class AsyncMailbox {
   ~AsyncMailbox();
 
   [[nodiscard]] bool has(Event event) const { return (events_.load() & event) != 0; }
+  bool take(Event event) { return (events_.fetch_and(~event) & event) != 0; }
   void post(Event event) { events_.fetch_or(event); }
 
  private:

@@ -62,7 +62,6 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   void on_unresolved(const Error& cause);
   void make_queue_pair();
   void open(const Established& established);
-  void open_early();
   void on_rejected(const CmEvent& event);
   void fail(Ending ending, Error cause);
   void fail(const ibv_wc& completion);

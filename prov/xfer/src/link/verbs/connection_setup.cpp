@@ -94,12 +94,6 @@ void VerbsConnection::open(const Established& established) {
   host_.events.on_established(*this);
 }
 
-// The dialler's first packet can overtake the last message of rdma_cm's handshake.
-void VerbsConnection::open_early() {
-  if (state_ == State::kAccepting && !rail_->device.is_iwarp()) rdma_notify(id_.get(), IBV_EVENT_COMM_EST);
-  open(negotiation_->establish());
-}
-
 void VerbsConnection::on_rejected(const CmEvent& event) {
   if (event.peer.magic == kWireMagic) {
     check_wire_version(event.peer.magic, event.peer.version);
@@ -145,7 +139,10 @@ void VerbsConnection::on_async_events() {
   if (!mailbox_) return;
   if (mailbox_->has(AsyncMailbox::kFailed))
     fail(Ending::kBroken, {FI_EIO, format("%s failed the queue pair", rail_->device.name())});
-  if (mailbox_->has(AsyncMailbox::kEstablished) && state_ == State::kAccepting) open_early();
+  // Only when the card asks. If rdma_notify races with a disconnect, Linux goes on repeating its reply for a minute,
+  // and rdma_destroy_id blocks until it has done.
+  if (mailbox_->take(AsyncMailbox::kEstablished) && state_ != State::kDraining)
+    rdma_notify(id_.get(), IBV_EVENT_COMM_EST);
 }
 
 std::string VerbsConnection::describe_rails() const {

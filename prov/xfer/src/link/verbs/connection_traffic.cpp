@@ -56,7 +56,8 @@ void VerbsConnection::on_receive(const ibv_wc& completion, Packet& packet) {
     return fail(completion);
   if (!sends_) [[unlikely]] {
     if (announced_) return fail(Ending::kFatal, {FI_EIO, "it broke the protocol: it sent before the dialler did"});
-    open_early();
+    // The dialler's first packet has overtaken the last message of rdma_cm's handshake.
+    open(negotiation_->establish());
   }
   const auto header = load<FrameHeader>(packet.bytes);
   if (header.size != completion.byte_len || header.size < sizeof header) [[unlikely]] {
