@@ -84,6 +84,8 @@ message_job() {
   local group=$link/mpi/$1/$3-$2-ranks${4:+-threads} options=("${@:4}") tiers=(eager_sends rendezvous_sends) output
   [[ $match != *window* && $match != *first_contact* ]] || return 0
   if resends_first_bsend "$1" "$3"; then options+=(--must-fail bsend_init_20_of_20); fi
+  # ob1 reads the whole of a long message into a buffer that is too short for it, over any provider.
+  [ "$3" != ob1 ] || options+=(--must-fail truncation)
   run_cases "$group" "$1" "$2" "$3" "${options[@]}"
 
   if [ "$3" = ob1 ]; then

@@ -1,6 +1,6 @@
 // Runs the MPI cases on an even number of ranks, and reports them as cmocka would.
 //
-//   cases [--full] [--threads] [--windows] [--must-fail NAME] [TEXT]
+//   cases [--full] [--threads] [--windows] [--must-fail NAME]... [TEXT]
 //       the cases with TEXT in their name, or else all
 //   cases --version
 //       prints the MPI library's version, and starts no job
@@ -16,9 +16,12 @@ int rank;
 int ranks;
 bool full;
 
+enum { kMostFailures = 4 };
+
 static bool threads;
 static bool windows;
-static const char* must_fail = "";
+static const char* must_fail[kMostFailures];
+static int must_fail_count;
 static const char* wanted = "";
 
 static bool read_options(int argc, char** argv) {
@@ -29,8 +32,8 @@ static bool read_options(int argc, char** argv) {
       threads = true;
     } else if (strcmp(argv[i], "--windows") == 0) {
       windows = true;
-    } else if (strcmp(argv[i], "--must-fail") == 0 && i + 1 < argc) {
-      must_fail = argv[++i];
+    } else if (strcmp(argv[i], "--must-fail") == 0 && i + 1 < argc && must_fail_count < kMostFailures) {
+      must_fail[must_fail_count++] = argv[++i];
     } else if (argv[i][0] != '-') {
       wanted = argv[i];
     } else {
@@ -48,7 +51,8 @@ static bool run_case(const struct Case* test) {
 
   int failed = take_failure();
   MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
-  const bool expected = strcmp(test->name, must_fail) == 0;
+  bool expected = false;
+  for (int i = 0; i < must_fail_count; i++) expected |= strcmp(test->name, must_fail[i]) == 0;
   const bool passed = (failed != 0) == expected;
   if (rank == 0 && expected && !failed) printf("It was expected to fail.\n");
   if (rank == 0) printf("[%s] %s\n", !passed ? "  FAILED  " : expected ? "  XFAIL   " : "       OK ", test->name);
@@ -81,7 +85,7 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (!read_options(argc, argv)) {
-    fprintf(stderr, "usage: %s [--full] [--threads] [--windows] [--must-fail NAME] [TEXT]\n", argv[0]);
+    fprintf(stderr, "usage: %s [--full] [--threads] [--windows] [--must-fail NAME]... [TEXT]\n", argv[0]);
     return 2;
   }
 

@@ -15,9 +15,9 @@ static struct Window open_window(int size, bool allocated_by_mpi) {
   struct Window window = {0};
   MPI_Info hints;
   MPI_Info_create(&hints);
-  // MPICH otherwise keeps the atomics of one host, and all that any provider might lack, in its own messages.
+  // Without both of these, MPICH 5.0 sends atomics as messages of its own.
   MPI_Info_set(hints, "disable_shm_accumulate", "true");
-  MPI_Info_set(hints, "which_accumulate_ops", "sum,max,bxor,replace,no_op,cswap");
+  MPI_Info_set(hints, "accumulate_ops", "same_op");
   if (allocated_by_mpi) {
     MPI_Win_allocate(size, 1, hints, world, &window.base, &window.handle);
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, window.handle);
@@ -154,6 +154,7 @@ static void window_flush(void) {
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK_PATTERN(data, *size, *size + rank);
     free(data);
+    meet_partner();  // it has checked its window, which the next put may now overwrite
   }
   MPI_Win_unlock_all(window.handle);
   close_window(&window);
