@@ -6,6 +6,12 @@
 
 namespace xfer {
 
+Name check_name(const void* address, size_t length) {
+  const auto name = Name::from_sockaddr(address, length);
+  require(name.has_value(), FI_EINVAL, "the address is not a sockaddr_in or sockaddr_in6");
+  return *name;
+}
+
 bool copy_name_out(const Name& name, void* address, size_t* length) {
   require(length != nullptr, FI_EINVAL, "the length of an address buffer is a null pointer");
   const SocketAddress whole = name.to_sockaddr();

@@ -1,6 +1,7 @@
 #include "api/attachment.hpp"
 
 #include "base/random.hpp"
+#include "engine/farewell.hpp"
 #include "link/self/self_link.hpp"
 #include "link/shm/shm_link.hpp"
 
@@ -10,6 +11,9 @@ namespace {
 constexpr uint16_t kFirstFreePort = 32768;
 constexpr uint16_t kFreePorts = 28232;
 constexpr int kMostPortsTried = 1000;
+
+// How long closing waits for room to say goodbye to a peer that is owed nothing else.
+constexpr Duration kCourtesy = std::chrono::milliseconds(500);
 
 // The named classes mean nothing without a site's own mapping, so they leave the system's default in force.
 std::optional<uint8_t> tos_of(uint32_t traffic_class) {
@@ -63,13 +67,58 @@ Attachment::Attachment(const std::optional<Name>& wanted, const Settings& settin
   }
 }
 
+void Attachment::rebind(const Settings& settings) {
+  require(settings.use_shm || verbs_port_, FI_EOPNOTSUPP,
+          "without shared memory this endpoint would have no link, since it has no RDMA device");
+  shm_port_.emplace(name_, settings.use_shm);
+}
+
 void Attachment::bind(const Settings& settings) {
   shm_port_.emplace(name_, settings.use_shm);
   if (!with_devices_.empty()) verbs_port_.emplace(name_);
 }
 
+void Attachment::start(std::optional<Engine>& engine, EngineConfig config, AddressTable& addresses, Domain& domain,
+                       uint32_t traffic_class) {
+  try {
+    engine.emplace(std::move(config), addresses, domain.regions);
+    add_links(*engine, domain, traffic_class);
+    domain.progress.add(*engine);
+  } catch (...) {
+    engine.reset();
+    throw;
+  }
+}
+
+void await_farewell(Engine& engine, Progress& progress) {
+  const Duration deadline = engine.config.settings.peer_deadline;
+  if (progress.wait_polling(deadline == Duration::zero() ? kForever : deadline,
+                            [&] { return continue_farewell(engine) != Farewell::kOwed; })) {
+    progress.wait_polling(kCourtesy, [&] { return continue_farewell(engine) == Farewell::kDone; });
+  } else {
+    XFER_WARN(FI_LOG_EP_CTRL,
+              "closing %s with injected messages that a peer has not taken within FI_XFER_PEER_DEADLINE",
+              engine.config.name.text().c_str());
+  }
+}
+
+void close_engine(std::optional<Engine>& engine, Progress& progress, const std::function<void()>& last_look) {
+  guarded([&] {
+    {
+      const BiasedLock::Guard guard(progress.lock);
+      begin_farewell(*engine);
+    }
+    await_farewell(*engine, progress);
+    last_look();
+    return 0;
+  });
+  const BiasedLock::Guard guard(progress.lock);
+  progress.remove(*engine);
+  engine.reset();
+}
+
 void Attachment::add_links(Engine& engine, Domain& domain, uint32_t traffic_class) {
-  const Settings& settings = domain.settings;
+  const Settings& settings = engine.config.settings;
   Reactor& reactor = domain.progress.reactor;
   engine.links.push_back(make_self_link(name_, reactor, engine));
   if (settings.use_shm) engine.links.push_back(shm::make_link(*shm_port_, settings, reactor, engine));

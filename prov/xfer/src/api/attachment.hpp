@@ -13,10 +13,15 @@ class Attachment {
 
   [[nodiscard]] const Name& name() const { return name_; }
 
-  // The links start to listen. They must go before this does.
-  void add_links(Engine& engine, Domain& domain, uint32_t traffic_class);
+  // Keeps the name, for other links. Throws FI_EOPNOTSUPP if that would leave none.
+  void rebind(const Settings& settings);
+
+  // Makes an engine whose links listen, and which the domain polls. It must go before this does. Needs the lock.
+  void start(std::optional<Engine>& engine, EngineConfig config, AddressTable& addresses, Domain& domain,
+             uint32_t traffic_class);
 
  private:
+  void add_links(Engine& engine, Domain& domain, uint32_t traffic_class);
   void bind(const Settings& settings);
 
   Name name_;
@@ -24,5 +29,13 @@ class Attachment {
   std::optional<shm::Port> shm_port_;
   std::optional<verbs::Port> verbs_port_;
 };
+
+// The next two are without the lock.
+
+// Waits, within the peer deadline, until a farewell that has begun is over.
+void await_farewell(Engine& engine, Progress& progress);
+
+// Says farewell and destroys the engine. `last_look` runs in between.
+void close_engine(std::optional<Engine>& engine, Progress& progress, const std::function<void()>& last_look);
 
 }  // namespace xfer

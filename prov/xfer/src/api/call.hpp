@@ -3,10 +3,12 @@
 
 #include <rdma/fabric.h>
 
+#include <algorithm>
 #include <atomic>
 #include <new>
 #include <type_traits>
 
+#include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 
@@ -79,6 +81,15 @@ T& object_of(fid* handle) {
   return static_cast<T&>(*reinterpret_cast<typename T::Fid*>(handle));
 }
 
+// Runs `body` on the object, and returns 0 unless it throws.
+template <typename T, typename Body>
+int with_object(fid* handle, Body body) {
+  return guarded([&] {
+    body(object_of<T>(handle));
+    return 0;
+  });
+}
+
 template <typename T>
 int close_object(fid* handle) {
   return guarded([&] {
@@ -96,6 +107,22 @@ constexpr fi_ops object_ops(decltype(fi_ops::bind) bind = kUnsupported,
                             decltype(fi_ops::control) control = kUnsupported,
                             decltype(fi_ops::ops_open) ops_open = kUnsupported) {
   return {sizeof(fi_ops), close_object<T>, bind, control, ops_open, nullptr, nullptr};
+}
+
+// Fills in the error data of an entry: in the caller's buffer if it has given one, and else in `own`. Text stays
+// terminated. Before API 1.5 the entry is not `sized`.
+template <typename Entry>
+void give_error_data(Entry& entry, Bytes data, bool text, std::span<std::byte> own, bool sized) {
+  // Callers leave the last entry's pointer in place, which does not make it a buffer of theirs.
+  const bool has_buffer =
+      sized && entry.err_data_size != 0 && entry.err_data != nullptr && entry.err_data != own.data();
+  const std::span<std::byte> room =
+      has_buffer ? std::span(static_cast<std::byte*>(entry.err_data), entry.err_data_size) : own;
+  const size_t size = std::min(data.size(), room.size());
+  std::copy_n(data.begin(), size, room.begin());
+  if (text) room[size - 1] = std::byte{0};
+  entry.err_data = size != 0 ? room.data() : nullptr;
+  if (sized) entry.err_data_size = size;
 }
 
 // For fi_cq_strerror and fi_eq_strerror. `error_data` is the text from an error entry, if there is one.

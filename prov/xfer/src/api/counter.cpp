@@ -19,7 +19,7 @@ int CounterObject::wait(uint64_t threshold, int timeout) {
 
 bool CounterObject::try_wait() {
   const BiasedLock::Guard guard(progress.lock);
-  const bool armed = descriptor().arm(counter);
+  const bool armed = descriptor().arm(&counter);
   const std::pair values(counter.successes(), counter.errors());
   return std::exchange(seen_by_try_wait_, values) == values && armed;
 }

@@ -28,10 +28,20 @@ Domain::Domain(Fabric& parent, const fi_info& info)
     : fid_domain{}, fabric(parent), source(Name::from_sockaddr(info.src_addr, info.src_addrlen)) {
   check_info(info, parent.api_version, settings);
   if (const fi_domain_attr* attributes = info.domain_attr) {
-    auth_key.assign(attributes->auth_key, attributes->auth_key + attributes->auth_key_size);
-    traffic_class = attributes->tclass;
+    identity_.auth_key.assign(attributes->auth_key, attributes->auth_key + attributes->auth_key_size);
+    identity_.traffic_class = attributes->tclass;
     mr_mode = attributes->mr_mode;
   }
+}
+
+Identity Domain::identity_of(const fi_info& endpoint) const {
+  Identity identity = identity_;
+  if (endpoint.tx_attr != nullptr && endpoint.tx_attr->tclass != FI_TC_UNSPEC)
+    identity.traffic_class = endpoint.tx_attr->tclass;
+  if (const fi_ep_attr* attributes = endpoint.ep_attr; attributes != nullptr && attributes->auth_key_size != 0) {
+    identity.auth_key.assign(attributes->auth_key, attributes->auth_key + attributes->auth_key_size);
+  }
+  return identity;
 }
 
 void Domain::start_service() {

@@ -11,6 +11,11 @@
 
 namespace xfer {
 
+struct Identity {
+  std::vector<uint8_t> auth_key;
+  uint32_t traffic_class = FI_TC_UNSPEC;
+};
+
 // Everything in a domain is under one lock, whatever the threading model.
 struct Domain : fid_domain, Used {
   using Fid = fid_domain;
@@ -20,11 +25,12 @@ struct Domain : fid_domain, Used {
   // Starts the service thread, unless a setting says otherwise. Call it without the lock.
   void start_service();
 
+  // An endpoint's own, or else the domain's.
+  [[nodiscard]] Identity identity_of(const fi_info& endpoint) const;
+
   Use<Fabric> fabric;
   const Settings settings = read_settings();
   std::optional<Name> source;
-  std::vector<uint8_t> auth_key;
-  uint32_t traffic_class = FI_TC_UNSPEC;
   int mr_mode = 0;
 
   Progress progress;
@@ -32,6 +38,7 @@ struct Domain : fid_domain, Used {
   RegionTable regions;
 
  private:
+  Identity identity_;
   std::mutex service_mutex_;
   std::optional<Serviced> serviced_;
 };

@@ -14,9 +14,6 @@
 namespace xfer {
 namespace {
 
-// How long closing waits for room to say goodbye to a peer that is owed nothing else.
-constexpr Duration kCourtesy = std::chrono::milliseconds(500);
-
 // When a group's modifiers are all absent, they all apply.
 uint64_t caps_of(const fi_info& info) {
   uint64_t caps = info.caps != 0 ? info.caps : kPrimaryCaps & ~FI_DIRECTED_RECV;
@@ -37,31 +34,48 @@ Level level_of(uint64_t flags) {
 }  // namespace
 
 Endpoint::Endpoint(Domain& parent, const fi_info& info)
-    : fid_ep{},
-      domain(parent),
-      progress(parent.progress),
-      caps(caps_of(info)),
-      auth_key_(parent.auth_key),
-      traffic_class_(parent.traffic_class) {
-  check_info(info, parent.fabric->api_version, parent.settings);
-  if (info.tx_attr != nullptr) {
-    transmit.flags = info.tx_attr->op_flags;
-    if (info.tx_attr->tclass != FI_TC_UNSPEC) traffic_class_ = info.tx_attr->tclass;
-  }
+    : fid_ep{}, domain(parent), progress(parent.progress), caps(caps_of(info)), settings_(parent.settings) {
+  check_info(info, parent.fabric->api_version, settings_);
+  identity_ = parent.identity_of(info);
+  if (info.tx_attr != nullptr) transmit.flags = info.tx_attr->op_flags;
   if (info.rx_attr != nullptr) receive.flags = info.rx_attr->op_flags;
-  if (info.ep_attr != nullptr && info.ep_attr->auth_key_size != 0) {
-    auth_key_.assign(info.ep_attr->auth_key, info.ep_attr->auth_key + info.ep_attr->auth_key_size);
-  }
-  std::optional<Name> source = Name::from_sockaddr(info.src_addr, info.src_addrlen);
-  if (!source && parent.source) source = parent.source->with_port(0);
-  attachment_ = std::make_unique<Attachment>(source, parent.settings);
   install_ops();
+  if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG) {
+    connector.emplace();
+    address_mask_ = Connector::kPeer;
+  }
+  const size_t handle_class = connector && info.handle != nullptr ? info.handle->fclass : size_t{FI_CLASS_UNSPEC};
+  if (handle_class == FI_CLASS_PEP) {
+    attachment_ = object_of<PassiveEndpoint>(info.handle).give_up_address();
+  } else if (handle_class == FI_CLASS_CONNREQ) {
+    const Introduction& introduction = static_cast<PassiveEndpoint::Request*>(info.handle)->introduction;
+    attachment_ = std::make_unique<Attachment>(introduction.listener.with_port(0), settings_);
+    connector->introduce(introduction);
+  } else {
+    std::optional<Name> source = Name::from_sockaddr(info.src_addr, info.src_addrlen);
+    if (!source && parent.source) source = parent.source->with_port(0);
+    attachment_ = std::make_unique<Attachment>(source, settings_);
+  }
+}
+
+void Endpoint::take_request(PassiveEndpoint::Request& request) {
+  start_engine();  // the caller may dial as soon as it hears
+  request.listener->hand_over(request, attachment_->name());
+}
+
+void Endpoint::refuse_address() const {
+  if (connector) refuse(FI_ENOTCONN, "the endpoint is not connected");
+  refuse(FI_EINVAL, "the peer's address is not in the endpoint's address vector");
+}
+
+Name Endpoint::name() const {
+  return connector ? connector->borrowed_name().value_or(attachment_->name()) : attachment_->name();
 }
 
 // Calls that the endpoint cannot take get a table entry that says so, and the others need no check.
 void Endpoint::install_ops() {
   const auto usable = [&](uint64_t direction) {
-    return !engine ? Usable::kNotYet : (caps & direction) != 0 ? Usable::kYes : Usable::kNever;
+    return !enabled_ ? Usable::kNotYet : (caps & direction) != 0 ? Usable::kYes : Usable::kNever;
   };
   message_ops_ = message_ops(usable(FI_SEND), usable(FI_RECV));
   tagged_ops_ = tagged_ops(usable(FI_SEND), usable(FI_RECV));
@@ -82,7 +96,7 @@ Intent Endpoint::intent(uint64_t flags) const {
 }
 
 void Endpoint::bind(struct fid& other, uint64_t flags) {
-  require(!engine, FI_EOPBADSTATE, "fi_ep_bind: the endpoint is enabled already");
+  require(!enabled_, FI_EOPBADSTATE, "fi_ep_bind: the endpoint is enabled already");
   const auto require_our_domain = [&](const Use<Domain>& theirs) {
     require(&*theirs == &*domain, FI_EDOMAIN, "fi_ep_bind: the object belongs to another domain");
   };
@@ -110,7 +124,11 @@ void Endpoint::bind(struct fid& other, uint64_t flags) {
     case FI_CLASS_CNTR:
       require_our_domain(object_of<CounterObject>(&other).domain);
       return bind_counter(object_of<CounterObject>(&other), flags);
-    case FI_CLASS_EQ: events_.emplace(object_of<EventQueue>(&other)); return;
+    case FI_CLASS_EQ:
+      require(!events_, FI_EINVAL, "fi_ep_bind: the endpoint has an event queue already");
+      events_.emplace(object_of<EventQueue>(&other));
+      if (connector) connector->events.emplace(**events_, fid, progress);
+      return;
     default: refuse(FI_EINVAL, "fi_ep_bind: an endpoint takes only queues, counters and an address vector");
   }
 }
@@ -123,12 +141,34 @@ void Endpoint::bind_counter(CounterObject& counter, uint64_t flags) {
   counters_.emplace_back(flags, counter);
 }
 
-void Endpoint::enable() {
+void Endpoint::start_engine() {
   if (engine) return;
-  require(addresses_.has_value(), FI_ENOAV, "fi_enable: the endpoint has no address vector");
+  domain->start_service();
+  const BiasedLock::Guard guard(progress.lock);
+  EngineConfig config{attachment_->name(), random_number(), settings_, identity_.auth_key, remote_access_of(caps)};
+  attachment_->start(engine, std::move(config), connector ? connector->addresses : (*addresses_)->table, *domain,
+                     identity_.traffic_class);
+  if (connector) connector->attach(*engine);
+  // Peers may be served before the lock is next taken.
+  if (!connector) connect_outlets();
+}
+
+void Endpoint::enable() {
+  if (enabled_) return;
+  require(connector || addresses_, FI_ENOAV, "fi_enable: the endpoint has no address vector");
+  require(!connector || events_, FI_ENOEQ, "fi_enable: the endpoint has no event queue");
   require(transmit.queue || (caps & (FI_SEND | FI_READ | FI_WRITE)) == 0, FI_ENOCQ,
           "fi_enable: the endpoint has no queue for FI_TRANSMIT");
   require(receive.queue || (caps & FI_RECV) == 0, FI_ENOCQ, "fi_enable: the endpoint has no queue for FI_RECV");
+  start_engine();
+  const BiasedLock::Guard guard(progress.lock);
+  connect_outlets();
+  default_intent = intent(transmit.flags);
+  enabled_ = true;
+  install_ops();
+}
+
+void Endpoint::connect_outlets() {
   const auto outlet = [&](Direction& direction, uint64_t counted) {
     Outlet result{.queue = direction.queue ? &(*direction.queue)->completions : nullptr};
     for (auto& [flags, object] : counters_) {
@@ -136,32 +176,27 @@ void Endpoint::enable() {
     }
     return result;
   };
-  domain->start_service();
+  engine->sends = outlet(transmit, FI_SEND);
+  engine->receives = outlet(receive, FI_RECV);
+  engine->reads = outlet(transmit, FI_READ);
+  engine->writes = outlet(transmit, FI_WRITE);
+  engine->remote_reads = outlet(receive, FI_REMOTE_READ);
+  engine->remote_writes = outlet(receive, FI_REMOTE_WRITE);
+  engine->min_multi_receive = min_multi_receive_;
+  engine->reports_strangers = (caps & FI_SOURCE_ERR) != 0;
+}
 
-  const BiasedLock::Guard guard(progress.lock);
-  try {
-    engine.emplace(EngineConfig{name(), random_number(), domain->settings, auth_key_, remote_access_of(caps)},
-                   (*addresses_)->table, domain->regions);
-    engine->sends = outlet(transmit, FI_SEND);
-    engine->receives = outlet(receive, FI_RECV);
-    engine->reads = outlet(transmit, FI_READ);
-    engine->writes = outlet(transmit, FI_WRITE);
-    engine->remote_reads = outlet(receive, FI_REMOTE_READ);
-    engine->remote_writes = outlet(receive, FI_REMOTE_WRITE);
-    engine->min_multi_receive = min_multi_receive_;
-    attachment_->add_links(*engine, *domain, traffic_class_);
-    progress.add(*engine);
-  } catch (...) {
-    engine.reset();
-    throw;
-  }
-  default_intent = intent(transmit.flags);
-  install_ops();
+void Endpoint::permit_shared_memory(bool permitted) {
+  require(!engine, FI_EOPBADSTATE, "fi_setopt: the endpoint's links are in use already");
+  Settings changed = settings_;
+  changed.use_shm = permitted && domain->settings.use_shm;
+  attachment_->rebind(changed);
+  settings_ = changed;
 }
 
 void Endpoint::set_name(const Name& name) {
   require(!engine, FI_EOPBADSTATE, "fi_setname: the endpoint is enabled already");
-  if (name != attachment_->name()) attachment_ = std::make_unique<Attachment>(name, domain->settings);
+  if (name != attachment_->name()) attachment_ = std::make_unique<Attachment>(name, settings_);
 }
 
 void Endpoint::set_default_flags(uint64_t flags) {
@@ -192,33 +227,25 @@ fi_xfer_counts Endpoint::counts() const {
   return result;
 }
 
-void Endpoint::say_farewell() {
-  {
-    const BiasedLock::Guard guard(progress.lock);
-    begin_farewell(*engine);
-  }
-  const Duration deadline = domain->settings.peer_deadline;
-  const bool delivered = progress.wait_polling(deadline == Duration::zero() ? kForever : deadline,
-                                               [&] { return continue_farewell(*engine) != Farewell::kOwed; });
-  if (delivered) {
-    progress.wait_polling(kCourtesy, [&] { return continue_farewell(*engine) == Farewell::kDone; });
-  } else {
-    XFER_WARN(FI_LOG_EP_CTRL,
-              "closing %s with injected messages that a peer has not taken within FI_XFER_PEER_DEADLINE",
-              name().text().c_str());
-  }
+void Endpoint::shut_down() {
+  require(enabled_, FI_ENOTCONN, "fi_shutdown: the endpoint is not connected");
+  with_connector([&](Connector& connection) {
+    connection.shut_down();
+    begin_shutdown(*engine);
+  });
+  await_farewell(*engine, progress);
+  // Every operation has its entry before this returns.
+  progress.wait_polling(kForever, [&] {
+    cut_farewell_short(*engine);
+    return !engine->is_connecting();
+  });
 }
 
 void Endpoint::before_close() {
   if (!engine) return;
-  guarded([&] {
-    say_farewell();
-    if (domain->settings.stats) log_counts(name(), counts());
-    return 0;
+  close_engine(engine, progress, [&] {
+    if (settings_.stats) log_counts(attachment_->name(), counts());
   });
-  const BiasedLock::Guard guard(progress.lock);
-  progress.remove(*engine);
-  engine.reset();
 }
 
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** result, void* context) {
@@ -226,6 +253,14 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** result, void* cont
     require(info != nullptr && result != nullptr, FI_EINVAL, "fi_endpoint: a null argument");
     auto* endpoint = new Endpoint(static_cast<Domain&>(*domain), *info);
     install_control_ops(*endpoint, context);
+    const bool requested = endpoint->connector && endpoint->connector->borrowed_name();
+    const int error = !requested ? 0 : with_object<Endpoint>(&endpoint->fid, [&](Endpoint& taker) {
+      taker.take_request(*static_cast<PassiveEndpoint::Request*>(info->handle));
+    });
+    if (error != 0) {
+      fi_close(&endpoint->fid);
+      return error;
+    }
     *result = endpoint;
     return 0;
   });

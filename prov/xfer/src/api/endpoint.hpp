@@ -1,4 +1,4 @@
-// fid_ep, of type FI_EP_RDM.
+// fid_ep. One of type FI_EP_MSG differs only in having a connector, and through it one peer.
 #pragma once
 
 #include <rdma/fi_atomic.h>
@@ -9,8 +9,10 @@
 
 #include "api/address_vector.hpp"
 #include "api/attachment.hpp"
+#include "api/connector.hpp"
 #include "api/counter.hpp"
-#include "api/event_queue.hpp"
+#include "api/options.hpp"
+#include "api/passive_endpoint.hpp"
 #include "api/queue.hpp"
 
 namespace xfer {
@@ -32,23 +34,38 @@ class Endpoint : public fid_ep, public Used {
 
   Endpoint(Domain& parent, const fi_info& info);
 
+  void take_request(PassiveEndpoint::Request& request);
   void bind(struct fid& other, uint64_t flags);
   void enable();
   void set_name(const Name& name);
   void set_default_flags(uint64_t flags);
   void set_min_multi_receive(size_t size);
-  [[nodiscard]] const Name& name() const { return attachment_->name(); }
+  void permit_shared_memory(bool permitted);
+  [[nodiscard]] bool uses_shared_memory() const { return settings_.use_shm; }
+  [[nodiscard]] Name name() const;
   [[nodiscard]] size_t min_multi_receive() const { return min_multi_receive_; }
   [[nodiscard]] fi_xfer_counts counts() const;
   void before_close();
+
+  // Runs `body` on the connector, with the lock, once the endpoint is enabled.
+  template <typename Body>
+  void with_connector(Body body) {
+    require(connector.has_value(), FI_EOPNOTSUPP, "only an FI_EP_MSG endpoint has a connection");
+    enable();
+    const BiasedLock::Guard guard(progress.lock);
+    body(*connector);
+    progress.expect_events();
+  }
+  void shut_down();
 
   // What `flags` ask for. Without a level of their own they get that of the defaults.
   [[nodiscard]] Intent intent(uint64_t flags) const;
 
   // Throws if the address is not in the vector.
   Peer& peer_at(fi_addr_t address) {
-    Peer* peer = engine->peers.at(address);
-    require(peer != nullptr, FI_EINVAL, "the peer's address is not in the endpoint's address vector");
+    Peer* peer = engine->peers.at(address & address_mask_);
+    if (peer == nullptr) [[unlikely]]
+      refuse_address();
     return *peer;
   }
 
@@ -58,14 +75,20 @@ class Endpoint : public fid_ep, public Used {
   Direction transmit;
   Direction receive;
   Intent default_intent;
+  SizeOptions sizes = kLargestSizes;
+  std::optional<Connector> connector;
 
  private:
   void bind_counter(CounterObject& counter, uint64_t flags);
   void install_ops();
-  void say_farewell();
+  void start_engine();
+  void connect_outlets();
+  [[noreturn, gnu::cold]] void refuse_address() const;
 
-  std::vector<uint8_t> auth_key_;
-  uint32_t traffic_class_;
+  fi_addr_t address_mask_ = ~fi_addr_t{0};  // turns every address into the peer's, if there is only one
+  bool enabled_ = false;
+  Settings settings_;
+  Identity identity_;
   size_t min_multi_receive_ = 64;
   std::optional<Use<AddressVector>> addresses_;
   std::optional<Use<EventQueue>> events_;
@@ -77,7 +100,7 @@ class Endpoint : public fid_ep, public Used {
   fi_ops_atomic atomic_ops_{};
 
  public:
-  std::optional<Engine> engine;  // once enabled
+  std::optional<Engine> engine;  // once enabled, or once it has taken a connection request
 };
 
 inline Endpoint& endpoint_of(fid_ep* handle) { return static_cast<Endpoint&>(*handle); }

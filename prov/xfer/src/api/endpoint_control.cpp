@@ -9,13 +9,9 @@
 namespace xfer {
 namespace {
 
-// Runs `body` on the endpoint, and returns 0 unless it throws.
 template <typename Body>
 int with_endpoint(fid* handle, Body body) {
-  return guarded([&] {
-    body(object_of<Endpoint>(handle));
-    return 0;
-  });
+  return with_object<Endpoint>(handle, body);
 }
 
 int bind(fid* handle, fid* other, uint64_t flags) {
@@ -64,28 +60,38 @@ ssize_t cancel(fid* handle, void* context) {
   });
 }
 
-bool is_known_option(int level, int name) { return level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV; }
-
-int get_option(fid* handle, int level, int name, void* value, size_t* length) {
-  if (!is_known_option(level, name)) return -FI_ENOPROTOOPT;
-  if (value == nullptr || length == nullptr) return -FI_EINVAL;
-  if (std::exchange(*length, sizeof(size_t)) < sizeof(size_t)) return -FI_ETOOSMALL;
-  store(static_cast<std::byte*>(value), object_of<Endpoint>(handle).min_multi_receive());
-  return 0;
-}
-
-int set_option(fid* handle, int level, int name, const void* value, size_t length) {
-  if (!is_known_option(level, name)) return -FI_ENOPROTOOPT;
-  if (value == nullptr || length != sizeof(size_t)) return -FI_EINVAL;
-  return with_endpoint(handle, [&](Endpoint& endpoint) { endpoint.set_min_multi_receive(load<size_t>(value)); });
-}
-
 int set_name(fid* handle, void* address, size_t length) {
-  return with_endpoint(handle, [&](Endpoint& endpoint) {
-    const auto name = Name::from_sockaddr(address, length);
-    require(name.has_value(), FI_EINVAL, "fi_setname: the address is not a sockaddr_in or sockaddr_in6");
-    endpoint.set_name(*name);
+  return with_endpoint(handle, [&](Endpoint& endpoint) { endpoint.set_name(check_name(address, length)); });
+}
+
+int get_peer(fid_ep* handle, void* address, size_t* length) {
+  return guarded([&] {
+    Endpoint& endpoint = endpoint_of(handle);
+    require(endpoint.connector.has_value(), FI_EOPNOTSUPP, "only an FI_EP_MSG endpoint has a connection");
+    const BiasedLock::Guard guard(endpoint.progress.lock);
+    return copy_name_out(endpoint.connector->peer_name(), address, length) ? 0 : -FI_ETOOSMALL;
   });
+}
+
+int connect(fid_ep* handle, const void* address, const void* data, size_t length) {
+  return with_endpoint(&handle->fid, [&](Endpoint& endpoint) {
+    const Name listener = check_name(address);
+    require(listener.is_complete(), FI_EINVAL, "fi_connect: the address lacks an IP address or a port");
+    const Bytes checked = check_connection_data(data, length);
+    endpoint.with_connector([&](Connector& connector) { connector.connect(listener, checked); });
+  });
+}
+
+int accept(fid_ep* handle, const void* data, size_t length) {
+  return with_endpoint(&handle->fid, [&](Endpoint& endpoint) {
+    const Bytes checked = check_connection_data(data, length);
+    endpoint.with_connector([&](Connector& connector) { connector.accept(checked); });
+  });
+}
+
+int shut_down(fid_ep* handle, uint64_t flags) {
+  if (flags != 0) return -FI_EBADFLAGS;
+  return with_endpoint(&handle->fid, [](Endpoint& endpoint) { endpoint.shut_down(); });
 }
 
 int get_name(fid* handle, void* address, size_t* length) {
@@ -95,8 +101,8 @@ int get_name(fid* handle, void* address, size_t* length) {
 
 constexpr auto kNo = kUnsupported;
 fi_ops base_ops = object_ops<Endpoint>(bind, control, open_ops);
-fi_ops_ep endpoint_ops = {sizeof(fi_ops_ep), cancel, get_option, set_option, kNo, kNo, kNo, kNo};
-fi_ops_cm connection_ops = {sizeof(fi_ops_cm), set_name, get_name, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
+fi_ops_ep endpoint_ops = {sizeof(fi_ops_ep), cancel, get_endpoint_option, set_endpoint_option, kNo, kNo, kNo, kNo};
+fi_ops_cm connection_ops = {sizeof(fi_ops_cm), set_name, get_name, get_peer, connect, kNo, accept, kNo, shut_down, kNo};
 fi_ops_collective collective_ops = {sizeof(fi_ops_collective), kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo};
 
 }  // namespace

@@ -1,66 +1,158 @@
 #include "api/event_queue.hpp"
 
+#include <algorithm>
+
 #include "api/domain.hpp"
 
 namespace xfer {
+namespace {
+
+// As prov_errno: the error data is the application's, and not text.
+constexpr int kRejected = 0;
+
+std::vector<std::byte> copy_of(Bytes bytes) { return {bytes.begin(), bytes.end()}; }
+
+}  // namespace
+
+EventQueue::Binding::Binding(EventQueue& queue, struct fid& endpoint, Progress& progress)
+    : queue_(queue), endpoint_(endpoint), progress_(progress) {
+  const std::lock_guard lock(queue.sources_mutex_);
+  auto source = std::find_if(queue.sources_.begin(), queue.sources_.end(),
+                             [&](Source& each) { return &each.progress == &progress; });
+  if (source == queue.sources_.end()) {
+    std::list<Source> fresh;
+    source = fresh.emplace(fresh.end(), progress);
+    if (queue.waiting_) {
+      source->descriptor.emplace(progress);
+      source->watch.emplace(queue.waiting_->all, source->descriptor->fd(), nullptr);
+    }
+    queue.sources_.splice(queue.sources_.end(), fresh);
+  }
+  ++source->bindings;
+}
+
+EventQueue::Binding::~Binding() {
+  const std::lock_guard sources_lock(queue_->sources_mutex_);
+  const BiasedLock::Guard guard(progress_.lock);
+  queue_->sources_.remove_if([&](Source& source) { return &source.progress == &progress_ && --source.bindings == 0; });
+  const std::lock_guard events_lock(queue_->events_mutex_);
+  std::erase_if(queue_->events_, [&](const Event& event) { return event.endpoint == &endpoint_; });
+  if (queue_->events_.empty() && queue_->waiting_) queue_->waiting_->bell.clear();
+}
+
+void EventQueue::Binding::report(uint32_t type, Bytes data, OwnedInfo info) {
+  queue_->push({.type = type, .endpoint = &endpoint_, .data = copy_of(data), .info = std::move(info)});
+}
+
+void EventQueue::Binding::report_failure(const Error& cause) {
+  queue_->push({.endpoint = &endpoint_,
+                .data = copy_of(bytes_of_text(cause.what())),
+                .error = cause.code(),
+                .data_is_text = true});
+}
+
+void EventQueue::Binding::report_rejection(Bytes data) {
+  queue_->push({.endpoint = &endpoint_, .data = copy_of(data), .error = FI_ECONNREFUSED});
+}
 
 EventQueue::EventQueue(Fabric& parent, const fi_eq_attr& attributes)
     : fid_eq{}, fabric_(parent), writable_((attributes.flags & FI_WRITE) != 0) {
   require((attributes.flags & ~(FI_WRITE | FI_AFFINITY)) == 0, FI_EBADFLAGS, "fi_eq_open: unsupported flags");
   check_wait_object(attributes.wait_obj);
-  if (attributes.wait_obj != FI_WAIT_NONE) bell_.emplace();
+  if (attributes.wait_obj != FI_WAIT_NONE) waiting_.emplace();
 }
 
-const Doorbell& EventQueue::bell() const {
-  require(bell_.has_value(), FI_EINVAL, "this event queue was opened with FI_WAIT_NONE, and cannot be waited on");
-  return *bell_;
+int EventQueue::descriptor() const {
+  require(waiting_.has_value(), FI_EINVAL, "this event queue was opened with FI_WAIT_NONE, and cannot be waited on");
+  return waiting_->all.fd();
+}
+
+void EventQueue::push(Event event) {
+  const std::lock_guard lock(events_mutex_);
+  events_.push_back(std::move(event));
+  if (waiting_) waiting_->bell.ring();
+}
+
+void EventQueue::pop() {
+  events_.pop_front();
+  if (events_.empty() && waiting_) waiting_->bell.clear();
 }
 
 ssize_t EventQueue::write(uint32_t event, const void* data, size_t length) {
   require(writable_, FI_EINVAL, "fi_eq_write: the queue was opened without FI_WRITE");
   require(data != nullptr || length == 0, FI_EINVAL, "fi_eq_write: a null buffer");
-  const auto* bytes = static_cast<const std::byte*>(data);
-  const std::lock_guard lock(mutex_);
-  events_.push_back({event, {bytes, bytes + length}});
-  if (bell_) bell_->ring();
+  push({.type = event, .data = copy_of({static_cast<const std::byte*>(data), length})});
   return static_cast<ssize_t>(length);
 }
 
 ssize_t EventQueue::read(uint32_t* event, void* data, size_t length, uint64_t flags) {
-  const std::lock_guard lock(mutex_);
+  {
+    const std::lock_guard lock(sources_mutex_);
+    for (Source& source : sources_) {
+      const BiasedLock::Guard guard(source.progress.lock);
+      source.progress.poll_thoroughly();
+    }
+  }
+  const std::lock_guard lock(events_mutex_);
   if (events_.empty()) return -FI_EAGAIN;
-  const Event& oldest = events_.front();
-  const size_t size = oldest.data.size();
-  if (length < size) return -FI_ETOOSMALL;
+  Event& oldest = events_.front();
+  if (oldest.error != 0) return -FI_EAVAIL;
+  // Connection data is cut to fit, but what the application wrote is not.
+  const size_t header = oldest.endpoint != nullptr ? sizeof(fi_eq_cm_entry) : 0;
+  if (length < (header != 0 ? header : oldest.data.size())) return -FI_ETOOSMALL;
+  const size_t size = std::min(length, header + oldest.data.size());
   require(event != nullptr && (data != nullptr || size == 0), FI_EINVAL, "fi_eq_read: a null argument");
+  const bool peeks = (flags & FI_PEEK) != 0;
+  auto* next = static_cast<std::byte*>(data);
+  if (header != 0) next = store(store(next, oldest.endpoint), peeks ? oldest.info.get() : oldest.info.release());
+  std::copy_n(oldest.data.begin(), size - header, next);
   *event = oldest.type;
-  std::copy(oldest.data.begin(), oldest.data.end(), static_cast<std::byte*>(data));
-  if ((flags & FI_PEEK) == 0) events_.pop_front();
-  if (events_.empty() && bell_) bell_->clear();
+  if (!peeks) pop();
   return static_cast<ssize_t>(size);
 }
 
+ssize_t EventQueue::read_failure(fi_eq_err_entry* entry, uint64_t flags) {
+  require(entry != nullptr, FI_EINVAL, "fi_eq_readerr: a null entry");
+  const std::lock_guard lock(events_mutex_);
+  if (events_.empty() || events_.front().error == 0) return -FI_EAGAIN;
+  const Event& oldest = events_.front();
+  entry->fid = oldest.endpoint;
+  entry->context = oldest.endpoint->context;
+  entry->data = 0;
+  entry->err = oldest.error;
+  entry->prov_errno = oldest.data_is_text ? oldest.error : kRejected;
+  give_error_data(*entry, oldest.data, oldest.data_is_text, error_data_, true);
+  if ((flags & FI_PEEK) == 0) pop();
+  return sizeof *entry;
+}
+
 ssize_t EventQueue::wait_and_read(uint32_t* event, void* data, size_t length, int timeout, uint64_t flags) {
-  std::array<pollfd, 1> readable{{{bell().fd(), POLLIN, 0}}};
-  for (const Time end = now() + std::chrono::milliseconds(timeout);;
-       sleep_on(readable, timeout < 0 ? kForever : end - now())) {
+  std::array<pollfd, 1> readable{{{descriptor(), POLLIN, 0}}};
+  for (const Time end = now() + std::chrono::milliseconds(timeout);;) {
     const ssize_t result = read(event, data, length, flags);
     if (result != -FI_EAGAIN || (timeout >= 0 && now() >= end)) return result;
+    if (try_wait()) sleep_on(readable, timeout < 0 ? kForever : end - now());
   }
 }
 
 bool EventQueue::try_wait() {
-  const std::lock_guard lock(mutex_);
-  return bell().fd() >= 0 && events_.empty();
+  bool armed = descriptor() >= 0;
+  const std::lock_guard sources_lock(sources_mutex_);
+  for (Source& source : sources_) {
+    const BiasedLock::Guard guard(source.progress.lock);
+    armed = source.descriptor->arm(nullptr) && armed;
+  }
+  const std::lock_guard events_lock(events_mutex_);
+  return armed && events_.empty();
 }
 
 int EventQueue::control(int command, void* argument) {
   if (command != FI_GETWAIT && command != FI_GETWAITOBJ) return -FI_ENOSYS;
   require(argument != nullptr, FI_EINVAL, "fi_control: a null argument");
   if (command == FI_GETWAITOBJ) {
-    *static_cast<fi_wait_obj*>(argument) = bell_ ? FI_WAIT_FD : FI_WAIT_NONE;
-  } else if (bell_) {
-    *static_cast<int*>(argument) = bell_->fd();
+    *static_cast<fi_wait_obj*>(argument) = waiting_ ? FI_WAIT_FD : FI_WAIT_NONE;
+  } else if (waiting_) {
+    *static_cast<int*>(argument) = descriptor();
   } else {
     return -FI_ENODATA;
   }
@@ -80,7 +172,9 @@ fi_ops_eq queue_ops = {
     [](fid_eq* handle, uint32_t* event, void* data, size_t length, uint64_t flags) {
       return guarded([&] { return queue_of(handle).read(event, data, length, flags); });
     },
-    Returns<FI_EAGAIN>(),
+    [](fid_eq* handle, fi_eq_err_entry* entry, uint64_t flags) {
+      return guarded([&] { return queue_of(handle).read_failure(entry, flags); });
+    },
     [](fid_eq* handle, uint32_t event, const void* data, size_t length, uint64_t /*flags*/) {
       return guarded([&] { return queue_of(handle).write(event, data, length); });
     },
@@ -88,7 +182,8 @@ fi_ops_eq queue_ops = {
       return guarded([&] { return queue_of(handle).wait_and_read(event, data, length, timeout, flags); });
     },
     [](fid_eq* /*handle*/, int code, const void* error_data, char* buffer, size_t length) {
-      return describe_error(code, error_data, buffer, length);
+      return describe_error(code, code == kRejected ? "the listener rejected the connection" : error_data, buffer,
+                            length);
     }};
 
 }  // namespace

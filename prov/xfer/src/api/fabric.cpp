@@ -3,6 +3,7 @@
 #include "api/counter.hpp"
 #include "api/domain.hpp"
 #include "api/event_queue.hpp"
+#include "api/passive_endpoint.hpp"
 #include "api/queue.hpp"
 
 namespace xfer {
@@ -26,8 +27,8 @@ int try_wait(fid_fabric* /*fabric*/, fid** handles, int count) {
 }
 
 fi_ops base_ops = object_ops<Fabric>();
-fi_ops_fabric fabric_ops = {sizeof(fi_ops_fabric), open_domain, kUnsupported, open_event_queue,
-                            kUnsupported,          try_wait,    nullptr};
+fi_ops_fabric fabric_ops = {
+    sizeof(fi_ops_fabric), open_domain, open_passive_endpoint, open_event_queue, kUnsupported, try_wait, nullptr};
 
 }  // namespace
 

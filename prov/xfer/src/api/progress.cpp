@@ -119,11 +119,11 @@ WaitDescriptor::WaitDescriptor(Progress& progress)
   ring();
 }
 
-bool WaitDescriptor::arm(Watched& watched) {
+bool WaitDescriptor::arm(Watched* watched) {
   List<Sleeper>::remove_if_held(sleeper_);
   progress_.poll_thoroughly();
   if (!progress_.arm()) return false;
-  progress_.enlist(sleeper_, &watched);
+  progress_.enlist(sleeper_, watched);
   return true;
 }
 

@@ -138,7 +138,7 @@ class WaitDescriptor {
 
   [[nodiscard]] int fd() const { return both_.fd(); }
   // Makes it quiet until something needs attention. False if something does already.
-  bool arm(Watched& watched);
+  bool arm(Watched* watched);
   void ring() const { sleeper_.bell.ring(); }
 
  private:

@@ -1,6 +1,12 @@
 #include "api/queue.hpp"
 
 namespace xfer {
+namespace {
+
+// As prov_errno: the error data is an address, and not text.
+constexpr int kStranger = 0;
+
+}  // namespace
 
 // Each format is a prefix of the tagged one.
 template <typename Entry>
@@ -38,19 +44,16 @@ ssize_t Queue::take_failure(fi_cq_err_entry& entry) {
   entry.olen = failure.lost_bytes;
   entry.err = entry.prov_errno = failure.error.code();
   const bool sized = domain->fabric->api_version >= FI_VERSION(1, 5);
-  if (entry.err == FI_ENOMSG || entry.err == FI_ECANCELED) {
+  if (failure.stranger) {
+    const SocketAddress address = failure.stranger->to_sockaddr();
+    entry.prov_errno = kStranger;
+    give_error_data(entry, bytes_of(address).first(failure.stranger->sockaddr_size()), false, error_data_, sized);
+  } else if (entry.err == FI_ENOMSG || entry.err == FI_ECANCELED) {
     // The code says it all, and callers who expect these do not always initialise the entry.
-    entry.err_data = nullptr;
-    if (sized) entry.err_data_size = 0;
-    return 1;
+    give_error_data(entry, {}, false, error_data_, sized);
+  } else {
+    give_error_data(entry, bytes_of_text(failure.error.what()), true, error_data_, sized);
   }
-  // Callers leave the last entry's pointer in place, which does not make it a buffer of theirs.
-  const bool has_buffer =
-      sized && entry.err_data_size != 0 && entry.err_data != nullptr && entry.err_data != error_text_.data();
-  char* text = has_buffer ? static_cast<char*>(entry.err_data) : error_text_.data();
-  describe_error(entry.err, failure.error.what(), text, has_buffer ? entry.err_data_size : error_text_.size());
-  entry.err_data = text;
-  if (sized) entry.err_data_size = std::strlen(text) + 1;
   return 1;
 }
 
@@ -64,7 +67,7 @@ void Queue::signal() {
 
 bool Queue::try_wait() {
   const BiasedLock::Guard guard(progress.lock);
-  return descriptor().arm(completions) && completions.empty() && !std::exchange(signalled_, false);
+  return descriptor().arm(&completions) && completions.empty() && !std::exchange(signalled_, false);
 }
 
 namespace {
@@ -109,7 +112,9 @@ int signal(fid_cq* handle) {
 }
 
 const char* describe(fid_cq* /*queue*/, int code, const void* error_data, char* buffer, size_t length) {
-  return describe_error(code, error_data, buffer, length);
+  return describe_error(
+      code, code == kStranger && error_data != nullptr ? "the sender is not in the address vector" : error_data, buffer,
+      length);
 }
 
 int control(fid* handle, int command, void* argument) {

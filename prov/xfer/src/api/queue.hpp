@@ -23,7 +23,7 @@ struct Queue : fid_cq, Waitable {
 
  private:
   bool signalled_ = false;
-  std::array<char, kMaxErrorData> error_text_{};  // of the last error entry
+  std::array<std::byte, kMaxErrorData> error_data_{};  // of the last error entry
 };
 
 int open_queue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** result, void* context);

@@ -30,6 +30,9 @@ Bytes bytes_of(const T& value) {
   return {reinterpret_cast<const std::byte*>(&value), sizeof value};
 }
 
+// With its terminator.
+inline Bytes bytes_of_text(const char* text) { return std::as_bytes(std::span(text, std::strlen(text) + 1)); }
+
 inline std::byte* pointer_at(uintptr_t address) { return std::bit_cast<std::byte*>(address); }
 
 constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }

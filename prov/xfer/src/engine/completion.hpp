@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/name.hpp"
 
 namespace xfer {
 
@@ -45,6 +46,7 @@ struct Failure {
   fi_cq_tagged_entry entry{};
   size_t lost_bytes = 0;
   Error error;
+  std::optional<Name> stranger{};  // a sender that is not in the address table
 };
 
 // It grows, so it never overruns. Failures keep their place among the successes.

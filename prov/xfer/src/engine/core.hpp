@@ -28,6 +28,20 @@ struct EngineConfig {
   unsigned remote_access = kRemoteRead | kRemoteWrite;  // what peers may do through this endpoint
 };
 
+// Decides who the peers of a connected endpoint or of a listener are. No call may end another peer's session.
+class Overseer {
+ public:
+  // May throw a wire::Violation.
+  virtual void on_control(Peer& peer, wire::Reader reader) = 0;
+  virtual void on_session_ended(Peer& /*peer*/, const Fate& /*fate*/) {}
+  virtual void on_renamed(const Name& /*alias*/, const Name& /*name*/) {}
+  // Whether the peer may send more than kControl.
+  [[nodiscard]] virtual bool admits(const Peer& peer) const = 0;
+
+ protected:
+  ~Overseer() = default;
+};
+
 struct Core {
   Core(EngineConfig configured, AddressTable& addresses, RegionTable& exposed)
       : config(std::move(configured)), regions(exposed), peers(addresses), random(config.seed), incarnation(random()) {}
@@ -71,6 +85,8 @@ struct Core {
   uint64_t dials = 0;
   uint64_t serials = 0;
   bool closing = false;
+  bool reports_strangers = false;  // FI_SOURCE_ERR
+  Overseer* overseer = nullptr;
 
   std::vector<std::unique_ptr<Link>> links;  // in order of preference
 };

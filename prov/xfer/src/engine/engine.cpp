@@ -101,11 +101,19 @@ void Engine::on_other_frame(Connection& connection, FrameHeader header, const st
 void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader reader) {
   ++peer.session.received;
   if (header.type == wire::kGoodbye) return on_goodbye(*this, peer, reader.take<uint64_t>());
+  if (header.type == wire::kControl) {
+    wire::require(overseer != nullptr, "it asked an unconnected endpoint for a connection");
+    if (!closing) overseer->on_control(peer, reader);
+    return;
+  }
+  wire::require(overseer == nullptr || overseer->admits(peer), "it sent to an endpoint that is not connected to it");
+  peer.connection->session = &peer;  // its eager frames take the short way from now on
   // One-sided traffic goes on, since two endpoints that close together may each have injects for the other.
   if (closing && header.type < wire::kLookup) return;
   // An acknowledgement would cover the messages that were dropped above.
   if ((header.flags & wire::kAckWanted) != 0 && !closing) acks_due.add_once(peer);
   switch (header.type) {
+    case wire::kEager: return on_eager(*this, peer, header.flags, reader);
     case wire::kEagerFirst: return on_eager_first(*this, peer, header.flags, reader);
     case wire::kEagerMore: return on_eager_more(*this, peer, reader.rest());
     case wire::kOffer: return on_offer(*this, peer, header.flags, reader);

@@ -12,7 +12,6 @@ namespace {
 Fate closed_here() { return {{FI_ESHUTDOWN, "this endpoint is closing"}, true}; }
 
 void fall_silent(Core& core) {
-  core.closing = true;
   core.sends = core.receives = core.reads = core.writes = core.remote_reads = core.remote_writes = {};
 }
 
@@ -28,7 +27,7 @@ void hand_over(Core& core, Peer& peer) {
   for (Operation& operation : peer.backlog) {
     if (operation.intent.inject || has_begun(operation)) continue;
     leave_backlog(operation);
-    discard(core, operation);
+    fail(core, operation, {FI_ECANCELED, "the connection was shut down"});
   }
   peer.offered.append(peer.answering);
   for (Operation& operation : peer.offered) {
@@ -49,10 +48,7 @@ Farewell part_from(Core& core, Peer& peer) {
   }
   // A peer that has our greeting may have begun the session.
   if (!session.confirmed) return peer.phase == Peer::Phase::kGreeting ? Farewell::kCourtesy : Farewell::kDone;
-  if (session.goodbye == 0) {
-    session.goodbye = session.sent + session.queued.size() + 1;
-    send_frame(peer, wire::kGoodbye, bytes_of(session.received_in_time));
-  }
+  say_goodbye(peer);
   const uint64_t safe = session.lossless ? session.sent : session.transmitted;
   if (safe < session.goodbye) return safe + 1 == session.goodbye ? Farewell::kCourtesy : Farewell::kOwed;
   end_session(core, peer, closed_here());
@@ -61,8 +57,26 @@ Farewell part_from(Core& core, Peer& peer) {
 
 }  // namespace
 
+void say_goodbye(Peer& peer) {
+  Session& session = peer.session;
+  if (session.goodbye != 0) return;
+  session.goodbye = session.sent + session.queued.size() + 1;
+  send_frame(peer, wire::kGoodbye, bytes_of(session.received_in_time));
+}
+
+void cut_farewell_short(Core& core) {
+  core.peers.for_each([&](Peer& peer) {
+    if (peer.has_session()) end_session(core, peer, closed_here());
+  });
+}
+
 void begin_farewell(Core& core) {
   fall_silent(core);
+  begin_shutdown(core);
+}
+
+void begin_shutdown(Core& core) {
+  if (std::exchange(core.closing, true)) return;
   core.peers.for_each([&](Peer& peer) {
     if (peer.has_session()) hand_over(core, peer);
   });
@@ -75,6 +89,7 @@ Farewell continue_farewell(Core& core) {
 }
 
 void discard_everything(Core& core) {
+  core.closing = true;
   fall_silent(core);
   core.peers.for_each([&](Peer& peer) {
     peer.clear = peer.successor = peer.connection = nullptr;

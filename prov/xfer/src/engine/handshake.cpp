@@ -75,7 +75,6 @@ void open(Core& core, Peer& peer, const wire::Greeting& theirs) {
   peer.last_void_dial = theirs.dial;
   peer.gone = false;
   peer.phase = Phase::kOpen;
-  peer.connection->session = &peer;
   ++core.open_sessions;
   core.unsettled.remove_if_held(peer);
   on_transmitted(core, peer, arrived);
@@ -130,6 +129,11 @@ void merge(Core& core, Peer& alias, const Name& name) {
   for (Matcher& matcher : core.matchers) matcher.redirect(alias, peer);
   peer.directed += std::exchange(alias.directed, 0);
   match_again(core, peer);
+  if (core.overseer != nullptr) core.overseer->on_renamed(alias.name, name);
+  // Before a session opens, only an overseer has frames for it.
+  for (FrameQueue& frames = alias.session.queued; !frames.empty(); frames.pop()) {
+    send_control(core, peer, frames.front().subspan(sizeof(FrameHeader)), {});
+  }
   for (Operation& operation : alias.backlog) {
     leave_backlog(operation);
     operation.peer = &peer;

@@ -56,11 +56,16 @@ void post_against_unexpected(Core& core, Receive& receive);
   if (receive.source != nullptr) ++receive.source->directed;
 }
 
+inline bool is_from_stranger(const Core& core, const Envelope& envelope) {
+  return core.reports_strangers && envelope.peer->address == FI_ADDR_NOTAVAIL;
+}
+
 void complete_unusual(Core& core, Receive& receive, const Envelope& envelope);
 
 // These end a receive that is not posted. The payload has been placed, as far as it fits.
 [[gnu::always_inline]] inline void complete(Core& core, Receive& receive, const Envelope& envelope) {
-  if (envelope.length > receive.buffer.length() || receive.whole != nullptr) [[unlikely]] {
+  if (envelope.length > receive.buffer.length() || receive.whole != nullptr || is_from_stranger(core, envelope))
+      [[unlikely]] {
     complete_unusual(core, receive, envelope);
     return;
   }
@@ -72,6 +77,7 @@ void fail(Core& core, Receive& receive, const Error& cause);
 // Whether a posted receive had that context.
 bool cancel_receive(Core& core, void* context);
 
+void fail_receives(Core& core, const Error& cause);
 void fail_directed_receives(Core& core, Peer& peer, const Error& cause);
 
 }  // namespace xfer

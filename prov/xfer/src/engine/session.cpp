@@ -57,6 +57,7 @@ void finish(Core& core, Peer& peer) {
   peer.gone = peer.gone || peer.session.confirmed;
   peer.left_in_order = fate.orderly;
   peer.session = {};
+  if (core.overseer != nullptr && !core.closing) core.overseer->on_session_ended(peer, {cause, fate.orderly});
 }
 
 // Puts the frames that may not have arrived back in front of those that wait.
@@ -77,7 +78,9 @@ void start_deadline(Core& core, Peer& peer) {
 
 void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
   rewind(peer);
-  if (!peer.fate && (peer.session.lossless || ending == Ending::kFatal)) end_session(core, peer, {cause});
+  const Session& session = peer.session;
+  const bool parted = session.goodbye != 0 && (session.lossless || session.transmitted >= session.goodbye);
+  if (parted || session.lossless || ending == Ending::kFatal) end_session(core, peer, {cause, parted});
   if (peer.fate) finish(core, peer);
   admit_successor(core, peer);
   if (peer.channel != nullptr) return;
@@ -102,6 +105,18 @@ void begin_session(Core& core, Peer& peer) {
   open_account(core, peer.session);
   start_deadline(core, peer);
   dial(core, peer);
+}
+
+void reach(Core& core, Peer& peer) {
+  if (peer.has_session()) return;
+  peer.gone = true;
+  peer.left_in_order = false;
+  begin_session(core, peer);
+}
+
+void send_control(Core& core, Peer& peer, Bytes body, Bytes payload) {
+  send_frame(peer, wire::kControl, body, payload);
+  reach(core, peer);
 }
 
 void dial(Core& core, Peer& peer) {

@@ -8,6 +8,10 @@ namespace xfer {
 // For a peer that has none.
 void begin_session(Core& core, Peer& peer);
 
+// Begins a session unless there is one. The peer is known to have been there, so a refusal is final.
+void reach(Core& core, Peer& peer);
+void send_control(Core& core, Peer& peer, Bytes body, Bytes payload);
+
 // For a peer that has a session and no channel.
 void dial(Core& core, Peer& peer);
 

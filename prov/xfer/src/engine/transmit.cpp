@@ -121,8 +121,9 @@ void leave_backlog(Operation& operation) {
 }
 
 void report_early(Core& core, Operation& operation) {
-  if (std::exchange(operation.reported, true) || core.closing) return;
-  outlet_of(core, operation).succeed(operation.intent.report, completion_of(operation.intent, operation.action));
+  if (std::exchange(operation.reported, true)) return;
+  const Outlet& outlet = outlet_of(core, operation);
+  outlet.succeed(operation.intent.report && outlet.queue != nullptr, completion_of(operation.intent, operation.action));
 }
 
 void abandon(Core& core, Operation& operation) {

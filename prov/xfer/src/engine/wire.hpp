@@ -45,6 +45,8 @@ enum Type : uint8_t {
   kAtomic = 24,
   kReply = 25,
   kNotice = 26,
+
+  kControl = 27,  // for an Overseer
 };
 
 enum Flag : uint8_t {

@@ -1,0 +1,112 @@
+#include "api/connector.hpp"
+
+#include "engine/receive.hpp"
+#include "engine/session.hpp"
+
+namespace xfer {
+
+Bytes check_connection_data(const void* data, size_t length) {
+  require(length <= kMaxConnectionData && (data != nullptr || length == 0), FI_EINVAL,
+          "connection data is null, or longer than FI_OPT_CM_DATA_SIZE");
+  return {static_cast<const std::byte*>(data), length};
+}
+
+void Connector::introduce(const Introduction& introduction) {
+  names_ = introduction;
+  partner_ = introduction.caller;
+  accepts_ = true;
+  state_ = State::kIntroduced;
+}
+
+void Connector::require_state(State state, const char* otherwise) const {
+  require(state_ == state, state_ == State::kConnected ? FI_EISCONN : FI_EOPBADSTATE, otherwise);
+}
+
+void Connector::connect(const Name& listener, Bytes data) {
+  require_state(State::kFresh, "fi_connect: the endpoint has been used for a connection already");
+  names_ = {listener, engine_->config.name, engine_->random()};
+  partner_ = listener;
+  state_ = State::kAsking;
+  send_control(*engine_, engine_->peers.named(listener), bytes_of(Control{names_.token, Control::kRequest, {}}), data);
+}
+
+void Connector::accept(Bytes data) {
+  require_state(State::kIntroduced,
+                "fi_accept: the endpoint was not opened from a connection request, or has accepted it");
+  state_ = State::kAccepting;
+  addresses.insert(partner_);
+  send_control(*engine_, engine_->peers.named(partner_), bytes_of(Control{names_.token, Control::kAccept, {}}), data);
+}
+
+void Connector::end(const Error& for_receives) {
+  state_ = State::kEnded;
+  addresses.remove(kPeer);
+  fail_receives(*engine_, for_receives);
+}
+
+void Connector::shut_down() {
+  require(state_ != State::kFresh, FI_ENOTCONN, "fi_shutdown: the endpoint is not connected");
+  if (state_ == State::kConnected) events->report(FI_SHUTDOWN);
+  end({FI_ECANCELED, "the connection was shut down"});
+}
+
+std::optional<Name> Connector::borrowed_name() const {
+  return accepts_ ? std::optional(names_.listener) : std::nullopt;
+}
+
+Name Connector::peer_name() const {
+  require(state_ != State::kFresh, FI_ENOTCONN, "fi_getpeer: the endpoint is not connected");
+  return accepts_ ? names_.caller : names_.listener;
+}
+
+bool Connector::admits(const Peer& peer) const {
+  // After the end, what is still on its way from the peer is no violation.
+  return peer.name == partner_ && (state_ == State::kConnected || state_ == State::kEnded);
+}
+
+void Connector::on_renamed(const Name& alias, const Name& name) {
+  if (partner_ == alias) partner_ = name;
+}
+
+void Connector::on_control(Peer& peer, wire::Reader reader) {
+  const auto control = reader.take<Control>();
+  const Bytes data = reader.rest();
+  wire::require(state_ != State::kFresh && control.token == names_.token && data.size() <= kMaxConnectionData,
+                "it is no party to this connection");
+  const bool asking = state_ == State::kAsking;
+  if (control.kind == Control::kReject && asking) {
+    events->report_rejection(data);
+    end({FI_ECANCELED, "the connection was rejected"});
+  } else if (control.kind == Control::kTaken && asking) {
+    wire::require(control.taker.is_complete(), "it named an impossible endpoint");
+    partner_ = control.taker;
+    state_ = State::kReferred;
+    // The taker dials when it accepts. This dial shows whether it goes away instead.
+    reach(*engine_, engine_->peers.named(partner_));
+  } else if (control.kind == Control::kAccept && (asking || state_ == State::kReferred)) {
+    // It may overtake the listener's word.
+    partner_ = peer.name;
+    addresses.insert(partner_);
+    state_ = State::kConnected;
+    send_control(*engine_, peer, bytes_of(Control{names_.token, Control::kConfirm, {}}), {});
+    events->report(FI_CONNECTED, data);
+  } else if (control.kind == Control::kConfirm && state_ == State::kAccepting) {
+    state_ = State::kConnected;
+    events->report(FI_CONNECTED);
+  }
+}
+
+void Connector::on_session_ended(Peer& peer, const Fate& fate) {
+  // A caller that has gone before fi_accept is found out by the dial that this makes.
+  if (peer.name != partner_ || state_ == State::kIntroduced || state_ == State::kEnded) return;
+  if (state_ == State::kConnected) {
+    events->report(FI_SHUTDOWN);
+  } else {
+    const bool hung_up = fate.orderly || fate.cause.code() == FI_ECONNRESET;
+    events->report_failure(
+        {hung_up ? (accepts_ ? FI_ECONNABORTED : FI_ECONNREFUSED) : fate.cause.code(), fate.cause.what()});
+  }
+  end(fate.orderly ? Error(FI_ECANCELED, fate.cause.what()) : fate.cause);
+}
+
+}  // namespace xfer
