@@ -103,13 +103,20 @@ void set_addresses(const EntryAddresses& addresses, uint32_t asked_format, fi_in
 InfoList make_entries(const std::vector<EntryAddresses>& chosen, const fi_info& hints, uint32_t api_version,
                       const Settings& settings) {
   InfoList list(nullptr, fi_freeinfo);
-  for (auto addresses = chosen.rbegin(); addresses != chosen.rend(); ++addresses) {
-    fi_info* entry = fi_allocinfo();  // only the running library knows the sizes of the structures
-    if (entry == nullptr) throw std::bad_alloc();
-    entry->next = list.release();
-    list.reset(entry);
-    answer_hints(hints, api_version, settings, *entry);
-    set_addresses(*addresses, hints.addr_format, *entry);
+  fi_info* last = nullptr;
+  for (const fi_ep_type type : endpoint_types(hints)) {
+    for (const EntryAddresses& addresses : chosen) {
+      fi_info* entry = fi_allocinfo();  // only the running library knows the sizes of the structures
+      if (entry == nullptr) throw std::bad_alloc();
+      if (last == nullptr) {
+        list.reset(entry);
+      } else {
+        last->next = entry;
+      }
+      last = entry;
+      answer_hints(hints, type, api_version, settings, *entry);
+      set_addresses(addresses, hints.addr_format, *entry);
+    }
   }
   return list;
 }

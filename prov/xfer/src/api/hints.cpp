@@ -97,8 +97,8 @@ void check(const fi_rx_attr& asked) {
 }
 
 void check(const fi_ep_attr& asked) {
-  if (const uint32_t type = number_in(asked.type); type != FI_EP_UNSPEC && type != FI_EP_RDM) {
-    refuse("ep_attr.type", enum_text(type, FI_TYPE_EP_TYPE), "FI_EP_RDM");
+  if (const uint32_t type = number_in(asked.type); type != FI_EP_UNSPEC && type != FI_EP_RDM && type != FI_EP_MSG) {
+    refuse("ep_attr.type", enum_text(type, FI_TYPE_EP_TYPE), "FI_EP_RDM and FI_EP_MSG");
   }
   if (asked.protocol != FI_PROTO_UNSPEC && asked.protocol != kProtocol) {
     refuse("ep_attr.protocol", enum_text(asked.protocol, FI_TYPE_PROTOCOL), format("its own, 0x%x", kProtocol));
@@ -151,6 +151,17 @@ void check_tail(const fi_domain_attr* asked, uint32_t api_version) {
   check_limit("domain_attr.max_group_id", tail.max_group_id, 0);
 }
 
+void check_caps_fit_together(const fi_info& hints) {
+  const uint64_t asked = asked_caps(hints);
+  const auto refuse_caps = [&](uint64_t bits, const char* offered) {
+    refuse((hints.caps & bits) != 0 ? "caps" : "rx_attr.caps", bits_text(bits, FI_TYPE_CAPS), offered);
+  };
+  if (or_empty(hints.ep_attr).type == FI_EP_MSG && (asked & kRdmOnlyCaps) != 0) {
+    refuse_caps(asked & kRdmOnlyCaps, "that only on FI_EP_RDM");
+  }
+  if ((asked & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR) refuse_caps(FI_SOURCE_ERR, "that only with FI_SOURCE");
+}
+
 void check_address_format(uint32_t asked) {
   if (asked != FI_FORMAT_UNSPEC && asked != FI_SOCKADDR && asked != FI_SOCKADDR_IN && asked != FI_SOCKADDR_IN6) {
     const std::string text = enum_text(asked, FI_TYPE_ADDR_FORMAT);
@@ -184,6 +195,7 @@ void check_hints(const fi_info& hints, uint32_t api_version, const Settings& set
   check_address_format(hints.addr_format);
   check(or_empty(hints.tx_attr));
   check(or_empty(hints.rx_attr));
+  check_caps_fit_together(hints);
   check(or_empty(hints.domain_attr), settings);
   check_tail(hints.domain_attr, api_version);
   check_mr_mode(hints, api_version, settings);

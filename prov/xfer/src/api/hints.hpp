@@ -4,6 +4,7 @@
 #include <rdma/fabric.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "base/settings.hpp"
 
@@ -16,7 +17,11 @@ void check_hints(const fi_info& hints, uint32_t api_version, const Settings& set
 // The same with FI_EINVAL, for fi_domain and fi_endpoint, where an auth_key_size also needs its key.
 void check_info(const fi_info& info, uint32_t api_version, const Settings& settings);
 
-// Fills in the attributes of an entry from fi_allocinfo, for hints that have passed check_hints.
-void answer_hints(const fi_info& hints, uint32_t api_version, const Settings& settings, fi_info& reply);
+// For hints that have passed check_hints: the types that meet them, in the order of their entries.
+std::vector<fi_ep_type> endpoint_types(const fi_info& hints);
+
+// Fills in the attributes of an entry from fi_allocinfo, for one of those types.
+void answer_hints(const fi_info& hints, fi_ep_type type, uint32_t api_version, const Settings& settings,
+                  fi_info& reply);
 
 }  // namespace xfer

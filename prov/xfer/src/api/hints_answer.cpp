@@ -21,7 +21,8 @@ Value asked_or(Value asked, Value otherwise) {
 }
 
 uint64_t caps_of_direction(uint64_t asked, uint64_t granted, uint64_t other_direction) {
-  return granted_caps(asked & ~other_direction) & granted & ~other_direction;
+  const uint64_t own = asked & ~other_direction;
+  return (own == 0 ? granted : granted_caps(own) & granted) & ~other_direction;
 }
 
 template <typename Attr>
@@ -52,8 +53,8 @@ void answer(const fi_rx_attr& asked, uint64_t caps, fi_rx_attr& reply) {
   reply.iov_limit = kIovLimit;
 }
 
-void answer(const fi_ep_attr& asked, fi_ep_attr& reply) {
-  reply.type = FI_EP_RDM;
+void answer(const fi_ep_attr& asked, fi_ep_type type, fi_ep_attr& reply) {
+  reply.type = type;
   reply.protocol = kProtocol;
   reply.protocol_version = kProtocolVersion;
   reply.max_msg_size = kMaxMessageSize;
@@ -94,7 +95,7 @@ uint64_t granted_caps(uint64_t asked) {
   constexpr uint64_t kTwoSidedCaps = FI_MSG | FI_TAGGED;
   constexpr uint64_t kTwoSidedModifiers = FI_SEND | FI_RECV;
   constexpr uint64_t kOneSidedModifiers = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-  if (asked == 0) return kAllCaps;
+  if (asked == 0) return kAllCaps & ~kCapsOnRequest;
 
   uint64_t caps = asked | FI_LOCAL_COMM | FI_REMOTE_COMM;
   if ((caps & (kTwoSidedCaps | kOneSidedCaps)) == 0) caps |= (kTwoSidedCaps | kOneSidedCaps) & kAllCaps;
@@ -106,11 +107,7 @@ uint64_t granted_caps(uint64_t asked) {
   return caps & kAllCaps;
 }
 
-uint64_t granted_caps(const fi_info& hints) {
-  const uint64_t transmit = or_empty(hints.tx_attr).caps & ~kNotTransmitCaps;
-  const uint64_t receive = or_empty(hints.rx_attr).caps & ~kNotReceiveCaps;
-  return granted_caps(granted_caps(hints.caps) | transmit | receive);
-}
+uint64_t granted_caps(const fi_info& hints) { return granted_caps(granted_caps(hints.caps) | asked_caps(hints)); }
 
 std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, const Settings& settings) {
   const bool one_sided = (granted_caps(hints) & kOneSidedCaps) != 0;
@@ -128,11 +125,19 @@ std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, c
   return kMrBasicBits;
 }
 
-void answer_hints(const fi_info& hints, uint32_t api_version, const Settings& settings, fi_info& reply) {
-  reply.caps = granted_caps(hints);
+std::vector<fi_ep_type> endpoint_types(const fi_info& hints) {
+  if (const fi_ep_type asked = or_empty(hints.ep_attr).type; asked != FI_EP_UNSPEC) return {asked};
+  if ((asked_caps(hints) & kRdmOnlyCaps) != 0) return {FI_EP_RDM};
+  return {FI_EP_RDM, FI_EP_MSG};
+}
+
+void answer_hints(const fi_info& hints, fi_ep_type type, uint32_t api_version, const Settings& settings,
+                  fi_info& reply) {
+  reply.caps = granted_caps(hints) & ~(type == FI_EP_RDM ? 0 : kRdmOnlyCaps);
+  reply.handle = hints.handle;
   answer(or_empty(hints.tx_attr), reply.caps, *reply.tx_attr);
   answer(or_empty(hints.rx_attr), reply.caps, *reply.rx_attr);
-  answer(or_empty(hints.ep_attr), *reply.ep_attr);
+  answer(or_empty(hints.ep_attr), type, *reply.ep_attr);
   answer(or_empty(hints.domain_attr), settings, *reply.domain_attr);
   reply.domain_attr->mr_mode = granted_mr_mode(hints, api_version, settings).value_or(0);
   answer_counter_limits(reply.domain_attr);

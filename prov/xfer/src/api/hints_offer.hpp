@@ -30,7 +30,7 @@ static_assert(sizeof(size_t) != 8 || kDomainAttrTailOffset == 192);
 
 inline constexpr int kMrBasicBits = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 
-inline constexpr uint64_t kAllCaps = kPrimaryCaps | kModifierCaps | kSecondaryCaps;
+inline constexpr uint64_t kAllCaps = kPrimaryCaps | kModifierCaps | kSecondaryCaps | kCapsOnRequest;
 inline constexpr uint64_t kOneSidedCaps = FI_RMA | FI_ATOMIC;
 inline constexpr uint64_t kDomainCaps = FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV;
 inline constexpr uint64_t kNotTransmitCaps = kDomainCaps | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
@@ -56,6 +56,12 @@ template <typename Attr>
 const Attr& or_empty(const Attr* attr) {
   static constexpr Attr kEmpty{};
   return attr != nullptr ? *attr : kEmpty;
+}
+
+// From all three fields, less the bits that a direction's field has no use for.
+inline uint64_t asked_caps(const fi_info& hints) {
+  return hints.caps | (or_empty(hints.tx_attr).caps & ~kNotTransmitCaps) |
+         (or_empty(hints.rx_attr).caps & ~kNotReceiveCaps);
 }
 
 // What a request for `asked` is given: no primary capability beyond it, and the modifiers that it implies.

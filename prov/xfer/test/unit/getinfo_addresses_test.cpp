@@ -7,6 +7,12 @@
 namespace xfer::test {
 namespace {
 
+Info rdm_hints() {
+  Info hints = named_hints();
+  hints->ep_attr->type = FI_EP_RDM;
+  return hints;
+}
+
 std::string address_text(const void* address, size_t size) {
   const Name name = Name::from_sockaddr(address, size).value();
   assert_int_equal(size, name.sockaddr_size());
@@ -35,7 +41,7 @@ void set_address(void*& address, size_t& size, const char* ip, uint16_t port) {
 }
 
 void each_address_has_an_entry_in_its_format(void**) {
-  const Info hints = named_hints();
+  const Info hints = rdm_hints();
   for (const uint32_t format : {FI_FORMAT_UNSPEC, FI_SOCKADDR}) {
     hints->addr_format = format;
     assert_gives({hints.get()}, "10.2.0.5:0 [fd00:2::5]:0 10.1.0.5:0 10.1.0.6:0 [fd00:1::5]:0 127.0.0.1:0 [::1]:0");
@@ -46,8 +52,16 @@ void each_address_has_an_entry_in_its_format(void**) {
   assert_refused({hints.get()}, {"addr_format", "FI_SOCKADDR_IN6", "offers FI_SOCKADDR_IN"});
 }
 
-void the_fabric_is_the_subnet_and_the_domain_the_interface(void**) {
+void connected_entries_repeat_the_addresses(void**) {
   const Info hints = named_hints();
+  assert_gives({hints.get(), "10.1.0.77", "7"},
+               "10.1.0.5:0>10.1.0.77:7 10.1.0.6:0>10.1.0.77:7 10.1.0.5:0>10.1.0.77:7 10.1.0.6:0>10.1.0.77:7");
+  hints->ep_attr->type = FI_EP_MSG;
+  assert_gives({hints.get(), "10.1.0.6", "7", FI_SOURCE}, "10.1.0.6:7");
+}
+
+void the_fabric_is_the_subnet_and_the_domain_the_interface(void**) {
+  const Info hints = rdm_hints();
   hints->fabric_attr->name = strdup("10.1.0.0/24");
   assert_gives({hints.get()}, "10.1.0.5:0 10.1.0.6:0");
   hints->domain_attr->name = strdup("twin");
@@ -62,7 +76,7 @@ void the_fabric_is_the_subnet_and_the_domain_the_interface(void**) {
 }
 
 void a_source_is_never_a_wildcard(void**) {
-  const Info hints = named_hints();
+  const Info hints = rdm_hints();
   const Variable devices("FI_XFER_DEVICES", "wan");
   assert_gives({hints.get(), nullptr, "7", FI_SOURCE}, "10.2.0.5:7 [fd00:2::5]:7");
   assert_gives({hints.get(), "0.0.0.0", "7", FI_SOURCE}, "10.2.0.5:7");
@@ -75,7 +89,7 @@ void a_source_is_never_a_wildcard(void**) {
 }
 
 void a_source_must_be_local(void**) {
-  const Info hints = named_hints();
+  const Info hints = rdm_hints();
   assert_gives({hints.get(), "10.1.0.6", "65535", FI_SOURCE}, "10.1.0.6:65535");
   assert_gives({hints.get(), "127.0.1.1", nullptr, FI_SOURCE}, "127.0.1.1:0");
   assert_gives({hints.get(), " [fd00:1::5] ", "7\r", FI_SOURCE}, "[fd00:1::5]:7");
@@ -85,7 +99,7 @@ void a_source_must_be_local(void**) {
 }
 
 void a_destination_picks_the_sources_that_reach_it(void**) {
-  const Info hints = named_hints();
+  const Info hints = rdm_hints();
   assert_gives({hints.get(), "10.1.0.77", "7"}, "10.1.0.5:0>10.1.0.77:7 10.1.0.6:0>10.1.0.77:7");
   assert_gives({hints.get(), "10.8.0.1", "7"}, "10.2.0.5:0>10.8.0.1:7");
   assert_gives({hints.get(), "fd00:1::77", "7"}, "[fd00:1::5]:0>[fd00:1::77]:7");
@@ -98,7 +112,7 @@ void a_destination_picks_the_sources_that_reach_it(void**) {
 }
 
 void a_source_that_the_user_chose_is_kept(void**) {
-  const Info hints = named_hints();
+  const Info hints = rdm_hints();
   const Variable devices("FI_XFER_DEVICES", "twin");
   assert_gives({hints.get(), "10.8.0.1", "7"}, "10.1.0.6:0>10.8.0.1:7");
   assert_gives({hints.get(), "127.0.0.1", "7"}, "10.1.0.6:0>127.0.0.1:7");
@@ -107,7 +121,7 @@ void a_source_that_the_user_chose_is_kept(void**) {
 }
 
 void node_and_service_replace_one_hinted_address(void**) {
-  const Info hints = named_hints();
+  const Info hints = rdm_hints();
   set_address(hints->src_addr, hints->src_addrlen, "10.1.0.6", 1);
   set_address(hints->dest_addr, hints->dest_addrlen, "10.1.0.77", 2);
   assert_gives({hints.get()}, "10.1.0.6:1>10.1.0.77:2");
@@ -118,7 +132,7 @@ void node_and_service_replace_one_hinted_address(void**) {
 }
 
 void a_node_may_be_an_address_string(void**) {
-  const Info hints = named_hints();
+  const Info hints = rdm_hints();
   assert_gives({hints.get(), "fi_sockaddr_in://10.8.0.1:7"}, "10.2.0.5:0>10.8.0.1:7");
   assert_gives({hints.get(), "fi_sockaddr_in6://[fd00:1::5]:7", nullptr, FI_SOURCE}, "[fd00:1::5]:7");
   assert_gives({hints.get(), "fi_sockaddr://[::1]", nullptr, FI_SOURCE}, "[::1]:0");
@@ -127,7 +141,7 @@ void a_node_may_be_an_address_string(void**) {
 }
 
 void bad_nodes_and_services_are_named(void**) {
-  const Info hints = named_hints();
+  const Info hints = rdm_hints();
   assert_refused({hints.get(), "localhost", "7", FI_NUMERICHOST}, {"node", "localhost", "does not resolve"});
   for (const char* service : {"65536", "-1", "99999999999999999999999", "7x"}) {
     assert_refused({hints.get(), "127.0.0.1", service}, {"service", service});
@@ -144,6 +158,7 @@ int main() {
   const auto clear = clear_fabric_variables;
   const CMUnitTest tests[] = {
       cmocka_unit_test_setup(each_address_has_an_entry_in_its_format, clear),
+      cmocka_unit_test_setup(connected_entries_repeat_the_addresses, clear),
       cmocka_unit_test_setup(the_fabric_is_the_subnet_and_the_domain_the_interface, clear),
       cmocka_unit_test_setup(a_source_is_never_a_wildcard, clear),
       cmocka_unit_test_setup(a_source_must_be_local, clear),

@@ -39,6 +39,7 @@ std::vector<std::string> domains(const Query& query, bool with_device_only = fal
 
 void devices_come_first_and_are_those_that_sysfs_shows(void**) {
   const Info hints = named_hints();
+  hints->ep_attr->type = FI_EP_RDM;
   const Answer answer = ask({hints.get()});
   assert_false(answer.entries.empty());
   assert_true(std::is_partitioned(answer.entries.begin(), answer.entries.end(), has_device));

@@ -57,11 +57,12 @@ void null_hints_give_everything_at_every_api_version(void**) {
     const Info list = granted({.version = version});
     for (const fi_info* info = list.get(); info != nullptr; info = info->next) {
       assert_string_equal(info->fabric_attr->prov_name, "xfer");
-      assert_int_equal(info->caps, kPrimaryCaps | kModifierCaps | kSecondaryCaps);
+      const uint64_t absent = info->ep_attr->type == FI_EP_MSG ? FI_DIRECTED_RECV | FI_SOURCE : 0;
+      assert_int_equal(info->caps, (kPrimaryCaps | kModifierCaps | kSecondaryCaps) & ~absent);
+      assert_int_equal(info->caps & FI_SOURCE_ERR, 0);
       assert_int_equal(info->tx_attr->caps | info->rx_attr->caps | info->domain_attr->caps, info->caps);
       assert_int_equal(info->mode | info->tx_attr->mode | info->rx_attr->mode | info->domain_attr->mode, 0);
       assert_int_equal(info->domain_attr->mr_mode, version == FI_VERSION(1, 0) ? kScalable : 0);
-      assert_int_equal(info->ep_attr->type, FI_EP_RDM);
       assert_int_equal(info->ep_attr->mem_tag_format >> 63, 1);
       assert_int_equal(info->tx_attr->op_flags, FI_TRANSMIT_COMPLETE);
       assert_int_equal(info->tx_attr->msg_order & info->rx_attr->msg_order, kMessageOrder);
@@ -82,8 +83,9 @@ void hints_need_no_attribute_structures(void**) {
 }
 
 void every_entry_serves_as_hints_for_itself(void**) {
-  for (const uint64_t caps : std::initializer_list<uint64_t>{0, FI_RMA, FI_ATOMIC | FI_READ, FI_TAGGED,
-                                                             FI_MSG | FI_SEND, FI_MSG | FI_RECV | FI_SOURCE}) {
+  for (const uint64_t caps :
+       std::initializer_list<uint64_t>{0, FI_RMA, FI_ATOMIC | FI_READ, FI_TAGGED, FI_MSG | FI_SEND,
+                                       FI_MSG | FI_RECV | FI_SOURCE, FI_TAGGED | FI_SOURCE | FI_SOURCE_ERR}) {
     const Info list = granted_for([&](fi_info& h) { h.caps = caps; });
     for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
       assert_string_equal(check_info_says(*entry).c_str(), "");
@@ -120,6 +122,62 @@ void primary_caps_come_only_on_request(void**) {
   });
   assert_int_equal(info->tx_attr->caps, FI_TAGGED | FI_SEND);
   assert_int_equal(info->rx_attr->caps, FI_MSG | FI_TAGGED | FI_RECV | FI_MULTI_RECV);
+}
+
+// A letter for each entry.
+std::string types_for(fi_ep_type type, uint64_t caps, uint64_t receive_caps = 0) {
+  const Info list = granted_for([&](fi_info& h) {
+    h.ep_attr->type = type;
+    h.caps = caps;
+    h.rx_attr->caps = receive_caps;
+  });
+  std::string letters;
+  for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
+    letters += entry->ep_attr->type == FI_EP_RDM ? 'R' : entry->ep_attr->type == FI_EP_MSG ? 'M' : '?';
+  }
+  return letters;
+}
+
+void connected_entries_follow_all_the_others(void**) {
+  const std::string rdm(types_for(FI_EP_RDM, 0).size(), 'R');
+  const std::string msg(rdm.size(), 'M');
+  assert_true(types_for(FI_EP_RDM, 0) == rdm);
+  assert_true(types_for(FI_EP_MSG, FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_MULTI_RECV | FI_RMA_EVENT) == msg);
+  assert_true(types_for(FI_EP_UNSPEC, 0) == rdm + msg);
+  assert_true(types_for(FI_EP_UNSPEC, FI_TAGGED | FI_DIRECTED_RECV) == rdm);
+  assert_true(types_for(FI_EP_UNSPEC, FI_MSG, FI_SOURCE) == rdm);
+}
+
+void connected_endpoints_have_no_source_addresses(void**) {
+  const auto lacks = [](const char* field, const char* name, uint64_t caps, uint64_t receive_caps) {
+    assert_lacks(field, name, "only on FI_EP_RDM", [&](fi_info& h) {
+      h.ep_attr->type = FI_EP_MSG;
+      h.caps = FI_MSG | caps;
+      h.rx_attr->caps = receive_caps;
+    });
+  };
+  lacks("caps", "FI_DIRECTED_RECV", FI_DIRECTED_RECV, 0);
+  lacks("caps", "FI_SOURCE_ERR", FI_SOURCE_ERR, 0);
+  lacks("rx_attr.caps", "FI_SOURCE", 0, FI_SOURCE);
+}
+
+void source_errors_come_only_on_request_and_with_sources(void**) {
+  constexpr uint64_t kBoth = FI_SOURCE | FI_SOURCE_ERR;
+  assert_caps(FI_TAGGED | kBoth, FI_TAGGED | FI_SEND, FI_TAGGED | FI_RECV | kBoth);
+  const Info info = granted_for([](fi_info& h) { h.rx_attr->caps = kBoth; });
+  assert_int_equal(info->caps & info->rx_attr->caps & kBoth, kBoth);
+  assert_lacks("caps", "FI_SOURCE_ERR", "only with FI_SOURCE", [](fi_info& h) { h.caps = FI_MSG | FI_SOURCE_ERR; });
+}
+
+void the_handle_is_passed_on(void**) {
+  fid passive{.fclass = FI_CLASS_PEP, .context = nullptr, .ops = nullptr};
+  const Info hints = named_hints();
+  hints->ep_attr->type = FI_EP_MSG;
+  assert_null(granted({.hints = hints.get()})->handle);
+  hints->handle = &passive;
+  const Info list = granted({.hints = hints.get()});
+  for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next)
+    assert_ptr_equal(entry->handle, &passive);
 }
 
 void choices_are_echoed(void**) {
@@ -276,7 +334,8 @@ void limits_may_be_reached_but_not_passed(void**) {
 }
 
 void what_is_missing_is_named_in_one_line(void**) {
-  assert_lacks("ep_attr.type", "FI_EP_DGRAM", "FI_EP_RDM", [](fi_info& h) { h.ep_attr->type = FI_EP_DGRAM; });
+  assert_lacks("ep_attr.type", "FI_EP_DGRAM", "FI_EP_RDM and FI_EP_MSG",
+               [](fi_info& h) { h.ep_attr->type = FI_EP_DGRAM; });
   assert_lacks("ep_attr.protocol", "FI_PROTO_UDP", "its own", [](fi_info& h) { h.ep_attr->protocol = FI_PROTO_UDP; });
   assert_lacks("ep_attr.rx_ctx_cnt", "FI_SHARED_CONTEXT", "one",
                [](fi_info& h) { h.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; });
@@ -288,7 +347,7 @@ void what_is_missing_is_named_in_one_line(void**) {
   });
   assert_lacks("addr_format", "FI_ADDR_STR", "FI_SOCKADDR_IN6", [](fi_info& h) { h.addr_format = FI_ADDR_STR; });
   assert_lacks("tx_attr.caps", "FI_NAMED_RX_CTX", "FI_SEND", [](fi_info& h) { h.tx_attr->caps = FI_NAMED_RX_CTX; });
-  assert_lacks("rx_attr.caps", "FI_SOURCE_ERR", "FI_RECV", [](fi_info& h) { h.rx_attr->caps = FI_SOURCE_ERR; });
+  assert_lacks("rx_attr.caps", "FI_TRIGGER", "FI_RECV", [](fi_info& h) { h.rx_attr->caps = FI_TRIGGER; });
   assert_lacks("domain_attr.caps", "FI_SHARED_AV", "FI_LOCAL_COMM",
                [](fi_info& h) { h.domain_attr->caps = FI_SHARED_AV; });
   assert_lacks("tx_attr.op_flags", "FI_MULTI_RECV", "FI_INJECT",
@@ -342,6 +401,10 @@ int main() {
       cmocka_unit_test_setup(every_entry_serves_as_hints_for_itself, clear),
       cmocka_unit_test_setup(utility_providers_get_no_answer, clear),
       cmocka_unit_test_setup(primary_caps_come_only_on_request, clear),
+      cmocka_unit_test_setup(connected_entries_follow_all_the_others, clear),
+      cmocka_unit_test_setup(connected_endpoints_have_no_source_addresses, clear),
+      cmocka_unit_test_setup(source_errors_come_only_on_request_and_with_sources, clear),
+      cmocka_unit_test_setup(the_handle_is_passed_on, clear),
       cmocka_unit_test_setup(choices_are_echoed, clear),
       cmocka_unit_test_setup(automatic_progress_needs_the_thread, clear),
       cmocka_unit_test_setup(auth_keys_are_copied, clear),
