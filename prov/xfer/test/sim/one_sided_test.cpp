@@ -46,7 +46,7 @@ void at_every_position(const Weather& weather, bool fatal, void (*mishap)(Remote
       if (mishap == nullptr) world.network.cut();
     };
     const auto posted = post_one_of_each(world);
-    while (!reached && posted.back()->outcome == kPending) world.step();
+    for (int steps = 0; steps < 10000 && !reached && posted.back()->outcome == kPending; ++steps) world.step();
     if (mishap != nullptr) mishap(world);
     world.finish_all();
     for (const Accessed* accessed : posted) SIM_CHECK(fatal || accessed->outcome == 0);
@@ -134,7 +134,7 @@ void an_entry_that_is_stale_twice_fails_with_one_dump(void**) {
     warm(world);
     Area& second = world.reopen_area(first);
     const Accessed& accessed = world.access(0, 1, {.verb = Verb::kAdd});
-    while (second.region.fetches.empty()) world.step();
+    for (int steps = 0; steps < 100 && second.region.fetches.empty(); ++steps) world.step();
     world.nodes[1].stopped = true;
     world.run();
     world.reopen_area(second);
