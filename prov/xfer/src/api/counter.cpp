@@ -2,8 +2,8 @@
 
 namespace xfer {
 
+// Programs wait on counters that they opened with FI_WAIT_NONE, and other providers let them.
 int CounterObject::wait(uint64_t threshold, int timeout) {
-  require_wait_object();
   const uint64_t errors = [&] {
     const BiasedLock::Guard guard(progress.lock);
     return counter.errors();
