@@ -9,7 +9,7 @@ dist_man_MANS = man/fi_xfer.7
 
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = README.md docs scripts
+EXTRA_DIST = README.md docs scripts fabtests/bench fabtests/mpi fabtests/packaging fabtests/upstream
 
 include prov/xfer/Makefile.include
 

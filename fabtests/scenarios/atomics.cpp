@@ -34,7 +34,8 @@ constexpr bool kIsInteger = !kIsComplex<T> && !std::is_floating_point_v<T>;
 template <class T>
 T make(int number) {
   if constexpr (kIsComplex<T>) {
-    return {static_cast<decltype(T::re)>(number), static_cast<decltype(T::re)>(number / 2)};
+    const int half = number / 2;
+    return {static_cast<decltype(T::re)>(number), static_cast<decltype(T::re)>(half)};
   } else {
     return static_cast<T>(number);
   }

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # xfer's own end-to-end cases. On verbs, those that depend on the card run under the limits of three.
 
-declare -g build link link_environment full match # set by the script that sources this
+declare -g build link link_environment full match log # set by the script that sources this
 
 # scenarios CARD [PATTERN]
 scenarios() {
@@ -9,9 +9,18 @@ scenarios() {
     "$build/fabtests/scenarios/scenarios.test" ${full:+--full} "${@:2}"
 }
 
+# The case must fail, and over the dumps, on a plugin that dumps at the first miss.
+catches_early_dump() {
+  ! FI_PROVIDER_PATH=$build/fabtests/scenarios/mutant scenarios mlx5 "$1" || fail "it passed on the faulty plugin"
+  grep -q 'the number of dumps' "$log" || fail "it failed for another reason"
+}
+
 run_scenarios() {
-  local card time_limit=$((time_limit * 3))
+  local card name time_limit=$((time_limit * 3))
   check_cases "$link/scenarios" with_traffic scenarios mlx5 ${match:+"*$match*"}
+  for name in directory_{hits_cost_no_round_trip,stale_then_valid_is_one_refresh_and_no_dump}; do
+    [[ $name != *"$match"* ]] || check "$link/mutant/$name" catches_early_dump "$name"
+  done
   [[ $link == verbs && (-z $match || $match == card*) ]] || return 0
   for card in irdma bnxt_re; do
     check_cases "$link/scenarios-$card" with_traffic scenarios $card "${match:-card_}*"
