@@ -24,12 +24,12 @@ using Int128 = __int128_t;
 using Uint128 = __uint128_t;
 
 template <typename T>
-constexpr bool kOrdered = requires(T value) {
-  value < value;
+constexpr bool kOrdered = requires(T left, T right) {
+  left < right;
 };
 template <typename T>
-constexpr bool kInteger = requires(T value) {
-  value& value;
+constexpr bool kInteger = requires(T left, T right) {
+  left ^ right;
 };
 
 // Integers wrap around.
