@@ -34,8 +34,18 @@ void Connector::accept(Bytes data) {
   require_state(State::kIntroduced,
                 "fi_accept: the endpoint was not opened from a connection request, or has accepted it");
   state_ = State::kAccepting;
+  acceptance_.assign(data.begin(), data.end());
+  Peer& peer = engine_->peers.named(partner_);
+  if (joined_) return finish_accepting(peer);
+  reach(*engine_, peer);  // which shows whether the caller has gone
+}
+
+// The event comes first, so that it is ahead of any request that the caller makes next.
+void Connector::finish_accepting(Peer& peer) {
   addresses.insert(partner_);
-  send_control(*engine_, engine_->peers.named(partner_), bytes_of(Control{names_.token, Control::kAccept, {}}), data);
+  state_ = State::kConnected;
+  events->report(FI_CONNECTED);
+  send_control(*engine_, peer, bytes_of(Control{names_.token, Control::kAccept, {}}), acceptance_);
 }
 
 void Connector::end(const Error& for_receives) {
@@ -71,7 +81,7 @@ void Connector::on_renamed(const Name& alias, const Name& name) {
 void Connector::on_control(Peer& peer, wire::Reader reader) {
   const auto control = reader.take<Control>();
   const Bytes data = reader.rest();
-  wire::require(state_ != State::kFresh && control.token == names_.token && data.size() <= kMaxConnectionData,
+  wire::require(peer.name == partner_ && control.token == names_.token && data.size() <= kMaxConnectionData,
                 "it is no party to this connection");
   const bool asking = state_ == State::kAsking;
   if (control.kind == Control::kReject && asking) {
@@ -81,24 +91,22 @@ void Connector::on_control(Peer& peer, wire::Reader reader) {
     wire::require(control.taker.is_complete(), "it named an impossible endpoint");
     partner_ = control.taker;
     state_ = State::kReferred;
-    // The taker dials when it accepts. This dial shows whether it goes away instead.
-    reach(*engine_, engine_->peers.named(partner_));
-  } else if (control.kind == Control::kAccept && (asking || state_ == State::kReferred)) {
-    // It may overtake the listener's word.
-    partner_ = peer.name;
+    send_control(*engine_, engine_->peers.named(partner_), bytes_of(Control{names_.token, Control::kJoin, {}}), {});
+  } else if (control.kind == Control::kJoin && (state_ == State::kIntroduced || state_ == State::kAccepting)) {
+    joined_ = true;
+    if (state_ == State::kAccepting) finish_accepting(peer);
+  } else if (control.kind == Control::kAccept && state_ == State::kReferred) {
     addresses.insert(partner_);
     state_ = State::kConnected;
-    send_control(*engine_, peer, bytes_of(Control{names_.token, Control::kConfirm, {}}), {});
     events->report(FI_CONNECTED, data);
-  } else if (control.kind == Control::kConfirm && state_ == State::kAccepting) {
-    state_ = State::kConnected;
-    events->report(FI_CONNECTED);
   }
 }
 
 void Connector::on_session_ended(Peer& peer, const Fate& fate) {
-  // A caller that has gone before fi_accept is found out by the dial that this makes.
-  if (peer.name != partner_ || state_ == State::kIntroduced || state_ == State::kEnded) return;
+  if (peer.name != partner_ || state_ == State::kEnded) return;
+  joined_ = false;
+  // There may be no event queue yet. fi_accept will find out again that the caller has gone.
+  if (state_ == State::kIntroduced) return;
   if (state_ == State::kConnected) {
     events->report(FI_SHUTDOWN);
   } else {

@@ -1,7 +1,8 @@
 // The connection of an FI_EP_MSG endpoint, which is a session with one peer.
 //
 // Every endpoint has a name of its own, so the listener only introduces two endpoints to each other: the caller asks
-// it, and hears either a rejection or the name of the endpoint that has taken the request.
+// it, and hears either a rejection or the name of the endpoint that has taken the request. It joins
+// that one, which accepts.
 #pragma once
 
 #include "api/event_queue.hpp"
@@ -10,7 +11,7 @@ namespace xfer {
 
 // The body of a kControl frame. Connection data may follow.
 struct Control {
-  enum Kind : uint32_t { kRequest = 1, kReject = 2, kTaken = 3, kAccept = 4, kConfirm = 5 };
+  enum Kind : uint32_t { kRequest = 1, kReject = 2, kTaken = 3, kJoin = 4, kAccept = 5 };
 
   uint64_t token;  // the caller's random number for this connection
   Kind kind;
@@ -33,7 +34,7 @@ struct Introduction {
 // Its calls need the domain's lock.
 class Connector final : public Overseer {
  public:
-  // The peer has this address for as long as the endpoint can send.
+  // The peer has this address from FI_CONNECTED until FI_SHUTDOWN.
   static constexpr fi_addr_t kPeer = 0;
 
   void introduce(const Introduction& introduction);
@@ -60,11 +61,14 @@ class Connector final : public Overseer {
   [[nodiscard]] bool admits(const Peer& peer) const override;
 
   void require_state(State state, const char* otherwise) const;
+  void finish_accepting(Peer& peer);
   void end(const Error& for_receives);
 
   Engine* engine_ = nullptr;
   State state_ = State::kFresh;
   bool accepts_ = false;
+  bool joined_ = false;
+  std::vector<std::byte> acceptance_;  // connection data that waits for the caller to join
   Introduction names_{};
   Name partner_;  // the listener or the peer, whichever it waits for
 };
