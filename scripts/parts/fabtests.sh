@@ -35,6 +35,7 @@ pair_fabtest() {
   for word; do
     case $word in
       -b | -E) words+=(-O "$address" "$word=$socket_port") socket=1 ;;
+      -q) words+=(-q "$socket_port") socket=1 ;;
       *) words+=("$word") ;;
     esac
   done
@@ -47,7 +48,7 @@ pair_fabtest() {
   [ -z "$socket" ] || await_listener $server "$socket_port" || fail "the server ended early"
   fabtest "${words[@]}" -s "$address" -P "$port" "$address" || fail "the client's exit status is $?"
   wait $server || fail "the server's exit status is $?"
-  sent_on_link "$log" 1
+  [ "$1" = fi_cm_data ] || sent_on_link "$log" 1 # that one sends no message
 }
 
 atomic_fabtest() {

@@ -27,7 +27,10 @@ void Connector::connect(const Name& listener, Bytes data) {
   names_ = {listener, engine_->config.name, engine_->random()};
   partner_ = listener;
   state_ = State::kAsking;
-  send_control(*engine_, engine_->peers.named(listener), bytes_of(Control{names_.token, Control::kRequest, {}}), data);
+  // As for any first contact, a refusal is tried again: programs start a server and its client together.
+  Peer& peer = engine_->peers.named(listener);
+  send_frame(peer, wire::kControl, bytes_of(Control{names_.token, Control::kRequest, {}}), data);
+  if (!peer.has_session()) begin_session(*engine_, peer);
 }
 
 void Connector::accept(Bytes data) {
