@@ -344,7 +344,8 @@ void churn(uint64_t rounds) {
     window.check_holds(round);
     steady_window.check_holds(~round);
     decoy.check_untouched();
-    if (round % 16 != 0) pair.round_trip();
+    // Otherwise the next write races the invalidation, which on verbs costs a new connection.
+    if (round % std::max<uint64_t>(16, rounds / 100) != 0) pair.round_trip();
   }
   CHECK_LE(heap_in_use(), heap_when_warm + 256 * kKiB);
   CHECK_EQ(pair.a.counts().dumps + pair.a.counts().peer_failures, 0);
