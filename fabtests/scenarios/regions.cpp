@@ -5,6 +5,7 @@
 #include "fixture/host.hpp"
 #include "fixture/process.hpp"
 #include "fixture/region.hpp"
+#include "fixture/strict.hpp"
 
 namespace scenarios {
 namespace {
@@ -137,6 +138,21 @@ SCENARIO(regions_that_cannot_be_pinned_are_served_by_the_cpu, kOneSided) {
   }
   CHECK_EQ(node.counts().rma_served, 2 * kTierSizes.size());
   target.signal();
+}
+
+SCENARIO(regions_are_split_where_the_card_refuses_them_whole, kOneSided | kVerbsOnly) {
+  constexpr size_t kHalf = 17 * kMiB;
+  Pair pair(kOneSidedOptions);
+  const Pages window(2 * kHalf);
+  const Region region(pair.b, window, 1);
+  strict().fail_registrations(kHalf, STRICT_VERBS_FOREVER);
+  const size_t offset = kHalf - kLarge / 2;
+  write_and_wait(pair.a, kLarge, region.at(pair.to_b) + offset, 1);
+  check_pattern(window.data() + offset, kLarge, 1);
+  read_and_check(pair.a, kLarge, region.at(pair.to_b) + offset, 1);
+  CHECK_EQ(pair.b.counts().pin_failures, 1);
+  CHECK_EQ(pair.a.counts().rma_direct, 2);
+  CHECK_EQ(pair.a.counts().lookups, 1);
 }
 
 SCENARIO(regions_beyond_4_gib_have_one_key, kOneSided | kFullOnly) {

@@ -12,7 +12,7 @@ scenarios() {
 # The case must fail, and over the dumps, on a plugin that dumps at the first miss.
 catches_early_dump() {
   ! FI_PROVIDER_PATH=$build/fabtests/scenarios/mutant scenarios mlx5 "$1" || fail "it passed on the faulty plugin"
-  grep -q 'the number of dumps' "$log" || fail "it failed for another reason"
+  grep -q 'dumps.* is [1-9]' "$log" || fail "it failed for another reason"
 }
 
 run_scenarios() {

@@ -228,7 +228,7 @@ fi_xfer_counts Endpoint::counts() const {
 }
 
 void Endpoint::shut_down() {
-  require(enabled_, FI_ENOTCONN, "fi_shutdown: the endpoint is not connected");
+  require(enabled_ || !connector, FI_ENOTCONN, "fi_shutdown: the endpoint is not connected");
   with_connector([&](Connector& connection) {
     connection.shut_down();
     begin_shutdown(*engine);

@@ -50,7 +50,7 @@ class Endpoint : public fid_ep, public Used {
   // Runs `body` on the connector, with the lock, once the endpoint is enabled.
   template <typename Body>
   void with_connector(Body body) {
-    require(connector.has_value(), FI_EOPNOTSUPP, "only an FI_EP_MSG endpoint has a connection");
+    require(connector.has_value(), FI_ENOSYS, "only an FI_EP_MSG endpoint has a connection");
     enable();
     const BiasedLock::Guard guard(progress.lock);
     body(*connector);

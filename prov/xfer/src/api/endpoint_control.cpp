@@ -67,7 +67,7 @@ int set_name(fid* handle, void* address, size_t length) {
 int get_peer(fid_ep* handle, void* address, size_t* length) {
   return guarded([&] {
     Endpoint& endpoint = endpoint_of(handle);
-    require(endpoint.connector.has_value(), FI_EOPNOTSUPP, "only an FI_EP_MSG endpoint has a connection");
+    require(endpoint.connector.has_value(), FI_ENOSYS, "only an FI_EP_MSG endpoint has a connection");
     const BiasedLock::Guard guard(endpoint.progress.lock);
     return copy_name_out(endpoint.connector->peer_name(), address, length) ? 0 : -FI_ETOOSMALL;
   });
