@@ -12,6 +12,7 @@
 #include "api/getinfo_addresses.hpp"
 #include "api/hints.hpp"
 #include "api/hints_offer.hpp"
+#include "api/nic.hpp"
 #include "base/error.hpp"
 #include "base/parse.hpp"
 
@@ -102,10 +103,15 @@ void set_addresses(const EntryAddresses& addresses, uint32_t asked_format, fi_in
 
 InfoList make_entries(const std::vector<EntryAddresses>& chosen, const fi_info& hints, uint32_t api_version,
                       const Settings& settings) {
+  std::vector<LocalAddress> locals;
+  locals.reserve(chosen.size());
+  for (const EntryAddresses& addresses : chosen) locals.push_back(addresses.local);
+  const std::vector<Nic> nics = describe_nics(locals);
+
   InfoList list(nullptr, fi_freeinfo);
   fi_info* last = nullptr;
   for (const fi_ep_type type : endpoint_types(hints)) {
-    for (const EntryAddresses& addresses : chosen) {
+    for (size_t index = 0; index < chosen.size(); ++index) {
       fi_info* entry = fi_allocinfo();  // only the running library knows the sizes of the structures
       if (entry == nullptr) throw std::bad_alloc();
       if (last == nullptr) {
@@ -115,7 +121,8 @@ InfoList make_entries(const std::vector<EntryAddresses>& chosen, const fi_info& 
       }
       last = entry;
       answer_hints(hints, type, api_version, settings, *entry);
-      set_addresses(addresses, hints.addr_format, *entry);
+      set_addresses(chosen[index], hints.addr_format, *entry);
+      if (nics[index]) entry->nic = copy_nic(*nics[index]).release();
     }
   }
   return list;

@@ -88,6 +88,7 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
     if (settings.use_verbs && candidate.port && candidate.port->active) {
       local.device = candidate.port->device;
       local.port = candidate.port->number;
+      local.details = candidate.port->details;
     }
     const bool no_device = local.device.empty();
     if (no_device && !settings.use_shm) continue;

@@ -6,6 +6,7 @@
 
 #include "base/network.hpp"
 #include "base/settings.hpp"
+#include "link/verbs/ports.hpp"
 
 namespace xfer {
 
@@ -13,6 +14,7 @@ struct LocalAddress {
   Interface interface;
   std::string device;  // the RDMA device behind it; empty unless its port is active and the settings allow it
   uint8_t port = 0;
+  PortDetails details{};
 };
 
 // Best first: those with a device, then the default route's, then the rest, and loopback last; in each group IPv4

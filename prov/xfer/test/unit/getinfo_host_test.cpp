@@ -62,6 +62,27 @@ void devices_come_first_and_are_those_that_sysfs_shows(void**) {
   }
 }
 
+void only_entries_with_a_device_have_a_nic(void**) {
+  const Info hints = named_hints();
+  const Answer answer = ask({hints.get()});
+  assert_false(answer.entries.empty());
+  for (const fi_info* entry : answer.entries) {
+    assert_int_equal(entry->nic != nullptr, has_device(entry));
+    if (entry->nic == nullptr) continue;
+    assert_string_equal(entry->nic->device_attr->name, entry->domain_attr->name);
+    const fi_link_attr& link = *entry->nic->link_attr;
+    assert_int_equal(link.state, FI_LINK_UP);
+    assert_in_range(link.mtu, 256, 4096);
+    assert_non_null(link.address);
+    const std::vector<fs::path> ports =
+        children(fs::path("/sys/class/infiniband") / entry->domain_attr->name / "ports");
+    assert_true(std::any_of(ports.begin(), ports.end(), [&](const fs::path& port) {
+      return first_line(port / "link_layer") == link.network_type &&
+             std::stod(first_line(port / "rate")) * 1e9 == static_cast<double>(link.speed);
+    }));
+  }
+}
+
 void addresses_without_a_device_are_offered_only_by_name(void**) {
   const Info hints = named_hints();
   const std::vector<std::string> all = domains({hints.get()});
@@ -149,6 +170,7 @@ int main() {
   const auto clear = clear_fabric_variables;
   const CMUnitTest tests[] = {
       cmocka_unit_test_setup(devices_come_first_and_are_those_that_sysfs_shows, clear),
+      cmocka_unit_test_setup(only_entries_with_a_device_have_a_nic, clear),
       cmocka_unit_test_setup(addresses_without_a_device_are_offered_only_by_name, clear),
       cmocka_unit_test_setup(links_restrict_the_entries, clear),
       cmocka_unit_test_setup(a_bad_setting_is_shown_once_to_those_who_name_xfer, clear),

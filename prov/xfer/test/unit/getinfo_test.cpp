@@ -70,7 +70,6 @@ void null_hints_give_everything_at_every_api_version(void**) {
       assert_int_equal(info->domain_attr->threading, FI_THREAD_SAFE);
       assert_int_equal(info->domain_attr->data_progress, FI_PROGRESS_AUTO);
       assert_int_equal(info->domain_attr->resource_mgmt, FI_RM_ENABLED);
-      assert_null(info->nic);
     }
   }
 }
@@ -82,6 +81,12 @@ void hints_need_no_attribute_structures(void**) {
   assert_int_equal(granted({.hints = &hints})->caps, FI_TAGGED | FI_SEND | FI_RECV | kComm);
 }
 
+// The bus attributes depend on the other entries of the answer.
+std::string text_before_nic(const fi_info* entry) {
+  const std::string text = fi_tostr(entry, FI_TYPE_INFO);
+  return text.substr(0, text.find("    nic:"));
+}
+
 void every_entry_serves_as_hints_for_itself(void**) {
   for (const uint64_t caps :
        std::initializer_list<uint64_t>{0, FI_RMA, FI_ATOMIC | FI_READ, FI_TAGGED, FI_MSG | FI_SEND,
@@ -89,8 +94,7 @@ void every_entry_serves_as_hints_for_itself(void**) {
     const Info list = granted_for([&](fi_info& h) { h.caps = caps; });
     for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
       assert_string_equal(check_info_says(*entry).c_str(), "");
-      const std::string text = fi_tostr(entry, FI_TYPE_INFO);
-      assert_string_equal(fi_tostr(granted({.hints = entry}).get(), FI_TYPE_INFO), text.c_str());
+      assert_string_equal(text_before_nic(granted({.hints = entry}).get()).c_str(), text_before_nic(entry).c_str());
     }
   }
 }

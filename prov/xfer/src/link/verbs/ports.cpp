@@ -1,6 +1,7 @@
 #include "link/verbs/ports.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "link/verbs/handles.hpp"
 
@@ -30,6 +31,18 @@ void describe_port(ibv_context* context, uint8_t number, std::vector<std::string
                                                                 : "InfiniBand";
     lines.push_back(format("  GID %d: %s, %s", index, gid.ip_text().c_str(), type));
   }
+}
+
+PortDetails details_of(ibv_context* context, const ibv_port_attr& port) {
+  ibv_device_attr card{};
+  if (ibv_query_device(context, &card) != 0) card = {};
+  const bool known_mtu = port.active_mtu >= IBV_MTU_256 && port.active_mtu <= IBV_MTU_4096;
+  return {.vendor_id = card.vendor_id,
+          .part_id = card.vendor_part_id,
+          .hardware_version = card.hw_ver,
+          .firmware = std::string(card.fw_ver, strnlen(card.fw_ver, sizeof card.fw_ver)),
+          .mtu = known_mtu ? 256U << (port.active_mtu - IBV_MTU_256) : 0,
+          .ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET};
 }
 
 }  // namespace
@@ -67,7 +80,7 @@ std::optional<RdmaPort> rdma_port_behind(const Name& address) {
   if (rdma_bind_addr(id, &local.any) != 0 || id->verbs == nullptr) return std::nullopt;
   ibv_port_attr port{};
   const bool active = ibv_query_port(id->verbs, id->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE;
-  return RdmaPort{ibv_get_device_name(id->verbs->device), id->port_num, active};
+  return RdmaPort{ibv_get_device_name(id->verbs->device), id->port_num, active, details_of(id->verbs, port)};
 }
 
 }  // namespace xfer

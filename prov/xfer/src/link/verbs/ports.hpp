@@ -10,10 +10,21 @@
 
 namespace xfer {
 
+// What a card says of itself and of one port.
+struct PortDetails {
+  uint32_t vendor_id = 0;
+  uint32_t part_id = 0;
+  uint32_t hardware_version = 0;
+  std::string firmware;
+  uint32_t mtu = 0;  // the active one, in bytes
+  bool ethernet = false;
+};
+
 struct RdmaPort {
   std::string device;
   uint8_t number = 0;
   bool active = false;
+  PortDetails details;
 };
 
 // Opens none of them.
