@@ -73,9 +73,11 @@ class EventQueue : public fid_eq, public Used {
   };
 
   struct Waiting {
+    Waiting() : bell_watch(all, bell.fd(), {}) {}
+
     Doorbell bell;  // readable while there is an event
     Reactor all;    // never dispatched: it only joins the descriptors
-    Reactor::Watch bell_watch{all, bell.fd(), {}};
+    Reactor::Watch bell_watch;
   };
 
   void push(Event event);
