@@ -8,6 +8,7 @@ installed=$results/staged/opt/xfer
 prepare_packaging() {
   obtain fabtests || true
   obtain mpich || true
+  obtain clang || true
 }
 
 installs_under_the_prefix() {
@@ -58,6 +59,24 @@ only_the_verbs_link_sees_verbs() {
   done < <(grep -rlE '^#\s*include\s*"link/verbs/' . | grep -v '^./link/verbs/')
 }
 
+# compiles_cleanly COMPILER [FLAG...]: every source of the provider.
+compiles_cleanly() {
+  local cached=()
+  ! have ccache || cached=(env CCACHE_BASEDIR="$root" ccache)
+  cd "$root" || exit
+  find prov/xfer/src -name '*.cpp' -print0 | xargs -0 -n 1 -P "${XFER_JOBS:-$(nproc)}" \
+    "${cached[@]}" "$@" -std=c++20 -pthread -Wall -Wextra -Werror -fsyntax-only -Iinclude -Iprov/xfer/src
+}
+
+# Not as system headers, which would hide the warnings about what they deprecate.
+compiles_against_libfabric_2_1() {
+  local version
+  version=$(g++ -E -P -I"$XFER_FABTESTS/include" -include rdma/fabric.h - <<<'FI_MAJOR_VERSION FI_MINOR_VERSION')
+  version=${version##*$'\n'}
+  [ "$version" = '2 1' ] || fail "these are the headers of version $version"
+  compiles_cleanly g++ -I"$XFER_FABTESTS/include"
+}
+
 # loads_in VERSION [PREFIX]: the installed plugin, in the libfabric under that prefix or else in the system's.
 loads_in() {
   local report
@@ -79,5 +98,7 @@ run_packaging() {
   system=$(fi_info --version | sed -n 's/^libfabric api: //p')
   check "packaging/loads_in_the_system_libfabric_$system" loads_in "$system"
   if among fabtests "$obtained"; then check packaging/loads_in_libfabric_2.1 loads_in 2.1 "$XFER_FABTESTS"; fi
+  if among fabtests "$obtained"; then check packaging/compiles_against_libfabric_2.1 compiles_against_libfabric_2_1; fi
+  if among clang "$obtained"; then check packaging/compiles_with_clang compiles_cleanly clang++; fi
   if among mpich "$obtained"; then check packaging/loads_in_libfabric_2.6 loads_in 2.6 "$XFER_MPICH"; fi
 }
