@@ -23,7 +23,7 @@ mpi_compile() {
 
 # mpi_launcher MPI RANKS [PATH]: sets $launcher to the words that go before a program. Each MPI reports its provider.
 # PATH is how Open MPI reaches the provider: "tagged" (pml/cm over mtl/ofi, the default), "windows" (that, and osc/rdma
-# over btl/ofi) or "ob1" (pml/ob1 over btl/ofi).
+# over btl/ofi; in the guest as if on two hosts, unless it is "windows-one-host") or "ob1" (pml/ob1 over btl/ofi).
 mpi_launcher() {
   local setting
   launcher=("$(mpi_tool "$1" mpiexec)" -n "$2")
@@ -38,7 +38,7 @@ mpi_launcher() {
     --mca opal_common_ofi_provider_include "$FI_PROVIDER" --mca opal_common_ofi_verbose 1)
   case ${3:-tagged} in
     tagged) launcher+=(--mca pml cm --mca mtl ofi --mca btl self) ;;
-    windows) launcher+=(--mca pml cm --mca mtl ofi --mca btl 'self,ofi' --mca osc rdma --mca osc_rdma_btls ofi) ;;
+    windows*) launcher+=(--mca pml cm --mca mtl ofi --mca btl 'self,ofi' --mca osc rdma --mca osc_rdma_btls ofi) ;;
     ob1) launcher+=(--mca pml ob1 --mca btl 'self,ofi' --mca btl_ofi_mode 2) ;;
   esac
   for setting in "${link_environment[@]}"; do launcher+=(-x "$setting"); done

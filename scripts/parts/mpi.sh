@@ -103,11 +103,23 @@ message_job() {
   fi
 }
 
+# Open MPI 4.1.4 deadlocks on its own lock at the first access to a dynamic window on another host, over any provider
+# (open-mpi/ompi#10518). Within one host it takes no such lock, and the data still goes through the provider.
+deadlocks_on_dynamic_windows() { [[ $("$results/cases-$1" --version) =~ ^Open\ MPI\ v4\.1\.[0-4], ]]; }
+
 # window_job MPI RANKS INLINE-LIMIT
 window_job() {
-  local group=$link/mpi/$1/windows-$2-ranks-inline-$3 output
+  local group=$link/mpi/$1/windows-$2-ranks-inline-$3 output options=()
   [[ -z $match || $match == *window* || $match == *first_contact* ]] || return 0
-  FI_XFER_MAX_INLINE=$3 run_cases "$group" "$1" "$2" windows --windows
+  if [ -n "${RXE_HOST-}" ] && deadlocks_on_dynamic_windows "$1"; then
+    options=(--without window_dynamic)
+    if [[ window_dynamic == *"$match"* ]]; then
+      match=window_dynamic FI_XFER_MAX_INLINE=$3 run_cases "$group-one-host" "$1" 2 windows-one-host --windows
+      match='' check "$group-one-host/carried_by_xfer" counted "$output" rma_direct
+    fi
+    [[ $match != *dynamic* ]] || return 0
+  fi
+  FI_XFER_MAX_INLINE=$3 run_cases "$group" "$1" "$2" windows --windows "${options[@]}"
   check "$group/carried_by_xfer" windows_carried_by_xfer "$output" "$2" "$3"
   [ "$1" != mpich ] || check "$group/native_paths_are_on" native_paths_are_on "$output"
 }

@@ -1,6 +1,6 @@
 // Runs the MPI cases on an even number of ranks, and reports them as cmocka would.
 //
-//   cases [--full] [--threads] [--windows] [--must-fail NAME]... [TEXT]
+//   cases [--full] [--threads] [--windows] [--must-fail NAME]... [--without NAME] [TEXT]
 //       the cases with TEXT in their name, or else all
 //   cases --version
 //       prints the MPI library's version, and starts no job
@@ -23,6 +23,7 @@ static bool windows;
 static const char* must_fail[kMostFailures];
 static int must_fail_count;
 static const char* wanted = "";
+static const char* left_out = "";
 
 static bool read_options(int argc, char** argv) {
   for (int i = 1; i < argc; i++) {
@@ -34,6 +35,8 @@ static bool read_options(int argc, char** argv) {
       windows = true;
     } else if (strcmp(argv[i], "--must-fail") == 0 && i + 1 < argc && must_fail_count < kMostFailures) {
       must_fail[must_fail_count++] = argv[++i];
+    } else if (strcmp(argv[i], "--without") == 0 && i + 1 < argc) {
+      left_out = argv[++i];
     } else if (argv[i][0] != '-') {
       wanted = argv[i];
     } else {
@@ -62,7 +65,7 @@ static bool run_case(const struct Case* test) {
 static bool run_cases(const struct Case* cases) {
   bool passed = true;
   for (; cases->name; cases++) {
-    if (strstr(cases->name, wanted)) passed &= run_case(cases);
+    if (strstr(cases->name, wanted) && strcmp(cases->name, left_out) != 0) passed &= run_case(cases);
   }
   return passed;
 }
@@ -85,7 +88,8 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (!read_options(argc, argv)) {
-    fprintf(stderr, "usage: %s [--full] [--threads] [--windows] [--must-fail NAME]... [TEXT]\n", argv[0]);
+    fprintf(stderr, "usage: %s [--full] [--threads] [--windows] [--must-fail NAME]... [--without NAME] [TEXT]\n",
+            argv[0]);
     return 2;
   }
 
