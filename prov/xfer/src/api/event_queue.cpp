@@ -10,6 +10,13 @@ namespace {
 // As prov_errno: the error data is the application's, and not text.
 constexpr int kRejected = 0;
 
+// An fi_eq_cm_entry without its data.
+struct ConnectionHeader {
+  fid* endpoint;
+  fi_info* info;
+};
+static_assert(sizeof(ConnectionHeader) == sizeof(fi_eq_cm_entry));
+
 std::vector<std::byte> copy_of(Bytes bytes) { return {bytes.begin(), bytes.end()}; }
 
 }  // namespace
@@ -104,7 +111,8 @@ ssize_t EventQueue::read(uint32_t* event, void* data, size_t length, uint64_t fl
   require(event != nullptr && (data != nullptr || size == 0), FI_EINVAL, "fi_eq_read: a null argument");
   const bool peeks = (flags & FI_PEEK) != 0;
   auto* next = static_cast<std::byte*>(data);
-  if (header != 0) next = store(store(next, oldest.endpoint), peeks ? oldest.info.get() : oldest.info.release());
+  if (header != 0)
+    next = store(next, ConnectionHeader{oldest.endpoint, peeks ? oldest.info.get() : oldest.info.release()});
   std::copy_n(oldest.data.begin(), size - header, next);
   *event = oldest.type;
   if (!peeks) pop();
