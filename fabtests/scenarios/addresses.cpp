@@ -149,6 +149,77 @@ SCENARIO(a_reused_index_means_the_new_peer, kAnyLink) {
   CHECK_EQ(transfer(newcomer, newcomer.insert(pair.a.name()), pair.a, kSmall, 3).source, index);
 }
 
+SCENARIO(sends_in_flight_keep_their_peer_when_its_index_is_reused, kAnyLink) {
+  for (const bool in_session : {false, true}) {
+    const Note note("in session", in_session);
+    Pair pair;
+    Node newcomer;
+    if (in_session) pair.round_trip();
+    std::vector<Buffer> sources;
+    for (const size_t size : kTierSizes) pair.a.send(sources.emplace_back(size, size), pair.to_b, size);
+    CHECK_OK(fi_av_remove(pair.a.av, &pair.to_b, 1, 0));
+    CHECK_EQ(pair.a.insert(newcomer.name()), pair.to_b);
+
+    for (const size_t size : kTierSizes) transfer(pair.a, pair.to_b, newcomer, size, 1);
+    for (const size_t size : kTierSizes) pair.b.receive_and_check(size, size);
+    pair.a.drain(sources.size());
+    CHECK_EQ(newcomer.counts().messages_received, kTierSizes.size());
+  }
+}
+
+SCENARIO(source_errors_deliver_a_strangers_message_with_its_address, kAnyLink) {
+  Node sender;
+  Node receiver({.caps = kMessageCaps | FI_SOURCE_ERR});
+  receiver.polled = false;
+  const fi_addr_t to_receiver = sender.insert(receiver.name());
+  for (const bool posted_first : {true, false}) {
+    for (const size_t size : kTierSizes) {
+      const Note note(posted_first ? "expected, of size" : "unexpected, of size", size);
+      Buffer source(size, size);
+      Buffer target(size);
+      const uint64_t arrived = receiver.counts().messages_received;
+      if (posted_first) receiver.post(target, size);
+      sender.send(source, to_receiver, size);
+      POLL_UNTIL(fi_cq_read(receiver.cq, nullptr, 0) < 0 && receiver.counts().messages_received > arrived);
+      if (!posted_first) receiver.post(target, size);
+      POLL_UNTIL(fi_cq_read(receiver.cq, nullptr, 0) == -FI_EAVAIL);
+
+      Address stranger{};
+      fi_cq_err_entry entry{};
+      entry.err_data = &stranger;
+      entry.err_data_size = sizeof stranger;
+      CHECK_EQ(fi_cq_readerr(receiver.cq, &entry, 0), 1);
+      CHECK_EQ(entry.err, FI_EADDRNOTAVAIL);
+      CHECK(entry.op_context == target.data() && entry.len == size && entry.tag == size);
+      CHECK_EQ(entry.err_data_size, sizeof(sockaddr_in));
+      target.check_holds(size);
+      sender.done(source);
+
+      // The address can be inserted, and the sender is then a stranger no more.
+      fi_addr_t to_sender = receiver.insert(stranger);
+      receiver.polled = true;
+      CHECK_EQ(transfer(sender, to_receiver, receiver, kSmall, 1).source, to_sender);
+      receiver.polled = false;
+      CHECK_OK(fi_av_remove(receiver.av, &to_sender, 1, 0));
+    }
+  }
+}
+
+SCENARIO(a_peer_can_be_inserted_by_host_and_service, kAnyLink) {
+  Node peer;
+  Node node;
+  const sockaddr_in name = peer.name().v4;
+  const std::string host = inet_ntoa(name.sin_addr);
+  const std::string port = std::to_string(ntohs(name.sin_port));
+  fi_addr_t to_peer = 0;
+  CHECK_EQ(fi_av_insertsvc(node.av, host.c_str(), "0", &to_peer, 0, nullptr), 0);
+  CHECK_EQ(to_peer, FI_ADDR_NOTAVAIL);
+  CHECK_EQ(fi_av_insertsvc(node.av, nullptr, port.c_str(), &to_peer, 0, nullptr), -FI_EINVAL);
+  CHECK_EQ(fi_av_insertsvc(node.av, host.c_str(), port.c_str(), &to_peer, 0, nullptr), 1);
+  transfer(node, to_peer, peer, kSmall, 1);
+  CHECK_EQ(transfer(peer, peer.insert(node.name()), node, kSmall, 2).source, to_peer);
+}
+
 SCENARIO(a_port_belongs_to_one_endpoint_at_a_time, kAnyLink) {
   Node sender;
   Node first;

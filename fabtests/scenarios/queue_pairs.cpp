@@ -1,7 +1,7 @@
 // What only verbs has: inline limits, signalling, connection options and queue pairs that fail.
 #include <vector>
 
-#include "fixture/node.hpp"
+#include "fixture/connection.hpp"
 #include "fixture/strict.hpp"
 
 namespace scenarios {
@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kLargestFirstContact = 600;
 
-// A send and an inject of every size, all accepted before there is a queue pair to ask for its limit.
+// A send and an inject of every size. On FI_EP_RDM all are accepted before there is a queue pair to ask for its limit.
 void send_every_size_as_first_contact(Pair& pair) {
   std::vector<Buffer> sources;
   Buffer scratch(kLargestFirstContact);
@@ -19,8 +19,10 @@ void send_every_size_as_first_contact(Pair& pair) {
     CHECK_OK(fi_inject(pair.a.ep, scratch.data(), size, pair.to_b));
   }
   scratch.blank();
-  CHECK_EQ(pair.a.counts().inline_limit, 0);
-  CHECK_EQ(pair.a.counts().verbs_packets, 0);
+  if (!pair.listener) {
+    CHECK_EQ(pair.a.counts().inline_limit, 0);
+    CHECK_EQ(pair.a.counts().verbs_packets, 0);
+  }
 
   for (size_t size = 0; size <= kLargestFirstContact; ++size) {
     const Note note("size", size);
@@ -33,12 +35,12 @@ void send_every_size_as_first_contact(Pair& pair) {
   pair.a.drain(sources.size());
 }
 
-void check_inline_after_first_contact(size_t granted) {
+void check_inline_after_first_contact(size_t granted, const Options& options = {}) {
   set("PROGRESS_THREAD", "0");
   set("MAX_INLINE", "512");
   CHECK_OK(strict().set_card("mlx5"));
   strict().clamp_inline(static_cast<int>(granted));
-  Pair pair;
+  Pair pair(options);
   CHECK_EQ(pair.a.info->tx_attr->inject_size, kInjectSize);
   send_every_size_as_first_contact(pair);
 
@@ -60,6 +62,8 @@ SCENARIO(first_contact_with_no_inline_bytes, kVerbsOnly | kNoRnr) { check_inline
 SCENARIO(first_contact_with_48_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(48); }
 SCENARIO(first_contact_with_96_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(96); }
 SCENARIO(first_contact_with_512_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(512); }
+
+SCENARIO(connected_with_48_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(48, kConnected); }
 
 SCENARIO(first_contact_on_shared_memory, kShmOnly) {
   set("PROGRESS_THREAD", "0");
@@ -170,8 +174,9 @@ void stream_both_ways(Pair& pair, uint64_t count) {
   }
 }
 
-void ride_out(void (*fault)(uint64_t sends)) {
-  Pair pair({.counters = true});
+void ride_out(void (*fault)(uint64_t sends), fi_ep_type type = FI_EP_RDM) {
+  Pair pair({.type = type, .counters = true});
+  if (pair.listener) pair.listener->close();  // so that no fault falls on its queue pair
   pair.round_trip();
   constexpr uint64_t kCount = 16;
   uint64_t faults = 0;
@@ -188,8 +193,9 @@ void ride_out(void (*fault)(uint64_t sends)) {
     CHECK_EQ(fi_cntr_read(node->received), faults * kCount + 2);
     CHECK_EQ(fi_cntr_read(node->sent), faults * kCount + 2);
     CHECK_GE(counts.reconnects, 1);
-    CHECK_EQ(counts.sessions, 1);
+    CHECK_EQ(counts.sessions, pair.listener && node == &pair.a ? 2 : 1);  // the first was with the listener
     CHECK_EQ(counts.peer_failures, 0);
+    if (pair.listener) check_no_event(node->eq);
   }
   CHECK_GE(pair.a.counts().replayed_frames + pair.b.counts().replayed_frames, 1);
 }
@@ -197,6 +203,10 @@ void ride_out(void (*fault)(uint64_t sends)) {
 SCENARIO(card_a_failed_queue_pair_is_replaced, kVerbsOnly) { ride_out(strict().fail_queue_pair_after); }
 
 SCENARIO(card_a_lost_acknowledgement_doubles_nothing, kVerbsOnly) { ride_out(strict().lose_ack_after); }
+
+SCENARIO(connected_endpoints_ride_out_a_failed_queue_pair, kVerbsOnly) {
+  ride_out(strict().fail_queue_pair_after, FI_EP_MSG);
+}
 
 SCENARIO(a_failure_during_the_handshake_is_survived, kVerbsOnly) {
   uint64_t faults = 0;

@@ -1,25 +1,21 @@
-// The application's threads, the provider's own, and fork.
-#include <fcntl.h>
-#include <unistd.h>
-
+// The application's threads. These cases also run under ThreadSanitizer, which finds them by their prefix.
 #include <algorithm>
-#include <csignal>
-#include <cstring>
-#include <string>
+#include <functional>
+#include <mutex>
 #include <thread>
 #include <vector>
 
-#include "fixture/host.hpp"
-#include "fixture/process.hpp"
+#include "fixture/connection.hpp"
+#include "fixture/region.hpp"
 
 namespace scenarios {
 namespace {
 
-constexpr uint64_t kThreads = 4;
+constexpr uint64_t kThreads = 8;
 
-void in_threads(const std::function<void(uint64_t)>& work) {
+void in_threads(const std::function<void(uint64_t)>& work, uint64_t count = kThreads) {
   std::vector<std::thread> threads;
-  for (uint64_t number = 0; number < kThreads; ++number) threads.emplace_back(work, number);
+  for (uint64_t number = 0; number < count; ++number) threads.emplace_back(work, number);
   for (std::thread& thread : threads) thread.join();
 }
 
@@ -31,23 +27,22 @@ void hand_out_entries(fid_cq* cq) {
   for (ssize_t i = 0; i < count; ++i) ++*static_cast<std::atomic<uint64_t>*>(entries[i].op_context);
 }
 
-SCENARIO(threads_share_endpoints_queues_and_avs, kNoRnr) {
-  Pair pair({.counters = true, .threading = FI_THREAD_SAFE});
-  constexpr uint64_t kRounds = 100;
+void share_endpoints(fi_ep_type type, uint64_t rounds) {
+  Pair pair({.type = type, .counters = true, .threading = FI_THREAD_SAFE});
   std::array<std::atomic<uint64_t>, kThreads> ended{};
   in_threads([&](uint64_t thread) {
     const bool forwards = thread % 2 == 0;
     const Node& from = forwards ? pair.a : pair.b;
     const Node& to = forwards ? pair.b : pair.a;
     Address unused = from.name();
-    for (uint64_t round = 0; round < kRounds; ++round) {
+    for (uint64_t round = 0; round < rounds; ++round) {
       const size_t size = kTierSizes[(round + thread) % kTierSizes.size()];
-      const uint64_t seed = thread * kRounds + round;
+      const uint64_t seed = thread * rounds + round;
       Buffer source(size, seed);
       Buffer target(size);
       CHECK_OK(from.sendmsg({.bytes = source, .peer = 0, .tag = thread, .context = &ended[thread]}, 0));
       unused.v4.sin_port = htons(static_cast<uint16_t>(1 + seed));
-      from.insert(unused);  // the table grows under the other threads
+      if (type == FI_EP_RDM) from.insert(unused);  // the table grows under the other threads
       CHECK_OK(to.recvmsg({.bytes = target, .peer = 0, .tag = thread, .context = &ended[thread]}, 0));
       for (Deadline deadline("both entries"); ended[thread] < 2 * (round + 1); deadline.pause()) {
         hand_out_entries(from.cq);
@@ -56,13 +51,17 @@ SCENARIO(threads_share_endpoints_queues_and_avs, kNoRnr) {
       target.check_holds(seed);
     }
   });
-  for (const auto& count : ended) CHECK_EQ(count.load(), 2 * kRounds);
+  for (const auto& count : ended) CHECK_EQ(count.load(), 2 * rounds);
   for (fid_cntr* counter : {pair.a.sent, pair.a.received, pair.b.sent, pair.b.received}) {
-    CHECK_EQ(fi_cntr_read(counter), kThreads / 2 * kRounds);
+    CHECK_EQ(fi_cntr_read(counter), kThreads / 2 * rounds);
   }
 }
 
-SCENARIO(a_thread_blocked_in_sread_holds_up_no_other, kAnyLink) {
+SCENARIO(threads_share_endpoints_queues_and_avs, kNoRnr) { share_endpoints(FI_EP_RDM, on_verbs() ? 50 : 200); }
+
+SCENARIO(threads_share_connected_endpoints, kNoRnr) { share_endpoints(FI_EP_MSG, on_verbs() ? 8 : 200); }
+
+SCENARIO(threads_blocked_in_sread_hold_up_no_other, kAnyLink) {
   Pair pair({.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE}, {});
   pair.a.polled = false;
   constexpr uint64_t kCount = 20;
@@ -80,15 +79,16 @@ SCENARIO(a_thread_blocked_in_sread_holds_up_no_other, kAnyLink) {
   reader.join();
 }
 
-SCENARIO(each_thread_may_open_its_own_domains, kAnyLink) {
-  in_threads([](uint64_t /*thread*/) {
+SCENARIO(threads_may_open_their_own_domains, kAnyLink) {
+  const auto work = [](uint64_t /*thread*/) {
     Pair pair;
     for (const size_t size : kTierSizes) pair.transfer(size);
-  });
+  };
+  in_threads(work, on_verbs() ? 4 : kThreads);
 }
 
 // Under FI_THREAD_DOMAIN the application serialises its calls, but need not make them from one thread.
-SCENARIO(a_domain_may_pass_from_thread_to_thread, kAnyLink) {
+SCENARIO(threads_may_pass_a_domain_to_each_other, kAnyLink) {
   Pair pair;
   for (uint64_t round = 0; round < 12; ++round) {
     const size_t size = kTierSizes[round % kTierSizes.size()];
@@ -100,199 +100,116 @@ SCENARIO(a_domain_may_pass_from_thread_to_thread, kAnyLink) {
   }
 }
 
-// Whether the last bytes have been placed. They are watched as an application that polls on memory would.
-bool has_landed(Bytes target) {
-  const volatile uint8_t* end = target.data + target.size;
-  return end[-1] != kBlank || end[-2] != kBlank || end[-3] != kBlank || end[-4] != kBlank;
-}
-
-SCENARIO(card_work_moves_while_the_application_makes_no_call, kAnyLink) {
-  Pair pair;
-  for (const size_t size : {kMiB, kSmall, kTierSizes[2]}) {
-    Buffer source(size, size);
-    Buffer target(size);
-    pair.b.post(target, 1);
-    pair.a.send(source, pair.to_b, 1);
-    IDLE_UNTIL(has_landed(target));
-    pair.a.done(source);
-    pair.b.done(target);
-    target.check_holds(size);
-  }
-  CHECK_GE(pair.b.counts().service_polls, 1);
-}
-
-SCENARIO(a_computing_sender_still_empties_its_queue, kNoRnr) {
-  constexpr uint64_t kCount = 500;
-  const Process sender([](const Wire& wire) {
-    Node node;
-    const fi_addr_t peer = wire.meet(node);
-    Buffer source(kInjectSize, 1);
-    for (uint64_t i = 0; i < kCount; ++i) node.inject(source, peer, 1);
-    wire.await_idle();
-    CHECK_GE(node.counts().service_polls, 1);
-  });
-  Node node;
-  sender.meet(node);
-  for (uint64_t i = 0; i < kCount; ++i) node.receive_and_check(kInjectSize, 1);
-  sender.signal();
-}
-
-// Pauses about as long as the service thread's patience make the engine change hands again and again.
-SCENARIO(the_owner_takes_the_engine_back_from_the_service_thread, kNoRnr) {
-  Pair pair;
-  Random random(4);
-  for (uint64_t round = 0; round < 150; ++round) {
-    const size_t size = kTierSizes[random.below(kTierSizes.size())];
-    Buffer source(size, round);
-    pair.a.send(source, pair.to_b, round);
-    sleep_ms(static_cast<int>(random.below(5)));
-    pair.b.receive_and_check(size, round);
-    pair.a.done(source);
-  }
-  CHECK_GE(pair.a.counts().service_polls + pair.b.counts().service_polls, 1);
-}
-
-SCENARIO(nothing_moves_unasked_with_the_service_thread_off, kAnyLink) {
+SCENARIO(threads_all_asleep_on_one_queue_get_an_entry_each, kAnyLink) {
   set("PROGRESS_THREAD", "0");
-  set("CACHE_COUNT", "0");  // its monitor is a thread too
-  const size_t threads = thread_count(getpid());
-  Pair pair;
+  Pair pair({}, {.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE});
   pair.round_trip();
-  Buffer source(kSmall, 1);
-  Buffer target(kSmall);
-  pair.b.post(target, 1);
-  pair.a.send(source, pair.to_b, 1);
-  sleep_ms(100);
-  target.check_untouched();
-  CHECK_EQ(thread_count(getpid()), threads);
-
-  // Nor was the message held back for a later call of the sender's.
-  pair.a.polled = false;
-  pair.b.done(target);
-  pair.a.polled = true;
-  pair.a.done(source);
-  CHECK_EQ(pair.a.counts().service_polls + pair.b.counts().service_polls, 0);
+  pair.b.polled = false;
+  constexpr uint64_t kEach = 10;
+  std::array<std::atomic<int>, kThreads * kEach> seen{};
+  std::thread sender([&] {
+    for (uint64_t tag = 0; tag < seen.size(); ++tag) {
+      if (tag % 3 == 0) sleep_ms(1);
+      CHECK_OK(pair.a.sendmsg({.peer = pair.to_b, .tag = tag}, 0));
+      POLL_UNTIL(pair.a.poll());
+      pair.a.next();
+    }
+  });
+  in_threads([&](uint64_t /*thread*/) {
+    for (uint64_t i = 0; i < kEach; ++i) {
+      CHECK_OK(pair.b.recvmsg({.ignore = kAnyTag}, 0));
+      fi_cq_tagged_entry entry{};
+      CHECK_EQ(fi_cq_sread(pair.b.cq, &entry, 1, nullptr, -1), 1);
+      ++seen.at(entry.tag);
+    }
+  });
+  sender.join();
+  for (const auto& count : seen) CHECK_EQ(count.load(), 1);
 }
 
-SCENARIO(loading_and_asking_start_no_thread, kNoTraffic) {
-  CHECK_EQ(thread_count(getppid()), 1);  // the runner, which loaded the provider
-  const size_t threads = thread_count(getpid());
-  fi_info* info = nullptr;
-  CHECK_OK(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, nullptr, &info));
-  CHECK_OK(std::strcmp(info->fabric_attr->prov_name, "xfer"));
-  fi_freeinfo(info);
-  CHECK_EQ(thread_count(getpid()), threads);
-}
-
-uint64_t status_mask(const std::string& path, const char* field) {
-  const std::string status = read_file(path);
-  const size_t at = status.find(field);
-  CHECK(at != std::string::npos);
-  return std::stoull(status.substr(at + std::strlen(field)), nullptr, 16);
-}
-
-SCENARIO(signals_stay_the_applications, kAnyLink) {
-  constexpr uint64_t kStandardSignals = 0x7fffffff & ~(1U << (SIGKILL - 1)) & ~(1U << (SIGSTOP - 1));
-  const std::string own = "/proc/self/task/" + std::to_string(getpid()) + "/status";
-  const auto dispositions = [&] {
-    return std::array{status_mask(own, "SigCgt:") & kStandardSignals, status_mask(own, "SigIgn:"),
-                      status_mask(own, "SigBlk:")};
-  };
-  const auto before = dispositions();
-  Pair pair;
-  pair.transfer(kLarge);
-  CHECK(dispositions() == before);
-  const auto threads = matching_paths("/proc/self/task/*/status");
-  CHECK_GE(threads.size(), 2);
-  for (const std::string& path : threads) {
-    if (path != own) CHECK_EQ(status_mask(path, "SigBlk:") & kStandardSignals, kStandardSignals);
-  }
-}
-
-SCENARIO(descriptors_close_on_exec_and_none_leak, kAnyLink) {
-  const std::vector<int> inherited = open_descriptors();
-  size_t after_first_use = 0;  // libraries and the monitor may keep some for the life of the process
-  for (int round = 0; round < 2; ++round) {
-    {
-      Pair pair({.wait = FI_WAIT_FD});
-      pair.transfer(kLarge);
-      const std::vector<int> descriptors = open_descriptors();
-      CHECK_GE(descriptors.size(), inherited.size() + 1);
-      for (const int fd : descriptors) {
-        const Note note("descriptor", fd);
-        if (!std::binary_search(inherited.begin(), inherited.end(), fd)) CHECK(fcntl(fd, F_GETFD) & FD_CLOEXEC);
+SCENARIO(threads_register_memory_and_share_one_sided_operations, kOneSided) {
+  Pair pair({.caps = kOneSidedCaps, .threading = FI_THREAD_SAFE});
+  constexpr uint64_t kRounds = 8;
+  constexpr uint64_t kOne = 1;
+  uint64_t total = 0;
+  std::array<uint64_t, kThreads * kRounds> tickets{};
+  std::array<std::atomic<uint64_t>, kThreads> ended{};
+  {
+    const Region shared(pair.b, {reinterpret_cast<uint8_t*>(&total), sizeof total}, kThreads);
+    in_threads([&](uint64_t thread) {
+      auto run = [&, due = uint64_t{0}](ssize_t result) mutable {
+        CHECK_OK(result);
+        ++due;
+        for (Deadline deadline("an entry"); ended[thread] < due; deadline.pause()) {
+          hand_out_entries(pair.a.cq);
+          hand_out_entries(pair.b.cq);
+        }
+      };
+      for (uint64_t round = 0; round < kRounds; ++round) {
+        const size_t size = kTierSizes[(round + thread) % kTierSizes.size()];
+        const uint64_t seed = thread * kRounds + round;
+        Buffer window(size, seed);
+        Buffer target(size);
+        const Region own(pair.b, window, thread);
+        run(fi_read(pair.a.ep, target.data(), size, nullptr, pair.to_b, 0, thread, &ended[thread]));
+        target.check_holds(seed);
+        run(fi_fetch_atomic(pair.a.ep, &kOne, 1, nullptr, &tickets[seed], nullptr, pair.to_b, 0, kThreads, FI_UINT64,
+                            FI_SUM, &ended[thread]));
       }
-    }
-    if (round == 0) after_first_use = open_descriptors().size();
-  }
-  CHECK_EQ(open_descriptors().size(), after_first_use);
-}
-
-SCENARIO(card_traffic_survives_forks, kAnyLink) {
-  Pair pair;
-  const Pages source(kLarge);
-  const Pages target(kLarge);
-  for (uint64_t round = 0; round < 4; ++round) {
-    pair.b.post(target, round);
-    // After each fork the parent's write finds its pages shared with a child that is still alive.
-    Process child([](const Wire& wire) {
-      pause();
-      wire.signal();
     });
-    fill(source.data(), kLarge, round);
-    pair.a.send(source, pair.to_b, round);
-    pair.a.done(source);
-    pair.b.done(target);
-    check_pattern(target.data(), kLarge, round);
-    child.kill();
   }
-  // This one leaves through exit(), and so runs libfabric's clean-up.
-  Process([](const Wire& /*wire*/) {}).join();
-  for (const size_t size : kTierSizes) pair.transfer(size);
-  pair.round_trip();
-  CHECK_EQ(pair.a.counts().reconnects, 0);
+  CHECK_EQ(total, tickets.size());
+  std::sort(tickets.begin(), tickets.end());
+  for (size_t i = 0; i < tickets.size(); ++i) CHECK_EQ(tickets[i], i);
 }
 
-SCENARIO(a_forked_child_does_not_keep_its_dead_parent_alive, kAnyLink) {
-  std::array<int, 2> lifeline{};
-  CHECK_OK(pipe(lifeline.data()));
-  Process peer([&](const Wire& wire) {
-    close(lifeline[1]);
-    Node node;
-    wire.meet(node);
-    node.receive_and_check(kSmall, 1);
-    if (fork() == 0) {
-      wire.signal();
-      char byte = 0;
-      _exit(static_cast<int>(read(lifeline[0], &byte, 1)));  // when the case ends
+// Each thread has two endpoints and their queues to itself, which all of these models allow without a lock.
+SCENARIO(threads_use_endpoints_of_one_domain_under_each_model, kAnyLink) {
+  for (const fi_threading model : {FI_THREAD_FID, FI_THREAD_ENDPOINT, FI_THREAD_COMPLETION}) {
+    const Node owner({.threading = model, .enable = false});
+    CHECK_EQ(owner.info->domain_attr->threading, model);
+    std::mutex domain_mutex;
+    const auto work = [&](uint64_t /*thread*/) {
+      std::unique_lock lock(domain_mutex);
+      Pair pair({.threading = model, .sibling = &owner});
+      lock.unlock();
+      for (const size_t size : kTierSizes) pair.transfer(size);
+      lock.lock();
+    };
+    in_threads(work, on_verbs() ? 2 : kThreads);
+  }
+}
+
+SCENARIO(threads_open_and_close_endpoints_of_one_domain, kAnyLink) {
+  const Node owner({.threading = FI_THREAD_SAFE, .progress = FI_PROGRESS_AUTO});
+  in_threads([&](uint64_t thread) {
+    for (uint64_t round = 0; round < (on_verbs() ? 1 : 10); ++round) {
+      Pair pair({.wait = FI_WAIT_FD, .counters = true, .threading = FI_THREAD_SAFE, .sibling = &owner});
+      pair.transfer(kTierSizes[(round + thread) % kTierSizes.size()]);
+      std::array addresses = {pair.to_a, pair.to_b};
+      CHECK_OK(fi_av_remove(owner.av, addresses.data(), addresses.size(), 0));
     }
-    wire.await();
   });
-  set("PEER_DEADLINE", "1s");
-  Node node;
-  const fi_addr_t to_peer = peer.meet(node);
-  node.send_and_wait(kSmall, to_peer, 1);
-  CHECK_OK(node.recvmsg({.peer = to_peer, .context = context(1)}, 0));
-  peer.await();
-  peer.kill();
-  CHECK_GE(node.outcome(context(1)).err, 1);
 }
 
-SCENARIO(a_forked_child_can_open_endpoints_of_its_own, kShmOnly) {
-  Pair pair;
-  pair.transfer(kLarge);
-  const Address parent = pair.b.name();
-  Process child([&](const Wire& /*wire*/) {
-    pair.a.polled = pair.b.polled = false;
-    Node node;
-    Buffer source(kLarge, 1);
-    node.send(source, node.insert(parent), 1);
-    IDLE_UNTIL(node.counts().service_polls > 0);
-    node.done(source);
-  });
-  pair.b.receive_and_check(kLarge, 1);
-  child.join();
-  pair.transfer(kLarge);
+// Any thread may take any thread's request, so each serves one connection while it makes another.
+SCENARIO(threads_connect_accept_and_shut_down_at_one_listener, kAnyLink) {
+  constexpr Options kShared = {.type = FI_EP_MSG, .wait = FI_WAIT_FD, .threading = FI_THREAD_SAFE};
+  const Listener listener(kShared);
+  const auto work = [&](uint64_t /*thread*/) {
+    for (uint64_t round = 0; round < (on_verbs() ? 1 : 5); ++round) {
+      Node caller(kShared);
+      Node taker = listener.connect_from(caller);
+      establish(caller, taker);
+      Buffer source(kLarge, 1);
+      caller.send(source, kConnectedPeer, 1);
+      taker.receive_and_check(kLarge, 1);
+      caller.done(source);
+      CHECK_OK(fi_shutdown(caller.ep, 0));
+      next_event(taker.eq, FI_SHUTDOWN);
+    }
+  };
+  in_threads(work, on_verbs() ? 4 : kThreads);
 }
 
 }  // namespace

@@ -135,31 +135,18 @@ SCENARIO(cntr_wait_wakes_for_an_error, kNoTraffic) {
   CHECK_GE(node.outcome(context(1)).err, 1);
 }
 
-int wait_descriptor(const Node& node) {
-  int fd = -1;
-  CHECK_OK(fi_control(&node.cq->fid, FI_GETWAIT, &fd));
-  return fd;
-}
-
-int try_wait(const Node& node) {
-  fid* queue = &node.cq->fid;
-  const int result = fi_trywait(node.fabric, &queue, 1);
-  if (result != 0) CHECK_EQ(result, -FI_EAGAIN);
-  return result;
-}
-
 void wait_by_descriptor() {
   const Process sender(send_when_told);
   Node node({.wait = FI_WAIT_FD});
   const int events = epoll_create1(EPOLL_CLOEXEC);
   epoll_event event{};
   event.events = EPOLLIN;
-  CHECK_OK(epoll_ctl(events, EPOLL_CTL_ADD, wait_descriptor(node), &event));
+  CHECK_OK(epoll_ctl(events, EPOLL_CTL_ADD, wait_descriptor(node.cq->fid), &event));
   int sleeps = 0;
   receive_each_tier(node, sender, [&] {
     fi_cq_tagged_entry entry{};
     for (Deadline deadline("an entry"); fi_cq_read(node.cq, &entry, 1) != 1; deadline.pause()) {
-      if (try_wait(node) != 0) continue;
+      if (!may_sleep(node.fabric, node.cq->fid)) continue;
       CHECK_EQ(epoll_wait(events, &event, 1, patience_ms()), 1);
       ++sleeps;
     }
@@ -181,12 +168,12 @@ SCENARIO(trywait_refuses_while_an_entry_waits_and_then_settles, kAnyLink) {
   CHECK_OK(pair.b.recvmsg({.tag = 1, .context = context(1)}, 0));
   pair.a.inject({}, pair.to_b, 1);
   POLL_UNTIL(fi_cntr_read(pair.b.received) == 1);
-  CHECK_EQ(try_wait(pair.b), -FI_EAGAIN);
+  CHECK(!may_sleep(pair.b.fabric, pair.b.cq->fid));
   pair.b.polled = true;
   pair.b.done(context(1));
 
-  pollfd readable = {wait_descriptor(pair.b), POLLIN, 0};
-  POLL_UNTIL(try_wait(pair.b) == 0 && poll(&readable, 1, kPause) == 0);
+  pollfd readable = {wait_descriptor(pair.b.cq->fid), POLLIN, 0};
+  POLL_UNTIL(may_sleep(pair.b.fabric, pair.b.cq->fid) && poll(&readable, 1, kPause) == 0);
 }
 
 }  // namespace

@@ -1,0 +1,123 @@
+// That a sleeper is woken for everything, and for nothing else.
+#include <poll.h>
+
+#include <chrono>
+#include <ctime>
+#include <thread>
+
+#include "fixture/connection.hpp"
+#include "fixture/process.hpp"
+
+namespace scenarios {
+namespace {
+
+constexpr uint64_t kAllPings = 100000;
+constexpr uint64_t kPingsOnVerbs = 400;  // Soft-RoCE is emulated
+
+// Each blocks until there is an entry. Nothing else is sent meanwhile, so a missed wake-up lasts until the timeout.
+using Wait = fi_cq_tagged_entry (*)(const Node& node);
+
+fi_cq_tagged_entry by_sread(const Node& node) {
+  fi_cq_tagged_entry entry{};
+  const int64_t start = now_ms();
+  CHECK_EQ(fi_cq_sread(node.cq, &entry, 1, nullptr, patience_ms()), 1);
+  CHECK_LE(now_ms() - start, patience_ms() - 1);
+  return entry;
+}
+
+fi_cq_tagged_entry by_descriptor(const Node& node) {
+  fi_cq_tagged_entry entry{};
+  pollfd readable = {wait_descriptor(node.cq->fid), POLLIN, 0};
+  for (Deadline deadline("a ping"); fi_cq_read(node.cq, &entry, 1) != 1; deadline.pause()) {
+    if (may_sleep(node.fabric, node.cq->fid)) CHECK_EQ(poll(&readable, 1, patience_ms()), 1);
+  }
+  return entry;
+}
+
+// Mostly about as long as the peer takes to fall asleep, and now and then long enough to bring in the service thread.
+void pause_at_random(Random& random) {
+  if (random.below(500) == 0) return sleep_ms(static_cast<int>(1 + random.below(3)));
+  const auto end =
+      std::chrono::steady_clock::now() + std::chrono::nanoseconds(random.below(on_verbs() ? 400000 : 50000));
+  while (std::chrono::steady_clock::now() < end) continue;
+}
+
+// The two sides take turns.
+void play(const Wire& wire, Wait wait, uint64_t side, uint64_t pings) {
+  Node node({.wait = FI_WAIT_FD});
+  const fi_addr_t peer = wire.meet(node);
+  Random random(side);
+  for (uint64_t ping = 0; ping < pings; ++ping) {
+    const Note note("ping", ping);
+    if (ping % 2 == side) {
+      pause_at_random(random);
+      node.inject({}, peer, ping);
+    } else {
+      CHECK_OK(node.recvmsg({.ignore = kAnyTag}, 0));
+      CHECK_EQ(wait(node).tag, ping);
+    }
+  }
+  wire.signal();
+  wire.await();
+}
+
+// Only one side has a service thread: it could cover for a missed wake-up, but could also cause one.
+void exchange_pings(Wait wait, uint64_t pings) {
+  const Process peer([&](const Wire& wire) { play(wire, wait, 1, pings); });
+  set("PROGRESS_THREAD", "0");
+  play(peer, wait, 0, pings);
+}
+
+uint64_t usual_pings() { return on_verbs() ? kPingsOnVerbs : kAllPings; }
+
+SCENARIO(wake_ups_by_sread_are_never_missed, kNoRnr) { exchange_pings(by_sread, usual_pings()); }
+SCENARIO(wake_ups_by_descriptor_are_never_missed, kNoRnr) { exchange_pings(by_descriptor, usual_pings()); }
+SCENARIO(wake_ups_by_sread_in_100000_pings, kVerbsOnly | kFullOnly) { exchange_pings(by_sread, kAllPings); }
+SCENARIO(wake_ups_by_descriptor_in_100000_pings, kVerbsOnly | kFullOnly) { exchange_pings(by_descriptor, kAllPings); }
+
+// A busy host can inflate any one measurement, but a provider that polls fails them all.
+bool used_under_one_percent() {
+  constexpr int kWindow = 500;  // ms
+  const std::clock_t before = std::clock();
+  sleep_ms(kWindow);
+  return (std::clock() - before) * 100 < kWindow * (CLOCKS_PER_SEC / 1000);
+}
+
+// One domain is left to its service thread, and the others have a thread in each of the blocking calls.
+SCENARIO(wake_ups_cease_in_an_idle_process, kAnyLink) {
+  Pair rdm({.wait = FI_WAIT_UNSPEC, .counters = true});
+  Pair connected({.type = FI_EP_MSG, .wait = FI_WAIT_FD});
+  for (Pair* pair : {&rdm, &connected}) {
+    pair->transfer(kLarge);
+    pair->round_trip();
+    pair->a.polled = pair->b.polled = false;
+  }
+  CHECK_OK(connected.a.recvmsg({}, 0));
+  CHECK_OK(rdm.b.recvmsg({.context = context(1)}, 0));
+  const uint64_t received = fi_cntr_read(rdm.b.received);
+  std::thread on_counter([&] { CHECK_OK(fi_cntr_wait(rdm.b.received, received + 1, -1)); });
+  std::thread on_queue([&] {
+    fi_cq_tagged_entry entry{};
+    CHECK_EQ(fi_cq_sread(connected.a.cq, &entry, 1, nullptr, -1), -FI_EAVAIL);
+  });
+  std::thread on_events([&] {
+    EventBuffer buffer;
+    uint32_t type = 0;
+    CHECK_EQ(fi_eq_sread(connected.listener->eq, &type, &buffer, sizeof buffer, -1, 0), sizeof(fi_eq_cm_entry));
+    fi_freeinfo(buffer.info);
+  });
+
+  IDLE_UNTIL(used_under_one_percent());
+
+  rdm.a.inject({}, rdm.to_b, 0);
+  connected.b.close_endpoint();
+  const Node caller(kConnected);
+  CHECK_OK(fi_connect(caller.ep, &connected.listener->name, nullptr, 0));
+  for (std::thread* thread : {&on_counter, &on_queue, &on_events}) thread->join();
+  rdm.b.polled = connected.a.polled = true;
+  rdm.b.done(context(1));
+  connected.a.failed(nullptr, FI_ECANCELED);
+}
+
+}  // namespace
+}  // namespace scenarios
