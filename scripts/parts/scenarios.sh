@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # xfer's own end-to-end cases. On verbs, those that depend on the card run under the limits of three.
 
-declare -g build link link_environment full match log # set by the script that sources this
+declare -g build link links link_environment full match log # set by the script that sources this
 
 # scenarios CARD [PATTERN]
 scenarios() {
@@ -15,12 +15,28 @@ catches_early_dump() {
   grep -q 'dumps.* is [1-9]' "$log" || fail "it failed for another reason"
 }
 
+# Valgrind cannot run a program that has a sanitizer, and is too slow for the guest.
+checks_leaks() { [[ -z $match || $match == leaks* ]] && ! grep -q -e -fsanitize= "$build/Makefile"; }
+
+prepare_scenarios() {
+  if among shm "${links[@]}" && checks_leaks; then obtain valgrind || true; fi
+}
+
+under_valgrind() {
+  limited valgrind --quiet --fair-sched=try --error-exitcode=9 --leak-check=full \
+    --show-leak-kinds=definite,indirect,possible --errors-for-leak-kinds=definite,indirect,possible \
+    "$build/fabtests/scenarios/scenarios.test" "${match:-leaks_}*"
+}
+
 run_scenarios() {
   local card name time_limit=$((time_limit * 3))
   check_cases "$link/scenarios" with_traffic scenarios mlx5 ${match:+"*$match*"}
   for name in directory_{hits_cost_no_round_trip,stale_then_valid_is_one_refresh_and_no_dump}; do
     [[ $name != *"$match"* ]] || check "$link/mutant/$name" catches_early_dump "$name"
   done
+  if [ "$link" = shm ] && checks_leaks && among valgrind "${obtained-}"; then
+    check_cases shm/scenarios-valgrind under_valgrind
+  fi
   [[ $link == verbs && (-z $match || $match == card*) ]] || return 0
   for card in irdma bnxt_re; do
     check_cases "$link/scenarios-$card" with_traffic scenarios $card "${match:-card_}*"
