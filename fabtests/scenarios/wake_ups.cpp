@@ -1,5 +1,8 @@
 // That a sleeper is woken for everything, and for nothing else.
 #include <poll.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <ctime>
@@ -7,6 +10,21 @@
 
 #include "fixture/connection.hpp"
 #include "fixture/process.hpp"
+
+namespace {
+std::atomic<bool> stops_slow_timers{false};
+std::atomic<uint64_t> timers_stopped{0};
+}  // namespace
+
+// The provider's housekeeping wakes a sleeper once a second, which would turn a missed wake-up into a mere delay. The
+// timers of a few milliseconds stay, since they are part of how a link falls asleep.
+extern "C" [[gnu::visibility("default")]] int timerfd_settime(int fd, int flags, const itimerspec* value,
+                                                              itimerspec* old) noexcept {
+  const itimerspec never{};
+  const bool stops = stops_slow_timers && (value->it_value.tv_sec != 0 || value->it_value.tv_nsec > 500000000);
+  if (stops) ++timers_stopped;
+  return static_cast<int>(syscall(SYS_timerfd_settime, fd, flags, stops ? &never : value, old));
+}
 
 namespace scenarios {
 namespace {
@@ -34,9 +52,9 @@ fi_cq_tagged_entry by_descriptor(const Node& node) {
   return entry;
 }
 
-// Mostly about as long as the peer takes to fall asleep, and now and then long enough to bring in the service thread.
+// Mostly about as long as the peer takes to fall asleep, and now and then long enough for it to sleep deeply.
 void pause_at_random(Random& random) {
-  if (random.below(500) == 0) return sleep_ms(static_cast<int>(1 + random.below(3)));
+  if (random.below(on_verbs() ? 20 : 400) == 0) return sleep_ms(static_cast<int>(1 + random.below(6)));
   const auto end =
       std::chrono::steady_clock::now() + std::chrono::nanoseconds(random.below(on_verbs() ? 400000 : 50000));
   while (std::chrono::steady_clock::now() < end) continue;
@@ -63,9 +81,12 @@ void play(const Wire& wire, Wait wait, uint64_t side, uint64_t pings) {
 
 // Only one side has a service thread: it could cover for a missed wake-up, but could also cause one.
 void exchange_pings(Wait wait, uint64_t pings) {
+  stops_slow_timers = true;
+  set("PEER_DEADLINE", "0");  // no probes either
   const Process peer([&](const Wire& wire) { play(wire, wait, 1, pings); });
   set("PROGRESS_THREAD", "0");
   play(peer, wait, 0, pings);
+  CHECK_GE(timers_stopped.load(), 1);
 }
 
 uint64_t usual_pings() { return on_verbs() ? kPingsOnVerbs : kAllPings; }
