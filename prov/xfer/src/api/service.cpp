@@ -42,37 +42,38 @@ class Service {
 
  private:
   void run() {
-    std::vector<pollfd> watched;
+    watched_.clear();
     for (bool running = true; running;) {
       const int error = guarded([&] {
-        running = step(watched);
+        running = step();
         return 0;
       });
       if (error != 0) std::this_thread::sleep_for(kCheckInterval);
     }
   }
 
-  bool step(std::vector<pollfd>& watched) {
+  bool step() {
     Duration interval = kForever;
     {
       const std::lock_guard lock(mutex_);
       if (domains_.empty()) return false;
-      std::erase_if(watched, [](const pollfd& entry) { return entry.revents == 0; });
-      const size_t ready = watched.size();
+      std::erase_if(watched_, [](const pollfd& entry) { return entry.revents == 0; });
+      const size_t ready = watched_.size();
       const auto is_ready = [&](int fd) {
-        return std::any_of(watched.data(), watched.data() + ready, [&](const pollfd& entry) { return entry.fd == fd; });
+        return std::any_of(watched_.data(), watched_.data() + ready,
+                           [&](const pollfd& entry) { return entry.fd == fd; });
       };
       if (is_ready(bell_->fd())) bell_->clear();
       const Time time = now();
       for (Serviced* domain : domains_) {
         const int fd = domain->progress_.reactor.fd();
         interval = std::min(interval, domain->look_after(is_ready(fd), time));
-        if (domain->state_ == Serviced::State::kArmed) watched.push_back({fd, POLLIN, 0});
+        if (domain->state_ == Serviced::State::kArmed) watched_.push_back({fd, POLLIN, 0});
       }
-      watched.erase(watched.begin(), watched.begin() + static_cast<ptrdiff_t>(ready));
-      watched.push_back({bell_->fd(), POLLIN, 0});
+      watched_.erase(watched_.begin(), watched_.begin() + static_cast<ptrdiff_t>(ready));
+      watched_.push_back({bell_->fd(), POLLIN, 0});
     }
-    sleep_on(watched, interval);
+    sleep_on(watched_, interval);
     return true;
   }
 
@@ -80,6 +81,7 @@ class Service {
   std::mutex mutex_;
   std::vector<Serviced*> domains_;
   std::optional<Doorbell> bell_;
+  std::vector<pollfd> watched_;  // the thread's own
   std::thread thread_;
 };
 
