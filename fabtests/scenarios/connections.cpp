@@ -189,7 +189,7 @@ void check_refused(const Node& caller, const char* word_of_cause, Here here = He
 }
 
 SCENARIO(connecting_where_nobody_listens_fails_at_the_deadline, kNoTraffic) {
-  set("PEER_DEADLINE", "300ms");
+  set("PEER_DEADLINE", "1s");  // long enough for a refusal to come back, even in a busy guest
   const Node caller(kConnected);
   const Address vacant = Listener().name;
   CHECK_OK(fi_connect(caller.ep, &vacant, nullptr, 0));

@@ -41,7 +41,7 @@ Event sleep_until(uint32_t due, Wait wait, fid_fabric* fabric, fid_eq* eq) {
   return event;
 }
 
-// Each side sleeps on one queue while the other pauses. The listener's queue is not read after the request.
+// Each side sleeps on one queue while the other pauses. The listener's queue is not read between requests.
 void sleep_through_a_connection(Wait wait) {
   const Process client([&](const Wire& wire) {
     Address name{};
@@ -55,16 +55,14 @@ void sleep_through_a_connection(Wait wait) {
     CHECK_OK(fi_shutdown(caller.ep, 0));
     sleep_until(FI_SHUTDOWN, wait, caller.fabric, caller.eq);
 
-    set("PEER_DEADLINE", "100ms");
     const Node refused(kWaitable);
-    wire.await_idle();
     CHECK_OK(fi_connect(refused.ep, &name, nullptr, 0));
     EventBuffer buffer;
     uint32_t type = 0;
     CHECK_EQ(wait(refused.fabric, refused.eq, type, buffer), -FI_EAVAIL);
     CHECK_EQ(next_failure(refused.eq).error, FI_ECONNREFUSED);
   });
-  Listener listener(kWaitable);
+  const Listener listener(kWaitable);
   client.put(&listener.name, sizeof listener.name);
   Node taker = listener.take(sleep_until(FI_CONNREQ, wait, listener.fabric, listener.eq));
   Buffer target(kLarge);
@@ -75,8 +73,11 @@ void sleep_through_a_connection(Wait wait) {
   sleep_until(FI_SHUTDOWN, wait, taker.fabric, taker.eq);  // which must also move the message
   taker.done(target);
   target.check_holds(1);
-  listener.close();
-  client.signal();
+
+  const Event second = sleep_until(FI_CONNREQ, wait, listener.fabric, listener.eq);
+  sleep_ms(kPause);
+  CHECK_OK(fi_reject(listener.pep, second.info->handle, nullptr, 0));
+  fi_freeinfo(second.info);
 }
 
 void sleep_with_and_without_the_service_thread(Wait wait) {
