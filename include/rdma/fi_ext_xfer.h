@@ -65,6 +65,10 @@ struct fi_xfer_counts {
   uint64_t refreshes;        /* of those, the ones forced by a key that was unknown, did not fit, or was rejected */
   uint64_t dumps;            /* after a second failure, whether or not FI_XFER_DUMP lets them be shown */
   uint64_t dumps_suppressed; /* by the rate limit */
+
+  /* A lane is a further rail to a peer, beside the one that carries its messages. */
+  uint64_t lanes_opened; /* by this endpoint */
+  uint64_t lane_bytes;   /* that this endpoint read or wrote over them */
 };
 
 struct fi_xfer_ops {

@@ -26,8 +26,8 @@ class NoDevice final : public Link {
  public:
   explicit NoDevice(const char* reason) : reason_(reason) {}
 
-  Channel* dial(const Name& name, Error& why_not) override {
-    if (!is_local(name)) why_not = {FI_EHOSTUNREACH, format("it is on another host, and %s", reason_)};
+  Channel* dial(const Destination& to, Error& why_not) override {
+    if (!is_local(to.route)) why_not = {FI_EHOSTUNREACH, format("it is on another host, and %s", reason_)};
     return nullptr;
   }
   bool poll() override { return false; }
@@ -80,6 +80,11 @@ void Attachment::bind(const Settings& settings) {
 
 void Attachment::start(std::optional<Engine>& engine, EngineConfig config, AddressTable& addresses, Domain& domain,
                        uint32_t traffic_class) {
+  for (const LocalAddress& local : with_devices_) {
+    const Name& address = local.interface.address;
+    if (address.ip_version == name_.ip_version && config.addresses.size() < kMostRails)
+      config.addresses.push_back(address);
+  }
   try {
     engine.emplace(std::move(config), addresses, domain.regions);
     add_links(*engine, domain, traffic_class);
@@ -123,8 +128,9 @@ void Attachment::add_links(Engine& engine, Domain& domain, uint32_t traffic_clas
   engine.links.push_back(make_self_link(name_, reactor, engine));
   if (settings.use_shm) engine.links.push_back(shm::make_link(*shm_port_, settings, reactor, engine));
   if (verbs_port_) {
-    verbs::LinkConfig config{name_, with_devices_, settings.tos ? settings.tos : tos_of(traffic_class), engine.dumps};
-    engine.links.push_back(verbs::make_link(*verbs_port_, std::move(config), domain.devices, engine, engine.counts));
+    const verbs::LinkConfig config{name_, with_devices_, settings.tos ? settings.tos : tos_of(traffic_class),
+                                   engine.dumps};
+    engine.links.push_back(verbs::make_link(*verbs_port_, config, domain.devices, engine, engine.counts));
   } else {
     engine.links.push_back(std::make_unique<NoDevice>(settings.use_verbs ? "there is no active RDMA device"
                                                                          : "FI_XFER_LINKS leaves out verbs"));

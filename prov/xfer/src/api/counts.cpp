@@ -24,7 +24,8 @@ constexpr std::array kNames{"shm_sends",         "verbs_sends",
                             "rma_direct",        "rma_served",
                             "atomics",           "lookups",
                             "refreshes",         "dumps",
-                            "dumps_suppressed"};
+                            "dumps_suppressed",  "lanes_opened",
+                            "lane_bytes"};
 
 }  // namespace
 

@@ -56,7 +56,7 @@ ssize_t cancel(fid* handle, void* context) {
   return with_endpoint(handle, [&](Endpoint& endpoint) {
     const BiasedLock::Guard guard(endpoint.progress.lock);
     require(endpoint.engine.has_value(), FI_EOPBADSTATE, "fi_cancel: the endpoint is not enabled");
-    cancel_receive(*endpoint.engine, context);
+    if (!cancel_receive(*endpoint.engine, context)) cancel_queued(*endpoint.engine, context);
   });
 }
 

@@ -54,6 +54,10 @@ class List {
 
   [[nodiscard]] bool empty() const { return head_.next == &head_; }
   T& front() { return static_cast<T&>(*head_.next); }
+  T* after(T& item) {
+    Node* next = static_cast<Node&>(item).next;
+    return next != &head_ ? static_cast<T*>(next) : nullptr;
+  }
   Iterator begin() { return Iterator(head_.next); }
   Iterator end() { return Iterator(&head_); }
 

@@ -52,10 +52,12 @@ bool store_in_range(std::string_view text, Settings& settings) {
   return true;
 }
 
-template <auto Member, uint64_t Most>
+template <auto Member, uint64_t Most, uint64_t Least = 0>
 constexpr Parser number() {
-  return {store_in_range<Member, parse_number, 0, Most>,
-          [] { return "a whole number from 0 to " + std::to_string(Most) + ", in decimal or with 0x"; }};
+  return {store_in_range<Member, parse_number, Least, Most>, [] {
+            return "a whole number from " + std::to_string(Least) + " to " + std::to_string(Most) +
+                   ", in decimal or with 0x";
+          }};
 }
 
 template <auto Member, uint64_t Least, uint64_t Most>
@@ -141,7 +143,9 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"MAX_INLINE", "220", "The bytes of inline data to ask of the card, which may grant fewer.",
      size<&Settings::max_inline, 0, kKibi>()},
     {"SRQ", "yes", "Whether to use a shared receive queue where the card has them.", yes_or_no<&Settings::srq>()},
-    {"ACK_TIMEOUT", "16", "The card waits 4.096 us times two to this power for an acknowledgement. 0 means for ever.",
+    {"RAILS", "8", "The most rails that carry traffic to one peer at a time.",
+     number<&Settings::rails, kMostRails, 1>()},
+    {"ACK_TIMEOUT", "15", "The card waits 4.096 us times two to this power for an acknowledgement. 0 means for ever.",
      number<&Settings::ack_timeout, 31>()},
     {"RETRY_COUNT", "6", "How often the card sends an unacknowledged packet again.",
      number<&Settings::retry_count, 7>()},

@@ -11,6 +11,8 @@
 
 namespace xfer {
 
+inline constexpr size_t kMostRails = 16;
+
 struct Settings {
   // FI_XFER_LINKS
   bool use_shm = true;
@@ -31,7 +33,8 @@ struct Settings {
   std::optional<uint8_t> tos;  // overrides an endpoint's tclass
   uint32_t max_inline = 220;
   bool srq = true;
-  uint8_t ack_timeout = 16;  // 4.096 us times two to this power
+  uint8_t rails = 8;         // to one peer
+  uint8_t ack_timeout = 15;  // 4.096 us times two to this power
   uint8_t retry_count = 6;
   uint8_t rnr_timer = 12;  // InfiniBand's encoding: 12 is 0.64 ms
   size_t cache_count = 1024;

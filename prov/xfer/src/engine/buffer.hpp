@@ -60,6 +60,14 @@ class Buffer {
     return {};
   }
 
+  // The contiguous bytes around `offset` and before `end`, within one block of `most`.
+  [[nodiscard]] std::span<std::byte> piece_around(size_t offset, size_t end, size_t most) const {
+    size_t start = 0;
+    for (size_t index = 0; offset - start >= pieces_[index].iov_len; ++index) start += pieces_[index].iov_len;
+    start += (offset - start) / most * most;
+    return piece_at(start, std::min(most, end - start));
+  }
+
   // Drops what lies past the end.
   void write(size_t offset, Bytes bytes) const {
     if (offset + bytes.size() <= pieces_[0].iov_len) [[likely]] {

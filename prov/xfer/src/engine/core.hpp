@@ -26,6 +26,7 @@ struct EngineConfig {
   Settings settings;
   std::vector<uint8_t> auth_key;
   unsigned remote_access = kRemoteRead | kRemoteWrite;  // what peers may do through this endpoint
+  std::vector<Name> addresses{};                        // of its rails, with port 0
 };
 
 // Decides who the peers of a connected endpoint or of a listener are. No call may end another peer's session.
@@ -65,6 +66,7 @@ struct Core {
   Pool<Receive> receive_pool;
   Pool<Unexpected> unexpected_pool;
   Pool<Pull> pull_pool;
+  Pool<PullSlice> pull_slice_pool;
   Pool<RemoteOperation> remote_pool;
   Pool<Slice> slice_pool;
   IdTable<Slice> slice_ids;

@@ -85,6 +85,36 @@ std::vector<T> take_all(wire::Reader& reader, size_t most) {
   return items;
 }
 
+View take_view(wire::Reader reader) {
+  View view{reader.take<wire::RegionInfo>(), {}};
+  uint64_t uncovered = 0;
+  for (const wire::Extent& extent : take_all<wire::Extent>(reader, wire::kMostPieces)) {
+    if (uncovered == 0) {
+      wire::require(view.covers.size() < kMostRails, "a region is on too many cards");
+      view.covers.emplace_back();
+      view.known |= card_of(extent.key);
+      uncovered = view.info.length;
+    }
+    wire::require(extent.length <= uncovered, "the pieces of a region are longer than the region");
+    view.covers.back().push_back(extent);
+    uncovered -= extent.length;
+  }
+  wire::require(uncovered == 0, "the pieces of a region do not cover it");
+  return view;
+}
+
+// Pins the region on the cards that the peer reaches. A small one is never striped.
+std::vector<wire::Extent> covers_for(const Connection& connection, Region& region) {
+  if (connection.card == nullptr) return {};
+  std::vector<wire::Extent> covers = region.extents_on(*connection.card);
+  if (covers.empty() || region.buffer.length() < kSmallestStripe) return covers;
+  for (Card* card : connection.further_cards) {
+    const std::vector<wire::Extent>& cover = region.extents_on(*card);
+    if (covers.size() + cover.size() <= wire::kMostPieces) covers.insert(covers.end(), cover.begin(), cover.end());
+  }
+  return covers;
+}
+
 }  // namespace
 
 Resolution resolve(Core& core, RemoteOperation& operation, Error& failure) {
@@ -117,17 +147,29 @@ void forget_views(RemoteOperation& operation) {
   }
 }
 
+void widen_view(Peer& peer, uint64_t key) {
+  Cards& known = peer.session.directory.at(key).known;
+  if ((peer.connection->lane_cards & ~known) == 0) return;
+  known |= peer.connection->lane_cards;
+  send_frame(peer, wire::kWantExtents, bytes_of(key));
+}
+
 void on_entry(Core& core, Peer& peer, wire::Reader reader) {
-  const auto info = reader.take<wire::RegionInfo>();
-  View view{info, take_all<wire::Extent>(reader, wire::kMostPieces)};
-  uint64_t uncovered = info.length;
-  for (const wire::Extent& extent : view.extents) {
-    wire::require(extent.length <= uncovered, "the pieces of a region are longer than the region");
-    uncovered -= extent.length;
-  }
-  wire::require(view.extents.empty() || uncovered == 0, "the pieces of a region do not cover it");
-  wire::require(take_lookup(peer.session).key == info.key, "it answered a lookup with another key");
-  peer.session.directory.insert_or_assign(info.key, std::move(view));
+  View view = take_view(reader);
+  const uint64_t key = view.info.key;
+  wire::require(take_lookup(peer.session).key == key, "it answered a lookup with another key");
+  peer.session.directory.insert_or_assign(key, std::move(view));
+  pump(core, peer);
+}
+
+void on_extents(Core& core, Peer& peer, wire::Reader reader) {
+  View wider = take_view(reader);
+  const auto found = peer.session.directory.find(wider.info.key);
+  if (found == peer.session.directory.end()) return;
+  View& view = found->second;
+  if (view.info.generation != wider.info.generation || view.info.length != wider.info.length) return;
+  view.covers = std::move(wider.covers);
+  view.known |= wider.known;
   pump(core, peer);
 }
 
@@ -161,10 +203,17 @@ void on_lookup(Core& core, Peer& peer, const wire::Lookup& lookup) {
     std::transform(nearest.begin(), nearest.end(), nearest.begin(), as_seen_here);
     return send_frame(peer, wire::kRefusal, bytes_of(uint64_t{core.regions.size()}), std::as_bytes(std::span(nearest)));
   }
-  RegionHost* host = peer.connection->region_host;
-  const Bytes extents = host != nullptr ? std::as_bytes(std::span(region->extents_on(*host))) : Bytes();
+  const std::vector<wire::Extent> covers = covers_for(*peer.connection, *region);
   region->fetches.add_once(peer.session.fetches.try_emplace(lookup.key, peer).first->second);
-  send_frame(peer, wire::kEntry, bytes_of(info), extents);
+  send_frame(peer, wire::kEntry, bytes_of(info), std::as_bytes(std::span(covers)));
+}
+
+void on_want_extents(Core& core, Peer& peer, uint64_t key) {
+  // A peer that has not fetched the region as it is now has an invalidation coming.
+  Region* region = core.regions.find(key);
+  if (region == nullptr || !peer.session.fetches.contains(key)) return;
+  const std::vector<wire::Extent> covers = covers_for(*peer.connection, *region);
+  send_frame(peer, wire::kExtents, bytes_of(region->info()), std::as_bytes(std::span(covers)));
 }
 
 void invalidate(Region& region) {

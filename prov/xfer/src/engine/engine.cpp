@@ -30,17 +30,12 @@ Engine::~Engine() {
   discard_everything(*this);
 }
 
-Duration Engine::sweep_interval() const {
-  const Duration deadline = config.settings.peer_deadline;
-  return deadline == Duration::zero() ? 1s : std::clamp<Duration>(deadline / 10, 10ms, 1s);
-}
-
 void Engine::tick(Time now) {
   dumps.tick(now);
   for (const auto& link : links) link->tick(now);
   tick_sessions(*this, now);
   if (now >= next_sweep_) {
-    next_sweep_ = now + sweep_interval();
+    next_sweep_ = now + sweep_interval(config.settings);
     probe_peers(*this);
     peers.collect();
   }
@@ -48,7 +43,7 @@ void Engine::tick(Time now) {
 }
 
 Duration Engine::tick_interval() const {
-  Duration interval = !unsettled.empty() ? 5ms : open_sessions != 0 ? sweep_interval() : kForever;
+  Duration interval = !unsettled.empty() ? 5ms : open_sessions != 0 ? sweep_interval(config.settings) : kForever;
   for (const auto& link : links) interval = std::min(interval, link->tick_interval());
   return interval;
 }
@@ -82,7 +77,7 @@ void Engine::on_other_frame(Connection& connection, FrameHeader header, const st
   wire::Reader reader(header, frame);
   if (connection.user == nullptr) {
     wire::require(header.type == wire::kHello, "its first frame is no greeting");
-    const auto hello = reader.take<wire::Greeting>();
+    const Greeting hello = read_greeting(reader);
     wire::require(hello.name.is_complete() && hello.session != 0, "its greeting is impossible");
     on_hello(*this, connection, hello);
     return;
@@ -93,7 +88,7 @@ void Engine::on_other_frame(Connection& connection, FrameHeader header, const st
     on_numbered_frame(*peer, header, reader);
   } else {
     wire::require(header.type == wire::kWelcome, "its first frame is no greeting");
-    on_welcome(*this, *peer, reader.take<wire::Greeting>());
+    on_welcome(*this, *peer, read_greeting(reader));
     admit_successor(*this, *peer);
   }
 }
@@ -118,7 +113,7 @@ void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader read
     case wire::kEagerMore: return on_eager_more(*this, peer, reader.rest());
     case wire::kOffer: return on_offer(*this, peer, header.flags, reader);
     case wire::kRequest: return on_request(*this, peer, reader.take<wire::Request>());
-    case wire::kWindow: return on_window(*this, peer, reader.take<wire::Window>());
+    case wire::kWindow: return on_window(*this, peer, reader);
     case wire::kData: return on_data(*this, peer, reader);
     case wire::kDone: return on_done(*this, peer, reader.take<uint64_t>());
     case wire::kHandover: return on_handover(*this, peer, reader);
@@ -136,6 +131,10 @@ void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader read
     case wire::kAtomic: return on_atomic(*this, peer, header.flags, reader);
     case wire::kReply: return on_reply(*this, peer, reader);
     case wire::kNotice: return on_notice(*this, peer, header.flags, reader);
+    case wire::kWantKeys: return on_want_keys(*this, peer, reader.take<wire::WantKeys>());
+    case wire::kKeys: return on_keys(*this, peer, reader);
+    case wire::kWantExtents: return on_want_extents(*this, peer, reader.take<uint64_t>());
+    case wire::kExtents: return on_extents(*this, peer, reader);
     default: wire::violated("a frame has an unknown type");
   }
 }
@@ -167,7 +166,7 @@ void Engine::on_writable(Connection& connection) {
 
 void Engine::on_transfer(Transfer& transfer, Transfer::Outcome outcome) {
   if (transfer.is_slice) return on_slice_transfer(*this, static_cast<Slice&>(transfer), outcome);
-  if (!closing) on_pull_transfer(*this, static_cast<Pull&>(transfer), outcome);
+  if (!closing) on_pull_transfer(*this, static_cast<PullSlice&>(transfer), outcome);
 }
 
 void Engine::on_unconfirmed(Connection& connection, Bytes frame) {

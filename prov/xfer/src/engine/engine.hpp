@@ -46,7 +46,6 @@ class Engine final : public Core, public LinkEvents {
   void on_other_frame(Connection& connection, FrameHeader header, const std::byte* frame);
   void on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader reader);
   void on_bad_frame(Connection& connection, const Error& cause);
-  [[nodiscard]] Duration sweep_interval() const;
 
   Time next_sweep_{};
 };

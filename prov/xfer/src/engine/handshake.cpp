@@ -29,11 +29,13 @@ wire::Greeting greeting(const Core& core, const Session& session) {
 }
 
 // A new connection lacks room only if it is failing or out of memory, and is then closed.
-void greet(Connection& connection, wire::Type type, const wire::Greeting& body) {
-  const FrameHeader header = frame_header(type, sizeof header + sizeof body);
+void greet(Connection& connection, wire::Type type, wire::Greeting body, std::span<const Name> addresses = {}) {
+  if (connection.lossless) addresses = {};
+  body.address_count = static_cast<uint8_t>(addresses.size());
+  const FrameHeader header = frame_header(type, sizeof header + sizeof body + addresses.size_bytes());
   std::byte* frame = connection.reserve(header.size);
   if (frame == nullptr) return connection.close();
-  store(frame + sizeof header, body);
+  copy_payload(store(frame + sizeof header, body), addresses.data(), addresses.size_bytes());
   connection.commit(header, false);
 }
 
@@ -59,7 +61,7 @@ bool agrees(const Session& session, const wire::Greeting& theirs) {
 }
 
 // Both sides have drained any earlier connection, so `theirs` says exactly which frames need sending again.
-void open(Core& core, Peer& peer, const wire::Greeting& theirs) {
+void open(Core& core, Peer& peer, const Greeting& theirs) {
   Session& session = peer.session;
   const uint64_t arrived = theirs.received - session.sent;
   for (uint64_t frame = 0; frame < arrived; ++frame) session.queued.pop();
@@ -69,6 +71,9 @@ void open(Core& core, Peer& peer, const wire::Greeting& theirs) {
   if (!session.confirmed) session.allowance = theirs.allowance;
   session.confirmed = true;
   session.lossless = peer.connection->lossless;
+  session.addresses = peer.connection->peer_addresses = theirs.addresses;
+  peer.connection->peer_port = peer.name.port;
+  session.remote = peer.connection->remote;
 
   peer.link_sends = &sends_on(core.counts, peer.connection->kind);
   peer.incarnation = theirs.incarnation;
@@ -89,7 +94,7 @@ void adopt(Peer& peer, Connection& connection) {
   peer.greetings_unconfirmed = 1;
 }
 
-void accept(Core& core, Peer& peer, Connection& connection, const wire::Greeting& hello) {
+void accept(Core& core, Peer& peer, Connection& connection, const Greeting& hello) {
   hang_up(peer);
   if (peer.successor != nullptr) refuse(core, *std::exchange(peer.successor, nullptr), wire::kCrossed);
   if (!peer.has_session()) open_account(core, peer.session);
@@ -99,12 +104,12 @@ void accept(Core& core, Peer& peer, Connection& connection, const wire::Greeting
     end_session(core, peer, {wire::Violation("its count of frames is impossible")});
     return;
   }
-  greet(connection, wire::kWelcome, greeting(core, peer.session));
+  greet(connection, wire::kWelcome, greeting(core, peer.session), core.config.addresses);
   open(core, peer, hello);
 }
 
 // The connection waits until the open one has drained, or until our own kHello is answered.
-void park(Core& core, Peer& peer, Connection& connection, const wire::Greeting& hello) {
+void park(Core& core, Peer& peer, Connection& connection, const Greeting& hello) {
   if (peer.successor != nullptr) {
     const bool stale = hello.incarnation == peer.successor_hello.incarnation && hello.dial < peer.successor_hello.dial;
     if (stale) return refuse(core, connection, wire::kCrossed);
@@ -144,19 +149,29 @@ void merge(Core& core, Peer& alias, const Name& name) {
 
 }  // namespace
 
+Greeting read_greeting(wire::Reader reader) {
+  Greeting result{reader.take<wire::Greeting>(), {}};
+  for (size_t index = 0; index < std::min<size_t>(result.address_count, kMostRails); ++index) {
+    const auto address = reader.take<Name>();
+    wire::require(address.with_port(1).is_complete(), "one of its addresses is impossible");
+    result.addresses.push_back(address.with_port(0));
+  }
+  return result;
+}
+
 void on_dial_established(Core& core, Peer& peer, Connection& connection) {
   adopt(peer, connection);
   ++core.dials;
   wire::Greeting hello = greeting(core, peer.session);
-  if (connection.kind == LinkKind::kSelf) return open(core, peer, hello);
+  if (connection.kind == LinkKind::kSelf) return open(core, peer, {hello, {}});
   hello.dialled = peer.name;
   hello.resumes = peer.session.confirmed ? 1 : 0;
   hello.auth_key_size = static_cast<uint8_t>(core.config.auth_key.size());
   std::copy(core.config.auth_key.begin(), core.config.auth_key.end(), hello.auth_key.begin());
-  greet(connection, wire::kHello, hello);
+  greet(connection, wire::kHello, hello, core.config.addresses);
 }
 
-void on_hello(Core& core, Connection& connection, const wire::Greeting& hello) {
+void on_hello(Core& core, Connection& connection, const Greeting& hello) {
   if (!has_our_key(core, hello)) {
     XFER_WARN(FI_LOG_EP_CTRL, "refused %s, whose auth_key is not ours", hello.name.text().c_str());
     return refuse(core, connection, wire::kWrongKey);
@@ -201,10 +216,10 @@ void on_hello(Core& core, Connection& connection, const wire::Greeting& hello) {
 
 void admit_successor(Core& core, Peer& peer) {
   if (peer.successor != nullptr)
-    on_hello(core, *std::exchange(peer.successor, nullptr), wire::Greeting(peer.successor_hello));
+    on_hello(core, *std::exchange(peer.successor, nullptr), Greeting(peer.successor_hello));
 }
 
-void on_welcome(Core& core, Peer& peer, const wire::Greeting& welcome) {
+void on_welcome(Core& core, Peer& peer, const Greeting& welcome) {
   switch (welcome.verdict) {
     case wire::kAccepted:
       wire::require(welcome.session == peer.session.id && agrees(peer.session, welcome),

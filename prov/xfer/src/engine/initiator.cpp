@@ -46,27 +46,54 @@ wire::Target rest_of_target(RemoteOperation& operation) {
   return {};
 }
 
-Connection::Start start_transfer(Core& core, RemoteOperation& operation, const wire::Target& target, const View& view) {
-  Connection& connection = *operation.peer->connection;
-  uint64_t offset = target.address - view.info.base;
-  const wire::Extent* extent = view.extents.data();
+// What is left, from `offset` in the region on, of the piece that it lies in.
+wire::Extent rest_of_piece(const View::Cover& cover, uint64_t offset) {
+  const wire::Extent* extent = cover.data();
   for (; offset >= extent->length; ++extent) offset -= extent->length;
-  const auto piece = operation.buffer.piece_at(
-      operation.offset, std::min({target.length, extent->length - offset, connection.max_transfer}));
+  return {extent->address + offset, extent->key, extent->length - offset};
+}
+
+Connection::Start start_striped(Slice& slice, const wire::Target& target, const View& view,
+                                std::span<std::byte> whole) {
+  Peer& peer = *slice.operation->peer;
+  widen_view(peer, target.key);
+  Stripe stripe;
+  stripe.whole = whole;
+  for (const View::Cover& cover : view.covers) {
+    const wire::Extent extent = rest_of_piece(cover, target.address - view.info.base);
+    stripe.add(extent.address, extent.key);
+    slice.length = std::min(slice.length, extent.length);
+  }
+  return peer.connection->stripe(slice, stripe);
+}
+
+Connection::Start start_transfer(Core& core, RemoteOperation& operation, const wire::Target& target, const View& view,
+                                 const View::Cover& cover) {
+  Connection& connection = *operation.peer->connection;
+  const wire::Extent extent = rest_of_piece(cover, target.address - view.info.base);
+  const auto piece =
+      operation.buffer.piece_at(operation.offset, std::min({target.length, extent.length, connection.max_transfer}));
 
   Slice& slice = make_slice(core, operation, piece.size());
   slice.local = piece.data();
   slice.length = piece.size();
-  slice.address = extent->address + offset;
-  slice.key = extent->key;
+  slice.address = extent.address;
+  slice.key = extent.key;
   slice.write = writes(operation);
   slice.until_visible = slice.write && operation.intent.level >= Level::kDelivery;
-  const Connection::Start started = connection.start(slice);
-  if (started != Connection::Start::kStarted) drop_slice(core, slice);
+  const auto whole = operation.length < kSmallestStripe
+                         ? piece
+                         : operation.buffer.piece_around(operation.offset, operation.length, kLargestExtent);
+  const Connection::Start started =
+      whole.size() >= kSmallestStripe ? start_striped(slice, target, view, whole) : connection.start(slice);
   if (started == Connection::Start::kStarted || started == Connection::Start::kFinished) {
-    operation.offset += piece.size();
+    operation.offset += slice.length;
     count_once(operation, core.counts.rma_direct);
+    // What follows a fence may take another rail, and so cannot count on pushing this write ahead of it.
+    if (slice.write && !slice.until_visible && connection.lane_cards != 0)
+      operation.peer->session.fenced = Session::kUnfenced;
   }
+  if (started != Connection::Start::kStarted) drop_slice(core, slice);
   return started;
 }
 
@@ -154,8 +181,13 @@ bool issue_rma(Core& core, RemoteOperation& operation) {
     operation.notice_due = operation.notice_due || event;
     // The target's CPU is needed for an event in any case, and one frame is quicker than a transfer and a notice.
     const bool one_frame = event && operation.length <= kMaxFramePayload;
-    if (operation.direct && !view->extents.empty() && !one_frame) {
-      const Connection::Start started = start_transfer(core, operation, target, *view);
+    if (operation.direct && !view->covers.empty() && !one_frame) {
+      const View::Cover* cover = own_cover(*view, *operation.peer->connection);
+      if (cover == nullptr) {  // the session has moved to another rail
+        operation.peer->session.directory.erase(target.key);
+        continue;
+      }
+      const Connection::Start started = start_transfer(core, operation, target, *view, *cover);
       if (started == Connection::Start::kBusy) return false;
       if (started == Connection::Start::kRefused) operation.direct = false;
       continue;

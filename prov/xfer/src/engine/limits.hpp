@@ -15,6 +15,9 @@ inline constexpr size_t kMaxAtomicBytes = 4096;
 // Payload that a receiver accepts whatever its budget.
 inline constexpr size_t kEnvelopePayload = 64;
 
+// Bounds what one operation keeps pinned, and stays below what cards and kernels register in one piece.
+inline constexpr size_t kLargestExtent = size_t{256} << 20;
+
 // Injected bytes that may await a connection or credits, for each peer, before -FI_EAGAIN.
 inline constexpr size_t kMaxQueuedInjectBytes = size_t{4} << 20;
 

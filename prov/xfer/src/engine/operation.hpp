@@ -4,6 +4,7 @@
 #include <rdma/fabric.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "base/list.hpp"
 #include "engine/buffer.hpp"
@@ -58,6 +59,7 @@ struct Operation : ListNode<> {
   bool reported = false;    // as complete, although its copy is still needed
   wire::Request request{};  // the one being answered
   Exposure exposure;
+  std::vector<Exposure> further_exposures;  // of the same bytes, on other cards
 
   Buffer buffer;
   Copy copy;  // what `buffer` points at, for an inject
@@ -104,31 +106,50 @@ struct Unexpected : ListNode<ByAge>, ListNode<ByTag>, ListNode<BySource> {
   Envelope envelope;
   Form form;
   bool claimed = false;
-  Copy payload;  // or the wire::Offer
+  Copy payload;  // or the wire::Offer, and as many further keys as fit
 
   wire::Offer offer() { return load<wire::Offer>(payload.data()); }
 };
 // With its share of the two hash tables, a message without payload costs at most 192 bytes.
 static_assert(sizeof(Unexpected) <= 168);
 
+struct Pull;
+
+// One transfer of a pull.
+struct PullSlice : ListNode<>, Transfer {
+  PullSlice(Pull& of, size_t from) : pull(&of), offset(from) {}
+
+  Pull* pull;
+  size_t offset;  // in the message
+};
+
 // The receiving side of a matched offer. It is on one of its peer's lists.
-struct Pull : ListNode<>, Transfer {
-  Pull(Receive& into, const Envelope& matched, const wire::Offer& offered)
-      : receive(&into),
-        envelope(matched),
-        offer(offered.offer),
-        extent(offered.extent),
-        end(std::min(matched.length, into.buffer.length())) {}
+struct Pull : ListNode<> {
+  static constexpr size_t kNothing = SIZE_MAX;
+
+  Pull(Receive& into, const Envelope& matched, uint64_t offered)
+      : receive(&into), envelope(matched), offer(offered), end(std::min(matched.length, into.buffer.length())) {}
 
   Receive* receive;
   Envelope envelope;
   uint64_t offer;
-  wire::Extent extent;  // what is left of it
   size_t end;
-  size_t offset = 0;
+  size_t offset = 0;            // of the next byte to fetch
+  size_t settled = 0;           // all before it has arrived
+  size_t redo_from = kNothing;  // the first byte of a slice that failed
+  List<PullSlice> slices;
   uint64_t id = 0;
   bool direct = true;
-  bool asked = false;  // a request is unanswered
+  bool asked = false;    // a request is unanswered
+  bool stalled = false;  // which list it is on
+
+  // What the sender has exposed.
+  uint64_t origin = 0;  // the address that the first byte of the message would have
+  size_t exposed_end = 0;
+  Cards keyed = 0;
+  Cards wanted = 0;  // that a kWantKeys has asked for
+  size_t key_count = 0;
+  std::array<uint64_t, kMostRails> keys;
 };
 
 }  // namespace xfer

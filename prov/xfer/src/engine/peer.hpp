@@ -13,8 +13,15 @@
 
 namespace xfer {
 
+// A kHello or kWelcome.
+struct Greeting : wire::Greeting {
+  std::vector<Name> addresses;
+};
+
 // What starts afresh with each session. Frames are numbered by counting them.
 struct Session {
+  static constexpr uint64_t kUnfenced = UINT64_MAX;
+
   uint64_t id = 0;
   bool confirmed = false;  // it has been open
   bool lossless = false;
@@ -22,6 +29,10 @@ struct Session {
   uint64_t transmitted = 0;  // of those sent, the ones that the peer's side has
   uint64_t received = 0;
   uint64_t received_in_time = 0;  // before this endpoint began to close
+
+  // For dialling again, by any rail.
+  std::vector<Name> addresses;
+  Name remote;
 
   FrameQueue queued;      // frames of the protocol, and frames to send again; they go first
   size_t replayable = 0;  // the frames at its front that may have arrived
@@ -54,7 +65,7 @@ struct Session {
 
   bool fencing = false;      // the front of the backlog waits for what went before it
   uint64_t fence_frame = 0;  // the number of the kFence that is unanswered
-  uint64_t fenced = 0;       // the frames sent when the last fence was passed
+  uint64_t fenced = 0;       // the frames sent when the last fence was passed, or kUnfenced
 
   // As an initiator.
   struct Lookup {
@@ -125,7 +136,7 @@ struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
 
   // A connection that the peer has made, which waits for the fate of `channel`.
   Connection* successor = nullptr;
-  wire::Greeting successor_hello{};
+  Greeting successor_hello{};
 
   uint64_t incarnation = 0;
   uint64_t last_void_dial = 0;  // of that incarnation: a kHello up to this number is stale
@@ -133,7 +144,10 @@ struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
   bool left_in_order = false;
   Error last_failure;
   Duration backoff{};
-  std::optional<Time> redial_at;  // these two are set by the first tick that finds them empty
+  Duration silent_for{};  // before the deadline began to run
+  unsigned abandoned_dials = 0;
+  std::optional<Time> redial_at;  // these three are set by the first tick that finds them empty
+  std::optional<Time> abandon_dial_at;
   std::optional<Time> give_up_at;
 
   [[nodiscard]] bool has_session() const { return session.id != 0; }

@@ -8,14 +8,14 @@ constexpr size_t kLargestPiece = size_t{1} << 30;
 constexpr size_t kSmallestPiece = size_t{16} << 20;
 
 // All or nothing, so that a region which does not fit leaves the lockable memory to others.
-Region::Pinned pin(const Region& region, RegionHost& host) {
+Region::Pinned pin(const Region& region, Card& card) {
   const size_t length = region.buffer.length();
   const size_t smallest = std::max(kSmallestPiece, length / (wire::kMostPieces - kIovLimit) + 1);
-  Region::Pinned result{&host, {}, {}};
+  Region::Pinned result{&card, {}, {}};
   size_t size = std::max(kLargestPiece, smallest);
   for (size_t offset = 0; offset != length;) {
     const auto piece = region.buffer.piece_at(offset, size);
-    if (auto exposure = host.expose_region(piece.data(), piece.size(), region.access)) {
+    if (auto exposure = card.expose_region(piece.data(), piece.size(), region.access)) {
       result.extents.push_back({exposure->address, exposure->key, piece.size()});
       result.registrations.push_back(std::move(exposure->registration));
       offset += piece.size();
@@ -23,7 +23,7 @@ Region::Pinned pin(const Region& region, RegionHost& host) {
       size = std::max(piece.size() / 2, smallest);
     } else {
       XFER_INFO(FI_LOG_MR, "a region of %zu bytes cannot be pinned, so this host's CPU serves it", length);
-      return {&host, {}, {}};
+      return {&card, {}, {}};
     }
   }
   return result;
@@ -31,11 +31,11 @@ Region::Pinned pin(const Region& region, RegionHost& host) {
 
 }  // namespace
 
-const std::vector<wire::Extent>& Region::extents_on(RegionHost& host) {
+const std::vector<wire::Extent>& Region::extents_on(Card& card) {
   for (const Pinned& candidate : pinned) {
-    if (candidate.host == &host) return candidate.extents;
+    if (candidate.card == &card) return candidate.extents;
   }
-  return pinned.emplace_back(pin(*this, host)).extents;
+  return pinned.emplace_back(pin(*this, card)).extents;
 }
 
 std::vector<wire::RegionInfo> RegionTable::nearest(uint64_t key, size_t most) const {

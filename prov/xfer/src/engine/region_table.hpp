@@ -27,7 +27,7 @@ struct Fetch : ListNode<> {
 struct Region {
   // The region as pinned for one card: all of it, or nothing.
   struct Pinned {
-    RegionHost* host;
+    Card* card;
     std::vector<wire::Extent> extents;
     std::vector<Registration> registrations;
   };
@@ -42,8 +42,8 @@ struct Region {
 
   [[nodiscard]] wire::RegionInfo info() const { return {key, generation, base, buffer.length(), access, counted}; }
 
-  // Pins it at the first call for each host, so that a region which only local peers use is never pinned.
-  const std::vector<wire::Extent>& extents_on(RegionHost& host);
+  // Pins it at the first call for each card, so that a region which only local peers use is never pinned.
+  const std::vector<wire::Extent>& extents_on(Card& card);
 
   List<Fetch> fetches;
   std::vector<Pinned> pinned;

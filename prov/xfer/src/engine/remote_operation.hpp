@@ -60,8 +60,11 @@ struct Slice : ListNode<>, Transfer {
 
 // The initiator's copy of one entry of a peer's directory.
 struct View {
+  using Cover = std::vector<wire::Extent>;
+
   wire::RegionInfo info;
-  std::vector<wire::Extent> extents;
+  std::vector<Cover> covers;  // one for each card, and none if the target's CPU serves the region
+  Cards known = 0;            // that have a cover, or have been asked about
 };
 
 // What a peer said when it could not resolve a request.

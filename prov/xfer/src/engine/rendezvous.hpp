@@ -13,17 +13,19 @@ namespace xfer {
 // Posts the send at the front of the backlog. False if it must wait.
 bool post_offer(Core& core, Operation& operation);
 void on_request(Core& core, Peer& peer, const wire::Request& request);
+void on_want_keys(Core& core, Peer& peer, const wire::WantKeys& want);
 void answer_requests(Peer& peer);
 void on_done(Core& core, Peer& peer, uint64_t offer);
 
 // The receiving side, in pull.cpp.
 
 void on_offer(Core& core, Peer& peer, uint8_t flags, wire::Reader reader);
-void begin_pull(Core& core, Receive& receive, const Envelope& envelope, const wire::Offer& offer);
-void on_window(Core& core, Peer& peer, const wire::Window& window);
+void begin_pull(Core& core, Receive& receive, const Envelope& envelope, wire::Reader offer);
+void on_window(Core& core, Peer& peer, wire::Reader reader);
+void on_keys(Core& core, Peer& peer, wire::Reader reader);
 void on_data(Core& core, Peer& peer, wire::Reader reader);
 void on_handover(Core& core, Peer& peer, wire::Reader reader);
-void on_pull_transfer(Core& core, Pull& pull, Transfer::Outcome outcome);
+void on_pull_transfer(Core& core, PullSlice& slice, Transfer::Outcome outcome);
 void resume_pulls(Core& core, Peer& peer);
 
 // No transfer of the peer's may be running.

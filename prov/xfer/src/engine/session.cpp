@@ -16,6 +16,9 @@ using Phase = Peer::Phase;
 
 constexpr Duration kFirstBackoff = 1ms;
 constexpr Duration kLongestBackoff = 250ms;
+// How long a dial may go unanswered at first. A card's own retries take a minute.
+constexpr Duration kRedialPatience = 250ms;
+constexpr Duration kFirstContactPatience = 1s;
 
 char ignored_channel;
 
@@ -70,14 +73,35 @@ void rewind(Peer& peer) {
 }
 
 void start_deadline(Core& core, Peer& peer) {
-  peer.backoff = {};
+  peer.backoff = peer.silent_for = {};
+  peer.abandoned_dials = 0;
   peer.give_up_at.reset();
   peer.last_failure = {FI_ETIMEDOUT, "it did not answer"};
   core.unsettled.add_once(peer);
 }
 
+// The longest that it takes to learn that a host has fallen silent: until a probe, and until the card gives that up.
+Duration time_to_notice(const Settings& settings) {
+  return 2 * sweep_interval(settings) + Duration(int64_t{4096} << settings.ack_timeout) * (settings.retry_count + 1);
+}
+
+// A path that leads nowhere is passed over. The patience grows, since the peer may only be slow.
+bool has_waited_in_vain(const Core& core, Peer& peer, Time now) {
+  const bool known = peer.session.confirmed;
+  if (!known && !peer.channel->has_alternatives) return false;
+  if (!peer.abandon_dial_at) {
+    const Duration least = known ? kRedialPatience : kFirstContactPatience;
+    Duration patience = least * (1 << std::min(peer.abandoned_dials / 3, 6U));
+    if (core.config.settings.peer_deadline != Duration::zero())
+      patience = std::clamp<Duration>((*peer.give_up_at - now) / 2, least, patience);
+    peer.abandon_dial_at = now + patience;
+  }
+  return now >= *peer.abandon_dial_at;
+}
+
 void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
   rewind(peer);
+  if (cause.code() == FI_ETIMEDOUT) peer.silent_for = time_to_notice(core.config.settings);
   const Session& session = peer.session;
   const bool parted = session.goodbye != 0 && (session.lossless || session.transmitted >= session.goodbye);
   if (parted || session.lossless || ending == Ending::kFatal) end_session(core, peer, {cause, parted});
@@ -121,8 +145,10 @@ void send_control(Core& core, Peer& peer, Bytes body, Bytes payload) {
 
 void dial(Core& core, Peer& peer) {
   Error why_not(FI_EHOSTUNREACH, "no link leads to it");
+  const Destination destination{peer.route, peer.name, peer.session.addresses, peer.session.remote};
+  peer.abandon_dial_at.reset();
   for (const auto& link : core.links) {
-    peer.channel = link->dial(peer.route, why_not);
+    peer.channel = link->dial(destination, why_not);
     if (peer.channel != nullptr) {
       peer.channel->user = &peer;
       peer.phase = Phase::kDialling;
@@ -207,7 +233,8 @@ void tick_sessions(Core& core, Time now) {
   for (Peer& peer : core.unsettled) {
     // A process that holds an established connection is alive, however long it takes to answer.
     if (peer.connection != nullptr) continue;
-    if (!peer.give_up_at) peer.give_up_at = now + deadline;
+    if (!peer.give_up_at)
+      peer.give_up_at = now + std::max(deadline - peer.silent_for, std::min<Duration>(deadline / 2, 1s));
     if (deadline != Duration::zero() && now >= *peer.give_up_at) {
       const double seconds = std::chrono::duration<double>(deadline).count();
       const std::string cause =
@@ -217,8 +244,17 @@ void tick_sessions(Core& core, Time now) {
     } else if (peer.phase == Phase::kIdle) {
       if (!peer.redial_at) peer.redial_at = now + peer.backoff;
       if (now >= *peer.redial_at) dial(core, peer);
+    } else if (has_waited_in_vain(core, peer, now)) {
+      ++peer.abandoned_dials;
+      hang_up(peer);
+      retry(core, peer, Ending::kBroken, {FI_ETIMEDOUT, "it did not answer"});
     }
   }
+}
+
+Duration sweep_interval(const Settings& settings) {
+  const Duration deadline = settings.peer_deadline;
+  return deadline == Duration::zero() ? 1s : std::clamp<Duration>(deadline / 40, 10ms, 1s);
 }
 
 void probe_peers(Core& core) {

@@ -37,6 +37,9 @@ void on_goodbye(Core& core, Peer& peer, uint64_t received);
 // Dials again and gives up, as time passes.
 void tick_sessions(Core& core, Time now);
 
+// How often probe_peers is due.
+Duration sweep_interval(const Settings& settings);
+
 // Probes the silent peers that owe us something.
 void probe_peers(Core& core);
 

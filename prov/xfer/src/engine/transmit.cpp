@@ -58,6 +58,29 @@ const Outlet& outlet_of(const Core& core, const Operation& operation) {
   return !operation.is_remote() ? core.sends : (operation.action & FI_READ) != 0 ? core.reads : core.writes;
 }
 
+bool is_cancellable(const Operation& operation) {
+  if (operation.offset != 0 || (operation.intent.context == nullptr && !operation.intent.report)) return false;
+  if (!operation.is_remote()) return true;
+  const auto& remote = static_cast<const RemoteOperation&>(operation);
+  return !remote.counted && remote.slices == 0 && !remote.was_stale;
+}
+
+// What came behind a fence still waits for what came before it.
+void cancel(Core& core, Operation& operation) {
+  Peer& peer = *operation.peer;
+  const bool fence = operation.intent.fence;
+  const bool first = &peer.backlog.front() == &operation;
+  Operation* next = peer.backlog.after(operation);
+  leave_backlog(operation);
+  fail(core, operation, {FI_ECANCELED, "cancelled"});
+  if (fence && next != nullptr) next->intent.fence = true;
+  if (first && next == nullptr) {
+    peer.session.fencing = false;
+    peer.session.fence_frame = 0;
+  }
+  pump(core, peer);
+}
+
 void complete_up_to(Core& core, List<Operation>& operations, uint64_t sequence) {
   while (!operations.empty() && operations.front().sequence <= sequence) complete(core, operations.pop_front());
 }
@@ -118,6 +141,18 @@ void pump(Core& core, Peer& peer) {
 void leave_backlog(Operation& operation) {
   operation.unlink();
   operation.peer->queued_inject_bytes -= inject_charge(operation);
+}
+
+bool cancel_queued(Core& core, void* context) {
+  Operation* found = nullptr;
+  core.peers.for_each([&](Peer& peer) {
+    for (Operation& operation : peer.backlog) {
+      if (found != nullptr) return;
+      if (operation.intent.context == context && is_cancellable(operation)) found = &operation;
+    }
+  });
+  if (found != nullptr) cancel(core, *found);
+  return found != nullptr;
 }
 
 void report_early(Core& core, Operation& operation) {

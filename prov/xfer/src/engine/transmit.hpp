@@ -36,6 +36,9 @@ inline void recheck_fence(Core& core, Peer& peer) {
 // Takes an operation off the backlog.
 void leave_backlog(Operation& operation);
 
+// Cancels an operation of which nothing has left. Returns whether there was one with that context.
+bool cancel_queued(Core& core, void* context);
+
 // These end an operation that is on no list.
 void complete(Core& core, Operation& operation);
 void fail(Core& core, Operation& operation, const Error& cause);

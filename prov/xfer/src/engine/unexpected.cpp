@@ -65,7 +65,9 @@ void deliver(Core& core, Unexpected& message, Receive& receive) {
       receive.buffer.write(0, {message.payload.data(), inbound.offset});
       inbound.receive = &receive;
       break;
-    case Form::kOffered: begin_pull(core, receive, envelope, message.offer()); break;
+    case Form::kOffered:
+      begin_pull(core, receive, envelope, wire::Reader({message.payload.data(), kEnvelopePayload}));
+      break;
     case Form::kLost:
       fail(core, receive,
            {FI_ECONNRESET, "peer " + envelope.peer->name.text() + " went away before it sent the payload"});

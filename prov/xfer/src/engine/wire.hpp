@@ -20,7 +20,7 @@ enum Type : uint8_t {
   // These begin a message, with its tag and CQ data if the flags say so.
   kEager = 3,       // then the payload
   kEagerFirst = 4,  // then the message's length in 8 bytes, and the start of the payload
-  kOffer = 5,       // then an Offer
+  kOffer = 5,       // then an Offer, and further keys
 
   kEagerMore = 6,  // payload that continues the last kEagerFirst
   kRequest = 7,
@@ -47,6 +47,12 @@ enum Type : uint8_t {
   kNotice = 26,
 
   kControl = 27,  // for an Overseer
+
+  // For a side that has opened a lane to a card for which it has no key. It does not wait for the answer.
+  kWantKeys = 28,
+  kKeys = 29,
+  kWantExtents = 30,
+  kExtents = 31,
 };
 
 enum Flag : uint8_t {
@@ -73,7 +79,7 @@ enum Verdict : uint32_t {
   kWrongFeatures = 5,
 };
 
-// The body of kHello and kWelcome. A longer one is accepted, and the rest ignored.
+// The body of kHello and kWelcome. The sender's addresses follow, each a Name. Anything after them is ignored.
 struct Greeting {
   uint64_t incarnation;        // of the sending endpoint, random
   uint64_t session;            // random
@@ -87,7 +93,8 @@ struct Greeting {
   Verdict verdict;  // kWelcome only
   uint8_t resumes;  // kHello only: the session has been open before
   uint8_t auth_key_size;
-  uint16_t reserved;
+  uint8_t address_count;
+  uint8_t reserved;
   std::array<uint8_t, kMaxAuthKeySize> auth_key;  // kHello only
 };
 static_assert(sizeof(Greeting) == 160);
@@ -123,6 +130,14 @@ struct Window {
 };
 static_assert(sizeof(Window) == 32);
 
+// Further keys, to the end of the frame, open the same extent on other cards. They also follow a Window, and the pull's
+// number in a kKeys.
+struct WantKeys {
+  uint64_t offer;
+  uint64_t pull;
+};
+static_assert(sizeof(WantKeys) == 16);
+
 // kData is a pull's number, and payload. kHandover is an offer's number, and the whole payload.
 // kDone is an offer's number. kAck and kGoodbye are a count of frames received. kWant is a message's length.
 
@@ -152,6 +167,8 @@ class Reader {
  public:
   Reader(FrameHeader header, const std::byte* frame)
       : next_(frame + sizeof header), left_(header.size - sizeof header) {}
+
+  explicit Reader(Bytes fields) : next_(fields.data()), left_(fields.size()) {}
 
   template <typename T>
   T take() {

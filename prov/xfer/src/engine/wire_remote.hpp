@@ -38,9 +38,9 @@ struct RegionInfo {
 };
 static_assert(sizeof(RegionInfo) == 40);
 
-// kEntry is a RegionInfo, and an Extent for each pinned piece, in order. They cover all of the region, or there are
-// none.
-inline constexpr size_t kMostPieces = 256;
+// kEntry and kExtents are a RegionInfo and a cover for each card on which the region is pinned, if any, the
+// connection's own first. A cover is an Extent for each piece, in order, over all of the region. kWantExtents is a key.
+inline constexpr size_t kMostPieces = 256;  // in all
 
 // kRefusal is the number of regions in 8 bytes, and a RegionInfo for each of those with the nearest keys.
 inline constexpr size_t kMostDescribed = 64;

@@ -4,14 +4,17 @@
 // its channels. The engine may call any channel from within an event.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/name.hpp"
+#include "base/settings.hpp"
 #include "link/frame.hpp"
 #include "memory/registration.hpp"
 
@@ -41,18 +44,52 @@ struct Transfer {
   bool write = false;
   bool until_visible = false;  // a write ends only once the peer's CPU can see it
   Registration registration;   // the link's, while it runs
+  bool paced = false;          // the link's
   bool is_slice = false;       // the engine's
 };
 
-// Where the application's regions are pinned so that peers can read and write them without this host's CPU.
-class RegionHost {
+// A key works on one card of its owner's, whose number is the key's top byte. A set of cards has a bit for each.
+using Cards = uint64_t;
+inline constexpr unsigned kMostCards = 64;
+inline constexpr unsigned kCardShift = 56;
+constexpr Cards card_set(unsigned number) { return Cards{1} << number % kMostCards; }
+constexpr Cards card_of(uint64_t key) { return card_set(static_cast<unsigned>(key >> kCardShift)); }
+
+// A shorter run of bytes gains nothing from a second rail.
+inline constexpr size_t kSmallestStripe = size_t{64} << 10;
+
+// A transfer that may go by any rail.
+struct Stripe {
+  struct Place {
+    uint64_t address;
+    uint64_t key;
+  };
+
+  void add(uint64_t address, uint64_t key) { storage[count++] = {address, key}; }
+  [[nodiscard]] std::span<const Place> places() const { return {storage.data(), count}; }
+
+  std::span<std::byte> whole;  // the local memory that this transfer and those around it use
+  size_t count = 0;
+  std::array<Place, kMostRails> storage;  // of its first byte, on each of the peer's cards that is known
+};
+
+// Pins the application's memory so that peers can read and write it without this host's CPU. Each call is empty if
+// the memory cannot be pinned.
+class Card {
  public:
+  explicit Card(unsigned numbered) : number(numbered) {}
+
   // Grants exactly `access`. No later exposure answers to the address and key of an earlier one, even if the card
-  // uses the key again. Empty if the memory cannot be pinned.
+  // uses the key again.
   virtual std::optional<Exposure> expose_region(void* start, size_t length, unsigned access) = 0;
 
+  // Lets peers read a send's source, at its own address.
+  virtual std::optional<Exposure> expose_source(const void* start, size_t length) = 0;
+
+  const unsigned number;
+
  protected:
-  ~RegionHost() = default;
+  ~Card() = default;
 };
 
 // A connection in any state. Its link owns it, and destroys it after on_closed.
@@ -62,7 +99,8 @@ class Channel {
   // nothing more can be sent or started. It may be called again, and from within on_closed.
   virtual void close() = 0;
 
-  void* user = nullptr;  // the engine's
+  void* user = nullptr;           // the engine's
+  bool has_alternatives = false;  // if this dial is given up, the next takes another path
 
  protected:
   ~Channel() = default;
@@ -90,6 +128,13 @@ class Connection : public Channel {
 
   virtual Start start(Transfer& transfer) = 0;
 
+  // Starts as much of the transfer as suits the rail that the link chooses, and shortens it to that. Its own address
+  // and key are among the places. The link may put others there, and may make a write last until it is visible.
+  virtual Start stripe(Transfer& transfer, const Stripe& /*stripe*/) { return start(transfer); }
+
+  // Whether start() can use the key.
+  [[nodiscard]] bool reaches(uint64_t key) const { return card == nullptr || card_of(key) == peer_card; }
+
   // Makes a dead path show itself, by on_closed.
   virtual void probe() {}
 
@@ -102,7 +147,16 @@ class Connection : public Channel {
   // A committed frame is already the peer's: on_transmitted and on_unconfirmed never come, and it cannot be resumed.
   bool lossless = false;
   size_t max_transfer = size_t{1} << 30;
-  RegionHost* region_host = nullptr;  // null where the target's CPU performs all RMA
+
+  // Frames take one rail. Lanes are further rails, for the transfers of the side that opened them. They close with
+  // the connection, and one that fails in use fails the connection.
+  Card* card = nullptr;              // null where the target's CPU performs all RMA
+  Cards peer_card = 0;               // at the other end
+  Cards lane_cards = 0;              // the peer's, that our lanes lead to
+  std::vector<Card*> further_cards;  // ours besides `card`, that the peer's lanes lead to
+  Name remote;                       // the peer's address at the other end, with port 0
+  std::vector<Name> peer_addresses;  // where lanes may lead; the engine sets these two
+  uint16_t peer_port = 0;
 
  protected:
   ~Connection() = default;
@@ -141,14 +195,22 @@ class LinkEvents {
   ~LinkEvents() = default;
 };
 
+// A peer to dial. The last two are known only from an earlier connection of the session.
+struct Destination {
+  Name route;                    // the address that the application gave
+  Name name;                     // the peer's own
+  std::span<const Name> others;  // its addresses, with port 0. Another host may have one of them too
+  Name proven;                   // that connection's `remote`
+};
+
 // One way of reaching peers, for one endpoint. Destroying it ends its channels, with no events.
 class Link {
  public:
   virtual ~Link() = default;
 
-  // Null if this link does not lead to `name`, and then `why_not` may say why. With FI_ECONNREFUSED or
+  // Null if this link does not lead there, and then `why_not` may say why. With FI_ECONNREFUSED or
   // FI_EAGAIN it is the right link, but not yet, and no other is tried. Later failures come by on_closed.
-  virtual Channel* dial(const Name& name, Error& why_not) = 0;
+  virtual Channel* dial(const Destination& to, Error& why_not) = 0;
 
   // Delivers what has arrived, with no system call. Returns whether there was anything.
   virtual bool poll() = 0;

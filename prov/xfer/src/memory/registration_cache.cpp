@@ -69,6 +69,10 @@ RegistrationCache::~RegistrationCache() {
 }
 
 Registration RegistrationCache::acquire(const void* start, size_t length, unsigned access) {
+  return acquire_part(start, length, {}, access);
+}
+
+Registration RegistrationCache::acquire_part(const void* start, size_t length, Range whole, unsigned access) {
   if (inherited()) {
     errno = EBADF;
     return {};
@@ -78,7 +82,10 @@ Registration RegistrationCache::acquire(const void* start, size_t length, unsign
   Entry* entry = find_current(bytes, access);
   if (entry == nullptr) {
     ++counts_.misses;
-    return add(bytes, access);
+    // The peer may write to no more than was asked.
+    const bool widens = whole.length() > length && (access & kRemoteWrite) == 0;
+    Registration wide = widens ? add(whole, access, true) : Registration();
+    return wide ? std::move(wide) : add(bytes, access, false);
   }
   ++counts_.hits;
   if (entry->users++ == 0) List<Entry>::remove(*entry);
@@ -139,12 +146,13 @@ RegistrationCache::Entry* RegistrationCache::find_current(Range bytes, unsigned 
 }
 
 // Changes must not be applied in here: one that comes after the watch has to find the entry in the index.
-Registration RegistrationCache::add(Range bytes, unsigned access) {
+Registration RegistrationCache::add(Range bytes, unsigned access, bool only_to_keep) {
   Range range = bytes;
   std::unique_ptr<Monitor::Watch> watch;
   if (may_cache(bytes)) watch = monitor_->watch(bytes.whole_pages());
   if (watch && (access & kRemoteWrite) == 0) range = bytes.whole_pages();
   if (watch && !make_room(range.length())) watch.reset();
+  if (!watch && only_to_keep) return {};
 
   auto entry = std::make_unique<Entry>(*this, range, access);
   entry->pin = pin(range, access);

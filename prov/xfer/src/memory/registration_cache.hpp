@@ -35,6 +35,9 @@ class RegistrationCache {
   // range cannot be watched. The keys may reach further and allow more than was asked, except for remote writes.
   Registration acquire(const void* start, size_t length, unsigned access);
 
+  // The same, but a miss pins all of `whole`, which holds the range, if that can be kept for the other parts of it.
+  Registration acquire_part(const void* start, size_t length, Range whole, unsigned access);
+
   // Unpins idle entries whose pages were replaced. For a timer: it is cheap when there is nothing to do.
   void collect();
 
@@ -50,7 +53,7 @@ class RegistrationCache {
   Index::iterator first_that_may_reach(uintptr_t address);
   Entry* find(Range bytes, unsigned access);
   Entry* find_current(Range bytes, unsigned access);
-  Registration add(Range bytes, unsigned access);
+  Registration add(Range bytes, unsigned access, bool only_to_keep);
   bool make_room(size_t length);
   std::optional<Pin> pin(Range range, unsigned access);
   void apply_changes();

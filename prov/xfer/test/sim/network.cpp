@@ -23,10 +23,10 @@ void broken(const char* what, const char* file, int line) {
   std::abort();
 }
 
-std::optional<Exposure> Card::expose_region(void* start, size_t length, unsigned access) {
+std::optional<Exposure> SimCard::expose_region(void* start, size_t length, unsigned access) {
   SIM_CHECK(length != 0);
-  if (length > weather_.largest_pin || dice_.chance(weather_.refused_pins)) return std::nullopt;
-  uint64_t key = kFirstKey;
+  if (length > network_.weather.largest_pin || network_.dice.chance(network_.weather.refused_pins)) return std::nullopt;
+  uint64_t key = uint64_t{number} << kCardShift | kFirstKey;
   while (pinned_.contains(key)) ++key;
   Pinned& pinned = pinned_[key];
   pinned.card = this;
@@ -37,7 +37,15 @@ std::optional<Exposure> Card::expose_region(void* start, size_t length, unsigned
   return Exposure{pinned.address, key, Registration(pinned, {})};
 }
 
-std::byte* Card::translate(const Transfer& transfer) const {
+std::optional<Exposure> SimCard::expose_source(const void* start, size_t length) {
+  if (network_.dice.chance(network_.weather.refused_exposures)) return std::nullopt;
+  const uint64_t key = uint64_t{number} << kCardShift | ++network_.last_key_;
+  const Bytes memory(static_cast<const std::byte*>(start), length);
+  auto& exposed = network_.exposed_.try_emplace(key, network_, key, memory).first->second;
+  return Exposure{reinterpret_cast<uintptr_t>(start), key, Registration(exposed, {})};
+}
+
+std::byte* SimCard::translate(const Transfer& transfer) const {
   const auto found = pinned_.find(transfer.key);
   if (found == pinned_.end() || transfer.address < found->second.address) return nullptr;
   // Only a stale address excuses a rejection.
@@ -51,7 +59,7 @@ End::End(Network& network, SimLink& link) : network_(network), link_(link) {
   lossless = network.weather.lossless;
   kind = lossless ? LinkKind::kShm : LinkKind::kVerbs;
   max_transfer = network.weather.max_transfer;
-  region_host = lossless ? nullptr : &network.card;
+  if (!lossless) card = &network.cards[network.cards.size() == 1 ? 0 : network.dice.below(network.cards.size())];
   deaf_ = !lossless && network.dice.chance(network.weather.silent_failures);
 }
 
@@ -114,11 +122,7 @@ bool End::commit(FrameHeader header, bool want_receipt) {
 
 std::optional<Exposure> End::expose(const void* start, size_t length) {
   check_usable();
-  if (network_.dice.chance(network_.weather.refused_exposures)) return std::nullopt;
-  const uint64_t key = ++network_.last_key_;
-  const Bytes memory(static_cast<const std::byte*>(start), length);
-  auto& exposed = network_.exposed_.try_emplace(key, network_, key, memory).first->second;
-  return Exposure{reinterpret_cast<uintptr_t>(start), key, Registration(exposed, {})};
+  return (card != nullptr ? *card : network_.cards[0]).expose_source(start, length);
 }
 
 // On a connection that works, an engine has no excuse for missing an exposure.
@@ -133,7 +137,7 @@ void End::copy(const Transfer& transfer, size_t offset, size_t length) {
 }
 
 bool End::copy_pinned(const Transfer& transfer, size_t offset, size_t length) {
-  std::byte* remote = network_.card.translate(transfer);
+  std::byte* remote = network_.cards[transfer.key >> kCardShift].translate(transfer);
   if (remote == nullptr) return false;
   std::memcpy((transfer.write ? remote : transfer.local) + offset, (transfer.write ? transfer.local : remote) + offset,
               length);
@@ -142,9 +146,41 @@ bool End::copy_pinned(const Transfer& transfer, size_t offset, size_t length) {
 }
 
 Connection::Start End::start(Transfer& transfer) {
+  SIM_CHECK(reaches(transfer.key));
+  return run(transfer);
+}
+
+// The peer knows of a lane before its dialler does.
+void End::open_lane() {
+  Card* target = &network_.cards[network_.dice.below(network_.cards.size())];
+  std::vector<Card*>& theirs = other_->further_cards;
+  if (target != other_->card && std::find(theirs.begin(), theirs.end(), target) == theirs.end())
+    theirs.push_back(target);
+  lane_cards |= card_set(target->number);
+}
+
+Connection::Start End::stripe(Transfer& transfer, const Stripe& stripe) {
+  SIM_CHECK(reaches(transfer.key) && stripe.whole.size() >= kSmallestStripe);
+  SIM_CHECK(transfer.local >= stripe.whole.data() &&
+            transfer.local + transfer.length <= std::to_address(stripe.whole.end()));
+  if (lossless || network_.cards.size() == 1) return run(transfer);
+  Dice& dice = network_.dice;
+  if (dice.chance(20)) open_lane();
+  if (dice.chance(2)) lane_cards = 0;
+  const Stripe::Place place = stripe.places()[dice.below(stripe.count)];
+  if ((card_of(place.key) & lane_cards) != 0) {
+    transfer.address = place.address;
+    transfer.key = place.key;
+    ++network_.lane_transfers;
+  }
+  transfer.length = std::min<size_t>(transfer.length, 1 + dice.below(30000));
+  return run(transfer);
+}
+
+Connection::Start End::run(Transfer& transfer) {
   check_usable();
   SIM_CHECK(transfer.length != 0 && transfer.length <= max_transfer);
-  SIM_CHECK(!transfer.write || transfer.key >= Card::kFirstKey);  // an exposure grants only reading
+  SIM_CHECK(!transfer.write || SimCard::is_region(transfer.key));  // an exposure grants only reading
   for (const Running& running : running_) SIM_CHECK(running.transfer != &transfer);
   const bool refused = network_.dice.chance(network_.weather.refused_transfers);
   if (lossless) {
@@ -182,6 +218,10 @@ bool End::connect() {
   }
   other_ = &listener->second->add_end();
   other_->other_ = this;
+  if (!lossless) {
+    peer_card = card_set(other_->card->number);
+    other_->peer_card = card_set(card->number);
+  }
   if (!lossless && network_.dice.chance(network_.weather.failed_dials)) cut();
   return true;
 }
@@ -200,7 +240,7 @@ bool End::advance(Running& running) {
   const size_t part = std::min(transfer.length - running.moved, transfer.length / 2 + 1);
   if (part == 0) {
     running.outcome = Transfer::Outcome::kDone;
-  } else if (transfer.key >= Card::kFirstKey) {
+  } else if (SimCard::is_region(transfer.key)) {
     if (copy_pinned(transfer, std::exchange(running.moved, running.moved + part), part)) return true;
     running.outcome = Transfer::Outcome::kRejected;
     ++network_.rejections;
@@ -218,6 +258,10 @@ bool End::advance(Running& running) {
 bool End::move() {
   if (gone_ || ending_) return false;
   if (other_ == nullptr && !down_) return connect();
+  // Transfers by different rails overtake each other.
+  if (lane_cards != 0 && running_.size() > 1 && !running_[0].outcome && !running_[1].outcome &&
+      network_.dice.chance(30) && card_of(running_[0].transfer->key) != card_of(running_[1].transfer->key))
+    std::swap(running_[0], running_[1]);
   const auto running = std::find_if(running_.begin(), running_.end(), [](const Running& one) { return !one.outcome; });
   if (is_whole()) {
     if (running != running_.end() && network_.dice.chance(50)) return advance(*running);
@@ -315,7 +359,8 @@ End& SimLink::add_end() {
   return end;
 }
 
-Channel* SimLink::dial(const Name& name, Error& why_not) {
+Channel* SimLink::dial(const Destination& to, Error& why_not) {
+  const Name& name = to.route;
   ++network_.dials;
   const bool at_once = network_.weather.lossless;
   if (at_once && !network_.listeners_.contains(name)) {
@@ -339,6 +384,16 @@ bool SimLink::poll() {
     while (network_.dice.chance(network_.weather.pace) && end->deliver()) ++network_.activity;
   }
   return network_.activity != before;
+}
+
+Network::Network(const Weather& chosen, uint64_t seed) : weather(chosen), dice(seed) {
+  while (cards.size() < weather.cards) cards.emplace_back(*this, cards.size());
+}
+
+size_t Network::pins() const {
+  size_t count = 0;
+  for (const SimCard& card : cards) count += card.pins();
+  return count;
 }
 
 void Network::move() {

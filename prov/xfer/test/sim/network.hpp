@@ -52,16 +52,22 @@ struct Weather {
   unsigned rejected_transfers = 0;  // of those that read a message
   unsigned refused_pins = 0;
   size_t largest_pin = SIZE_MAX;
+  unsigned cards = 1;  // of each endpoint. A connection takes any, and opens lanes to the others
 };
 
-// Pins regions. Like a real card, it uses a key again as soon as it is free.
-class Card final : public RegionHost {
+class Network;
+
+// Like a real card, it uses a region's key again as soon as it is free.
+class SimCard final : public Card {
  public:
   static constexpr uint64_t kFirstKey = uint64_t{1} << 40;  // above those of messages
 
-  Card(const Weather& weather, Dice& dice) : weather_(weather), dice_(dice) {}
+  static bool is_region(uint64_t key) { return (key & kFirstKey) != 0; }
+
+  SimCard(Network& network, unsigned numbered) : Card(numbered), network_(network) {}
 
   std::optional<Exposure> expose_region(void* start, size_t length, unsigned access) override;
+  std::optional<Exposure> expose_source(const void* start, size_t length) override;
 
   // The remote memory of the transfer, or null if it is rejected.
   [[nodiscard]] std::byte* translate(const Transfer& transfer) const;
@@ -71,20 +77,18 @@ class Card final : public RegionHost {
   struct Pinned final : Registration::Source {
     void release() override { card->pinned_.erase(uint64_t{key}); }
 
-    Card* card = nullptr;
+    SimCard* card = nullptr;
     uint64_t key = 0;
     uint64_t address = 0;
     std::span<std::byte> memory;
     unsigned access = 0;
   };
 
-  const Weather& weather_;
-  Dice& dice_;
+  Network& network_;
   std::map<uint64_t, Pinned> pinned_;
   uint64_t next_address_ = 4096;
 };
 
-class Network;
 class SimLink;
 using Frame = std::vector<std::byte>;
 
@@ -115,6 +119,7 @@ class End final : public Connection {
   bool commit(FrameHeader header, bool want_receipt) override;
   std::optional<Exposure> expose(const void* start, size_t length) override;
   Start start(Transfer& transfer) override;
+  Start stripe(Transfer& transfer, const Stripe& stripe) override;
   void probe() override;
 
  private:
@@ -125,6 +130,8 @@ class End final : public Connection {
     std::optional<Transfer::Outcome> outcome{};
   };
 
+  Start run(Transfer& transfer);
+  void open_lane();
   bool connect();
   bool carry();
   bool advance(Running& running);
@@ -164,7 +171,7 @@ class SimLink final : public Link {
   SimLink(Network& network, std::vector<Name> names, LinkEvents& events);
   ~SimLink() override;
 
-  Channel* dial(const Name& name, Error& why_not) override;
+  Channel* dial(const Destination& to, Error& why_not) override;
   bool poll() override;
   void tick(Time /*now*/) override {}
   [[nodiscard]] Duration tick_interval() const override { return kForever; }
@@ -183,7 +190,7 @@ class SimLink final : public Link {
 
 class Network {
  public:
-  Network(const Weather& chosen, uint64_t seed) : weather(chosen), dice(seed) {}
+  Network(const Weather& chosen, uint64_t seed);
 
   // Moves things along the cables, at the weather's pace.
   void move();
@@ -192,21 +199,24 @@ class Network {
 
   // Whether a peer can still read some of it, or a transfer may still write there.
   [[nodiscard]] bool reaches(Bytes memory) const;
+  [[nodiscard]] size_t pins() const;
   [[nodiscard]] size_t exposures() const { return exposed_.size(); }
 
   Weather weather;
   Dice dice;
-  Card card{weather, dice};
-  bool partitioned = false;  // dials find no answer
-  uint64_t activity = 0;     // steps and events so far
-  uint64_t carried = 0;      // frames and parts of transfers
+  std::deque<SimCard> cards;  // all endpoints share them
+  bool partitioned = false;   // dials find no answer
+  uint64_t activity = 0;      // steps and events so far
+  uint64_t carried = 0;       // frames and parts of transfers
   uint64_t dials = 0;
+  uint64_t lane_transfers = 0;
   uint64_t rejections = 0;  // by the card
   std::function<void()> on_carried;
   std::deque<End> ends;
 
  private:
   friend class End;
+  friend class SimCard;
   friend class SimLink;
 
   struct Exposed final : Registration::Source {

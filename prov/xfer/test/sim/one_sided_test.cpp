@@ -195,7 +195,7 @@ void a_region_too_large_to_pin_whole_is_split_or_served(void**) {
     world.open_area(1, {.length = 17 * kMiB});
     world.access(0, 1, {.parts = {{1, 20000, 16 * kMiB - 9999}}, .has_data = true});
     world.run();
-    assert_int_equal(world.network.card.pins(), largest == 16 * kMiB ? 2 : 0);
+    assert_int_equal(world.network.pins(), largest == 16 * kMiB ? 2 : 0);
     assert_int_equal(world.counts(0).rma_direct, largest == 16 * kMiB ? 1 : 0);
     world.finish_all();
   }
@@ -276,7 +276,7 @@ void an_entry_that_shrinks_under_a_write_is_fetched_again(void**) {
   info.length = 64;
   End& end = *static_cast<End*>(world.peer(0, 1).channel);
   end.forge(frame_of(wire::kReply, 0, 0, wire::Reply{world.peer(0, 1).slices.front().id, wire::kStale}));
-  end.forge(frame_of(wire::kEntry, 0, 0, info, wire::Extent{0, Card::kFirstKey, info.length}));
+  end.forge(frame_of(wire::kEntry, 0, 0, info, wire::Extent{0, SimCard::kFirstKey, info.length}));
   world.run();
   assert_int_equal(write.outcome, kPending);
   assert_int_equal(world.counts(0).refreshes, 3);
@@ -384,7 +384,7 @@ class Run {
 
  private:
   static constexpr uint64_t kKeys = 2;
-  static constexpr size_t kLength = 100000;
+  static constexpr size_t kLength = 300000;
 
   int any_node() { return static_cast<int>(dice_.below(count_)); }
   int any_peer(int node) {
@@ -415,7 +415,8 @@ class Run {
     size_t length = 0;
     for (size_t parts = dice_.pick({1, 1, 1, 2, 4}); parts != 0; --parts) {
       const uint64_t key = dice_.chance(2) ? kKeys : dice_.below(kKeys);
-      const size_t most = world_.used(to, key) > kLength * 2 / 3 ? 80 : dice_.pick({8, 80, 80, 3000, 10000, 35000});
+      const size_t most =
+          world_.used(to, key) > kLength * 2 / 3 ? 80 : dice_.pick({8, 80, 80, 80, 3000, 10000, 35000, 100000});
       const size_t part = atomic ? 8 + 8 * dice_.below(4) : 1 + dice_.below(most);
       options.parts.push_back({key, part, !atomic || dice_.chance(2) ? dice_.below(8) : 0});
       length += part;

@@ -9,6 +9,8 @@
 namespace xfer::sim {
 namespace {
 
+constexpr size_t kLongest = 3 * kSmallestStripe;
+
 class Run {
  public:
   Run(uint64_t seed, const Trouble& trouble)
@@ -45,7 +47,8 @@ class Run {
 
   size_t any_length() {
     const size_t edge = dice_.pick<size_t>({64, 4096, 8192, 16384, 32768});
-    return dice_.chance(25) ? edge - 1 + dice_.below(3) : dice_.below(dice_.pick<size_t>({2, 80, 5000, 5000, 70000}));
+    return dice_.chance(25) ? edge - 1 + dice_.below(3)
+                            : dice_.below(dice_.pick<size_t>({2, 80, 5000, 5000, 70000, kLongest}));
   }
 
   size_t any_pieces() { return dice_.chance(75) ? 1 : 1 + dice_.below(kIovLimit); }
@@ -76,7 +79,7 @@ class Run {
   }
 
   void receive(int at) {
-    ReceiveOptions options{.length = std::max(dice_.chance(70) ? 70000 : any_length(), kEnvelopePayload),
+    ReceiveOptions options{.length = std::max(dice_.chance(70) ? kLongest : any_length(), kEnvelopePayload),
                            .source = dice_.chance(50) ? kAnyone : any_node(),
                            .tagged = dice_.chance(70)};
     if (options.tagged) {
@@ -116,13 +119,16 @@ void play(const Trouble& trouble) {
   const uint64_t first = number_in("XFER_SIM_SEED", 1);
   const uint64_t seeds = number_in("XFER_SIM_SEEDS", std::getenv("XFER_SIM_SEED") != nullptr ? 1 : 100);
   uint64_t replayed = 0;
+  uint64_t lane_transfers = 0;
   for (uint64_t seed = first; seed < first + seeds; ++seed) {
     situation = "XFER_SIM_SEED=" + std::to_string(seed);
     Run run(seed, trouble);
     run.play();
+    lane_transfers += run.world().network.lane_transfers;
     for (const Node& node : run.world().nodes) replayed += node.engine ? node.engine->counts.replayed_frames : 0;
   }
   if (trouble.cuts && seeds >= 100) assert_true(replayed > seeds);
+  if (!trouble.lossless && seeds >= 100) assert_true(lane_transfers > seeds);
 }
 
 void a_sound_lossy_link_loses_nothing(void**) { play({}); }

@@ -354,7 +354,7 @@ void RemoteWorld::finish_all() {
     for (const auto& piece : area.memory) SIM_CHECK(piece == Run(piece.size(), kClosed));
   }
   settle();
-  SIM_CHECK(network.card.pins() == 0);
+  SIM_CHECK(network.pins() == 0);
   for (const Node& node : nodes) {
     if (!node.engine) continue;
     node.engine->peers.for_each([&](Peer& peer) {

@@ -28,7 +28,8 @@ inline Weather choose_weather(Dice& dice, const Trouble& trouble) {
           .failed_dials = trouble.cuts || trouble.lossless ? dice.pick({0U, 25U}) : 0,
           .refused_exposures = now_and_then(),
           .refused_transfers = now_and_then(),
-          .rejected_transfers = trouble.cuts ? now_and_then() : 0};
+          .rejected_transfers = trouble.cuts ? now_and_then() : 0,
+          .cards = dice.pick({1U, 2U, 6U})};
 }
 
 inline Settings choose_settings(Dice& dice) {

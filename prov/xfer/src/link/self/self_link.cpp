@@ -13,8 +13,8 @@ class SelfLink final : public Link, Connection {
     lossless = true;
   }
 
-  Channel* dial(const Name& name, Error& /*why_not*/) override {
-    if (name != name_) return nullptr;
+  Channel* dial(const Destination& to, Error& /*why_not*/) override {
+    if (to.route != name_) return nullptr;
     if (!bell_) bell_.emplace();
     if (!watch_) watch_.emplace(reactor_, bell_->fd(), [this] { bell_->clear(); });
     filling_.resize(kCapacity);

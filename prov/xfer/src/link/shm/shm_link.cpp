@@ -24,10 +24,10 @@ class ShmLink final : public Link {
     if (settings.allow_ptrace) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   }
 
-  Channel* dial(const Name& name, Error& why_not) override {
-    if (!is_local(name)) return nullptr;
+  Channel* dial(const Destination& to, Error& why_not) override {
+    if (!is_local(to.route)) return nullptr;
     try {
-      return &add(connect_to(name), true);
+      return &add(connect_to(to.route), true);
     } catch (const Error& cause) {
       why_not = cause;
       return nullptr;

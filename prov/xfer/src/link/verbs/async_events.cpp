@@ -1,5 +1,6 @@
 #include "link/verbs/async_events.hpp"
 
+#include <cerrno>
 #include <mutex>
 #include <unordered_map>
 
@@ -66,12 +67,13 @@ AsyncMailbox::~AsyncMailbox() {
   all.by_queue_pair.erase(queue_pair_);
 }
 
-void read_async_events(ibv_context* context) {
+bool read_async_events(ibv_context* context) {
   for (ibv_async_event event{}; ibv_get_async_event(context, &event) == 0; ibv_ack_async_event(&event)) {
     const fi_log_level level = route(context, event) ? FI_LOG_WARN : FI_LOG_DEBUG;
     XFER_LOG(level, FI_LOG_DOMAIN, "%s: %s", ibv_get_device_name(context->device),
              ibv_event_type_str(event.event_type));
   }
+  return errno == EAGAIN || errno == EINTR;
 }
 
 uint64_t async_event_count() { return per_process<Mailboxes>().count.load(); }

@@ -27,8 +27,9 @@ class AsyncMailbox {
   std::atomic<unsigned> events_{0};
 };
 
-// Reads and acknowledges all that there are. The context's descriptor must be non-blocking.
-void read_async_events(ibv_context* context);
+// Reads and acknowledges all that there are. The context's descriptor must be non-blocking. False if the device has
+// been removed, which leaves the descriptor readable for ever.
+bool read_async_events(ibv_context* context);
 
 // Changes whenever a mailbox gets an event.
 uint64_t async_event_count();

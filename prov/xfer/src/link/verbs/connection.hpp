@@ -1,9 +1,11 @@
-// A reliable connection. connection_setup.cpp makes and ends it, and connection_traffic.cpp uses it.
+// A reliable connection: one that the engine uses, or a lane of such a one. connection_setup.cpp makes it,
+// connection_traffic.cpp uses it, and connection_ending.cpp ends it.
 #pragma once
 
 #include <vector>
 
 #include "link/verbs/async_events.hpp"
+#include "link/verbs/bundle.hpp"
 #include "link/verbs/send_queue.hpp"
 
 namespace xfer::verbs {
@@ -11,30 +13,45 @@ namespace xfer::verbs {
 // What a connection needs from its link.
 class Host {
  public:
-  Host(LinkEvents& listener, fi_xfer_counts& counted, const PathOptions& path)
-      : events(listener), counts(counted), options(path) {}
+  Host(LinkEvents& listener, fi_xfer_counts& counted, const PathOptions& path, const LinkConfig& config)
+      : events(listener), counts(counted), options(path), name(config.name), paths(config.name, config.usable) {}
 
   // Throws if the settings leave out the id's device.
   virtual Rail& rail_for(const rdma_cm_id& id) = 0;
   // Starts to resolve the address, on a new id.
-  virtual CmId resolve(const Name& name) = 0;
-  virtual void report_unresolved(const Name& name, const Error& cause) = 0;
+  virtual CmId resolve(const Path& path, uint16_t port) = 0;
+  virtual void report_unresolved(const Path& path, uint16_t port, const Error& cause) = 0;
+  virtual VerbsConnection& dial_lane(VerbsConnection& leader, const Path& path) = 0;
+  // Null if there is none.
+  virtual VerbsConnection* find(uint64_t token) = 0;
 
   LinkEvents& events;
   fi_xfer_counts& counts;
   const PathOptions options;
+  const Name name;
+  Paths paths;
   List<VerbsConnection> draining;
 
  protected:
   ~Host() = default;
 };
 
+struct Dial {
+  Path path;
+  uint16_t port;
+  uint32_t expects = 0;  // as in PrivateData
+  bool is_sure = true;   // that the address is the peer's, so that the answer there is the peer's too
+  bool is_last_resort = true;
+  bool is_first_contact = false;
+  VerbsConnection* leader = nullptr;
+};
+
 class VerbsConnection final : public Connection, public ListNode<>, public ListNode<HasChores> {
  public:
   // Dials. A failure comes by on_closed.
-  VerbsConnection(Host& host, const Name& name);
+  VerbsConnection(Host& host, uint64_t token, const Dial& dial);
   // Accepts, or else rejects and closes unheard.
-  VerbsConnection(Host& host, const CmEvent& request);
+  VerbsConnection(Host& host, uint64_t token, const CmEvent& request);
   ~VerbsConnection();
 
   void on_cm_event(const CmEvent& event);
@@ -47,6 +64,19 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   bool finish_draining(Time now);
 
   void close() override;
+  [[nodiscard]] uint64_t token() const { return token_; }
+
+  // For a Bundle.
+  [[nodiscard]] bool is_lane() const { return is_lane_; }
+  [[nodiscard]] bool is_dialling() const { return state_ == State::kResolving || state_ == State::kConnecting; }
+  [[nodiscard]] bool is_open() const { return state_ == State::kOpen; }
+  [[nodiscard]] bool is_closing() const { return state_ == State::kDraining; }
+  [[nodiscard]] const Path& path() const { return dial_.path; }
+  [[nodiscard]] int numa_node() const { return rail_->device.numa_node; }
+  [[nodiscard]] size_t most_rails() const;
+  void leave_bundle() { dial_.leader = nullptr; }
+  // A miss in the registration cache pins `whole`.
+  Start start_part(Transfer& transfer, std::span<std::byte> whole);
 
  private:
   enum class State : uint8_t { kResolving, kConnecting, kAccepting, kOpen, kDraining };
@@ -55,14 +85,20 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   bool commit(FrameHeader header, bool want_receipt) override;
   std::optional<Exposure> expose(const void* start, size_t length) override;
   Start start(Transfer& transfer) override;
+  Start stripe(Transfer& transfer, const Stripe& stripe) override;
   void probe() override;
   [[nodiscard]] std::string describe_rails() const override;
 
   void resolve();
   void on_unresolved(const Error& cause);
+  void join_leader(const PrivateData& request);
   void make_queue_pair();
+  Bundle& bundle();
+  VerbsConnection& leader() { return dial_.leader != nullptr ? *dial_.leader : *this; }
   void open(const Established& established);
   void on_rejected(const CmEvent& event);
+  void fail_dial(Ending ending, const Error& cause);
+  void fail_path(const Error& cause);
   void fail(Ending ending, Error cause);
   void fail(const ibv_wc& completion);
   void return_unfinished();
@@ -70,6 +106,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   Packet* take_packet(size_t size);
   bool post_receive(Packet& packet);
   void return_credits();
+  void flush_writes();
   void retire_up_to(uint64_t id);
   void end_transfer(Transfer& transfer, Transfer::Outcome outcome);
   void notify_if_writable();
@@ -90,7 +127,10 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   uint32_t window_ = 0;
   uint32_t backed_packets_ = 0;
 
-  Name name_;  // the one dialled
+  Dial dial_;  // for one that was accepted, only the path and the leader
+  uint64_t token_;
+  Time began_ = now();
+  bool is_lane_;
   bool announced_;
   unsigned resolutions_ = 0;
   std::vector<Transfer*> invisible_writes_;
@@ -101,12 +141,14 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   Error cause_;
   const Transfer* rejected_ = nullptr;
   bool marker_pending_ = false;
+  bool device_gone_ = false;
   std::optional<Time> draining_since_;
 
   CmId id_;
   std::optional<Negotiation> negotiation_;
   std::optional<AsyncMailbox> mailbox_;
   std::optional<SendQueue> sends_;  // from the moment that it is established
+  std::unique_ptr<Bundle> bundle_;
 };
 
 }  // namespace xfer::verbs

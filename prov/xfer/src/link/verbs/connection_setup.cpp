@@ -4,13 +4,9 @@
 namespace xfer::verbs {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr int kNoListener = 8;  // InfiniBand's "invalid service ID"
 
-// Bounds for a card that never says that a queue pair has drained.
-constexpr Duration kLongestFlush = 2s;
-constexpr Duration kLongestWaitForLastReceive = 50ms;
+Name address_of(const sockaddr* address) { return Name::from_sockaddr(address).value_or(Name{}).with_port(0); }
 
 Error failure_of(const CmEvent& event) {
   const int code = event.status < 0 ? -event.status : FI_ECONNRESET;
@@ -20,31 +16,65 @@ Error failure_of(const CmEvent& event) {
 
 }  // namespace
 
-VerbsConnection::VerbsConnection(Host& host, const Name& name)
-    : host_(host), state_(State::kResolving), name_(name), announced_(true) {
+VerbsConnection::VerbsConnection(Host& host, uint64_t token, const Dial& dial)
+    : host_(host),
+      state_(State::kResolving),
+      dial_(dial),
+      token_(token),
+      is_lane_(dial.leader != nullptr),
+      announced_(!is_lane_) {
+  has_alternatives = !dial.is_last_resort;
   resolve();
 }
 
-VerbsConnection::VerbsConnection(Host& host, const CmEvent& request)
-    : host_(host), state_(State::kAccepting), announced_(false), id_(request.id) {
+VerbsConnection::VerbsConnection(Host& host, uint64_t token, const CmEvent& request)
+    : host_(host),
+      state_(State::kAccepting),
+      dial_{{address_of(rdma_get_local_addr(request.id)), address_of(rdma_get_peer_addr(request.id))}, 0},
+      token_(token),
+      is_lane_(request.peer.is_lane != 0),
+      announced_(false),
+      id_(request.id) {
   id_->context = this;
   try {
     check_wire_version(request.peer.magic, request.peer.version);
+    if (request.peer.expects != 0 && request.peer.expects != digest_of(host.name))
+      throw Error(FI_ENOENT, "it looks for another endpoint");
+    if (is_lane_) join_leader(request.peer);
     make_queue_pair();
     negotiation_->accept(request);
+    if (is_lane_) dial_.leader->bundle().update_leader();
   } catch (const Error& cause) {
-    const auto caller = Name::from_sockaddr(rdma_get_peer_addr(id_.get()));
-    XFER_WARN(FI_LOG_EP_CTRL, "refused a connection from %s: %s", caller ? caller->ip_text().c_str() : "a peer",
-              cause.what());
+    XFER_LOG(cause.code() == FI_ENOENT ? FI_LOG_DEBUG : FI_LOG_WARN, FI_LOG_EP_CTRL, "refused a connection from %s: %s",
+             dial_.path.to.ip_text().c_str(), cause.what());
     reject(id_.get());
     fail(Ending::kFatal, cause);
   }
 }
 
+void VerbsConnection::join_leader(const PrivateData& request) {
+  VerbsConnection* leader = host_.find(request.token);
+  if (leader == nullptr || leader->is_lane_ || !leader->is_open())
+    throw Error(FI_ENOENT, "it asks for a lane of a connection that is not open");
+  leader->bundle().admit(*this);
+  dial_.leader = leader;
+}
+
+Bundle& VerbsConnection::bundle() {
+  if (!bundle_) bundle_ = std::make_unique<Bundle>(host_, *this);
+  return *bundle_;
+}
+
+size_t VerbsConnection::most_rails() const {
+  return std::min(host_.options.most_rails, negotiation_->theirs().most_rails);
+}
+
 VerbsConnection::~VerbsConnection() {
+  if (dial_.leader != nullptr) dial_.leader->bundle_->remove(*this);
+  bundle_.reset();
   List<VerbsConnection>::remove_if_held(*this);
   List<VerbsConnection, HasChores>::remove_if_held(*this);
-  if (negotiation_) rail_->leave(negotiation_->queue_pair()->qp_num, backed_packets_);
+  if (negotiation_) rail_->leave(negotiation_->queue_pair()->qp_num, *this, backed_packets_);
   mailbox_.reset();
   negotiation_.reset();  // the card is done with our buffers only now
   for (Packet* packet : own_receives_) PacketPool::give_back(*packet);
@@ -54,7 +84,7 @@ VerbsConnection::~VerbsConnection() {
 void VerbsConnection::resolve() {
   ++resolutions_;
   try {
-    id_ = host_.resolve(name_);
+    id_ = host_.resolve(dial_.path, dial_.port);
     id_->context = this;
   } catch (const Error& cause) {
     on_unresolved(cause);
@@ -64,19 +94,21 @@ void VerbsConnection::resolve() {
 // The kernel's view of a neighbour or a route may only be stale, so it gets one more try.
 void VerbsConnection::on_unresolved(const Error& cause) {
   if (resolutions_ < 2) return resolve();
-  host_.report_unresolved(name_, cause);
+  if (dial_.is_last_resort || dial_.is_first_contact) host_.report_unresolved(dial_.path, dial_.port, cause);
   const bool no_route = cause.code() == FI_ENODEV || cause.code() == FI_ENETUNREACH || cause.code() == FI_EADDRNOTAVAIL;
-  fail(no_route ? Ending::kNoRoute : Ending::kBroken,
-       {FI_EHOSTUNREACH, format("no RDMA path to it was found: %s", cause.what())});
+  fail_dial(no_route ? Ending::kNoRoute : Ending::kBroken,
+            {FI_EHOSTUNREACH, format("no RDMA path to it was found: %s", cause.what())});
 }
 
 void VerbsConnection::make_queue_pair() {
   rail_ = &host_.rail_for(*id_);
-  negotiation_.emplace(id_.get(), *rail_, host_.options);
+  card = &rail_->device;
+  const uint64_t token = is_lane_ && state_ == State::kConnecting ? dial_.leader->negotiation_->theirs().token : token_;
+  negotiation_.emplace(id_.get(), *rail_, host_.options, Purpose{is_lane_, dial_.expects, token});
   rail_->join(negotiation_->queue_pair()->qp_num, *this);
   mailbox_.emplace(negotiation_->queue_pair());
   window_ = negotiation_->ours().credits;
-  while (rail_->shared_queue() == nullptr && own_receives_.size() < kOwnReceives) {
+  while (!is_lane_ && rail_->shared_queue() == nullptr && own_receives_.size() < kOwnReceives) {
     own_receives_.push_back(&rail_->take_receive_packet());
     if (!post_receive(*own_receives_.back())) throw Error::from_errno("ibv_post_recv");
   }
@@ -88,8 +120,14 @@ void VerbsConnection::open(const Established& established) {
   kind = LinkKind::kVerbs;
   max_transfer =
       std::max<size_t>(std::min(established.peer().largest_transfer, negotiation_->ours().largest_transfer), kMaxFrame);
-  region_host = &rail_->device;
+  peer_card = card_set(established.peer().card);
+  remote = dial_.path.to;
+  if (state_ == State::kConnecting && is_lane_) ++host_.counts.lanes_opened;
   if (state_ != State::kDraining) state_ = State::kOpen;
+  if (is_lane_) {
+    dial_.leader->bundle().update_leader();
+    return dial_.leader->notify_if_writable();
+  }
   announced_ = true;
   host_.events.on_established(*this);
 }
@@ -97,11 +135,11 @@ void VerbsConnection::open(const Established& established) {
 void VerbsConnection::on_rejected(const CmEvent& event) {
   if (event.peer.magic == kWireMagic) {
     check_wire_version(event.peer.magic, event.peer.version);
-    return fail(Ending::kBroken, {FI_ECONNREFUSED, "it could not accept the connection; its log says why"});
+    return fail_dial(Ending::kBroken, {FI_ECONNREFUSED, "it could not accept the connection; its log says why"});
   }
   const bool absent = event.status == kNoListener || event.status == -ECONNREFUSED || event.status == -ECONNRESET;
-  if (!absent) return fail(Ending::kBroken, failure_of(event));
-  fail(Ending::kRefused, {FI_ECONNREFUSED, "no endpoint listens at that address"});
+  if (!absent) return fail_dial(Ending::kBroken, failure_of(event));
+  fail_dial(Ending::kRefused, {FI_ECONNREFUSED, "no endpoint listens at that address"});
 }
 
 void VerbsConnection::on_cm_event(const CmEvent& event) {
@@ -126,12 +164,13 @@ void VerbsConnection::on_cm_event(const CmEvent& event) {
       case RDMA_CM_EVENT_DISCONNECTED: return fail(Ending::kBroken, {FI_ECONNRESET, "it disconnected"});
       case RDMA_CM_EVENT_TIMEWAIT_EXIT:
       case RDMA_CM_EVENT_ADDR_CHANGE: return;
-      default: return fail(Ending::kBroken, failure_of(event));
+      case RDMA_CM_EVENT_DEVICE_REMOVAL: return fail_path({FI_ENODEV, "its RDMA device is being removed"});
+      default: return fail_dial(Ending::kBroken, failure_of(event));
     }
   } catch (const Error& cause) {
     // rdma_connect fails for a while after a port comes back, but memory and versions do not mend themselves.
     const bool lasting = cause.code() == FI_ENOMEM || cause.code() == FI_EOPNOTSUPP || cause.code() == FI_EMFILE;
-    fail(lasting ? Ending::kFatal : cause.code() == FI_ENODEV ? Ending::kNoRoute : Ending::kBroken, cause);
+    fail_dial(lasting ? Ending::kFatal : cause.code() == FI_ENODEV ? Ending::kNoRoute : Ending::kBroken, cause);
   }
 }
 
@@ -146,67 +185,14 @@ void VerbsConnection::on_async_events() {
 }
 
 std::string VerbsConnection::describe_rails() const {
-  const auto text = [](const sockaddr* address) { return Name::from_sockaddr(address).value_or(Name{}).ip_text(); };
-  return format("1 rail: %s port %u, from %s to %s", rail_->device.name(), id_->port_num,
-                text(rdma_get_local_addr(id_.get())).c_str(), text(rdma_get_peer_addr(id_.get())).c_str());
-}
-
-void VerbsConnection::close() { fail(Ending::kBroken, {FI_ECONNABORTED, "the connection was closed on this side"}); }
-
-void VerbsConnection::on_refusal() {
-  fail(Ending::kBroken,
-       {FI_EIO, format("%s refused a request: %s", rail_->device.name(), error_text(sends_->refusal()).c_str())});
-}
-
-void VerbsConnection::fail(const ibv_wc& completion) {
-  if (state_ == State::kDraining) return;
-  const int code = completion.status == IBV_WC_RETRY_EXC_ERR ? FI_ETIMEDOUT : FI_EIO;
-  fail(Ending::kBroken, {code, format("%s: %s", rail_->device.name(), ibv_wc_status_str(completion.status))});
-}
-
-void VerbsConnection::fail(Ending ending, Error cause) {
-  if (std::exchange(state_, State::kDraining) == State::kDraining) return;
-  ending_ = ending;
-  cause_ = std::move(cause);
-  credits_ = 0;
-  host_.draining.push_back(*this);
-  if (!negotiation_) return;
-  ibv_qp_attr attributes{};
-  attributes.qp_state = IBV_QPS_ERR;
-  ibv_modify_qp(negotiation_->queue_pair(), &attributes, IBV_QP_STATE);
-  rdma_disconnect(id_.get());
-  if (!sends_) return;
-  sends_->mark();
-  marker_pending_ = sends_->refusal() == 0;
-}
-
-bool VerbsConnection::finish_draining(Time now) {
-  if (!draining_since_) draining_since_ = now;
-  if (negotiation_) {
-    const Duration waited = now - *draining_since_;
-    const bool receiving = rail_->shared_queue() != nullptr && !mailbox_->has(AsyncMailbox::kLastReceive);
-    if (receiving && waited < kLongestWaitForLastReceive) return false;
-    // What the peer's card has been told that we have must be delivered, or it would be lost for good.
-    rail_->poll_until_empty();
-    if ((marker_pending_ || own_receives_posted_ != 0) && waited < kLongestFlush) return false;
+  const std::vector<const VerbsConnection*> rails = bundle_ ? bundle_->open_rails() : std::vector{this};
+  std::string text = format("%zu %s:", rails.size(), rails.size() == 1 ? "rail" : "rails");
+  for (const VerbsConnection* rail : rails) {
+    text +=
+        format("%s %s port %u, from %s to %s", rail == this ? "" : ";", rail->rail_->device.name(), rail->id_->port_num,
+               address_of(rdma_get_local_addr(rail->id_.get())).ip_text().c_str(), rail->remote.ip_text().c_str());
   }
-  return_unfinished();
-  if (announced_) host_.events.on_closed(*this, ending_, cause_);
-  return true;
-}
-
-void VerbsConnection::return_unfinished() {
-  for (Transfer* write : std::exchange(invisible_writes_, {})) end_transfer(*write, Transfer::Outcome::kInterrupted);
-  while (sends_ && !sends_->empty()) {
-    const SendQueue::Slot slot = sends_->retire_oldest();
-    if (slot.kind == SendQueue::Slot::Kind::kFrame) {
-      host_.events.on_unconfirmed(*this, {slot.packet->bytes, load<FrameHeader>(slot.packet->bytes).size});
-    } else if (slot.transfer != nullptr) {
-      end_transfer(*slot.transfer,
-                   slot.transfer == rejected_ ? Transfer::Outcome::kRejected : Transfer::Outcome::kInterrupted);
-    }
-    if (slot.packet != nullptr) PacketPool::give_back(*slot.packet);
-  }
+  return text;
 }
 
 }  // namespace xfer::verbs

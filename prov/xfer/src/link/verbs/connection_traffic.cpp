@@ -104,7 +104,7 @@ void VerbsConnection::on_send_completion(const ibv_wc& completion) {
     return fail(completion);
   }
   retire_up_to(completion.wr_id);
-  notify_if_writable();
+  leader().notify_if_writable();
 }
 
 void VerbsConnection::retire_up_to(uint64_t id) {
@@ -129,34 +129,45 @@ void VerbsConnection::retire_up_to(uint64_t id) {
 
 void VerbsConnection::end_transfer(Transfer& transfer, Transfer::Outcome outcome) {
   transfer.registration = {};
+  if (std::exchange(transfer.paced, false)) leader().bundle_->on_slice_ended(*this, transfer.length);
   host_.events.on_transfer(transfer, outcome);
 }
 
 std::optional<Exposure> VerbsConnection::expose(const void* start, size_t length) {
-  Registration registration = rail_->device.cache().acquire(start, length, kRemoteRead);
-  if (!registration) return std::nullopt;
-  return Exposure{reinterpret_cast<uintptr_t>(start), registration.remote_key(), std::move(registration)};
+  return rail_->device.expose_source(start, length);
 }
 
-Connection::Start VerbsConnection::start(Transfer& transfer) {
+Connection::Start VerbsConnection::start(Transfer& transfer) { return start_part(transfer, {}); }
+
+Connection::Start VerbsConnection::stripe(Transfer& transfer, const Stripe& stripe) {
+  if (peer_addresses.size() < 2 || most_rails() < 2 || state_ != State::kOpen)
+    return start_part(transfer, stripe.whole);
+  const Start started = bundle().stripe(transfer, stripe);
+  if (started == Start::kBusy) blocked_ = true;
+  return started;
+}
+
+Connection::Start VerbsConnection::start_part(Transfer& transfer, std::span<std::byte> whole) {
   const bool bounces = transfer.length <= kLargestBounce && !sends_->writes_inline(transfer);
   const bool has_room = state_ == State::kOpen && sends_->has_room();
   Packet* bounce = has_room && bounces ? take_packet(transfer.length) : nullptr;
   if (!has_room || (bounces && bounce == nullptr)) {
-    blocked_ = true;
+    leader().blocked_ = true;
     return Start::kBusy;
   }
   if (bounce != nullptr && transfer.write) std::memcpy(bounce->bytes, transfer.local, transfer.length);
   if (transfer.length > kLargestBounce) {
     Device& device = rail_->device;
-    transfer.registration = device.cache().acquire(transfer.local, transfer.length,
-                                                   transfer.write ? kLocalRead : device.read_target_access());
+    const auto first = reinterpret_cast<uintptr_t>(whole.data());
+    transfer.registration = device.cache().acquire_part(transfer.local, transfer.length, {first, first + whole.size()},
+                                                        transfer.write ? kLocalRead : device.read_target_access());
     if (!transfer.registration) return Start::kRefused;
   }
   sends_->transfer(transfer, bounce);
   if (transfer.until_visible) {
     flush_due_ = true;
-    rail_->chores.add_once(*this);
+    // One flush serves a batch of small writes, but a slice is timed by its own.
+    transfer.paced ? flush_writes() : rail_->chores.add_once(*this);
   }
   check_refusal();
   return Start::kStarted;
@@ -169,19 +180,20 @@ void VerbsConnection::probe() {
   check_refusal();
 }
 
+void VerbsConnection::flush_writes() {
+  Packet* packet = sends_->has_spare_room() ? rail_->take_packet(1) : nullptr;
+  if (packet == nullptr) return rail_->chores.add_once(*this);
+  flush_due_ = false;
+  sends_->flush(*packet);
+}
+
 void VerbsConnection::do_chores() {
   if (state_ == State::kOpen && flush_due_) {
-    Packet* packet = sends_->has_spare_room() ? rail_->take_packet(1) : nullptr;
-    if (packet == nullptr) {
-      rail_->chores.add_once(*this);
-    } else {
-      flush_due_ = false;
-      sends_->flush(*packet);
-      check_refusal();
-    }
+    flush_writes();
+    check_refusal();
   }
   if (state_ == State::kOpen && owed_ > window_ / 2) return_credits();
-  notify_if_writable();
+  leader().notify_if_writable();
 }
 
 }  // namespace xfer::verbs

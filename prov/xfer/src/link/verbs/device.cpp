@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "base/bytes.hpp"
+#include "base/numa.hpp"
 #include "link/verbs/async_events.hpp"
 
 namespace xfer::verbs {
@@ -35,19 +36,31 @@ struct PinnedRegion final : Registration::Source {
 
 }  // namespace
 
-Device::Device(ibv_context* context, const Settings& settings, Reactor& reactor, CacheCounts& counts)
-    : inline_request(settings.max_inline),
+Device::Device(ibv_context* context, Devices& siblings)
+    : Card(siblings.opened.size()),
+      numa_node(numa_node_of_device(context->device->ibdev_path)),
+      inline_request(siblings.settings.max_inline),
       domain_(open_domain(context)),
-      counts_(counts),
-      cache_(*this, settings, counts),
-
+      siblings_(siblings),
+      cache_(*this, siblings.settings, siblings.counts),
       flush_region_(pin_buffers(&flush_byte_, 1, kRemoteRead)),
-      async_watch_(reactor, context->async_fd, [context] { read_async_events(context); }) {
+      async_watch_(siblings.reactor, context->async_fd, [this, context] {
+        if (!read_async_events(context)) async_watch_.pause();
+      }) {
   check(ibv_query_device(context, &limits_), "ibv_query_device");
+}
+
+// All cards draw on one lock limit.
+bool Device::evict_from_siblings() {
+  bool any = false;
+  for (const auto& sibling : siblings_.opened) any = (sibling.get() != this && sibling->cache_.evict_idle()) || any;
+  return any;
 }
 
 std::optional<Pin> Device::pin(void* start, size_t length, unsigned access) {
   ibv_mr* region = ibv_reg_mr(domain(), start, length, verbs_access(access));
+  if (region == nullptr && errno == ENOMEM && evict_from_siblings())
+    region = ibv_reg_mr(domain(), start, length, verbs_access(access));
   if (region == nullptr) return std::nullopt;
   return Pin{region, region->lkey, region->rkey};
 }
@@ -56,10 +69,12 @@ void Device::unpin(const Pin& pin) { ibv_dereg_mr(static_cast<ibv_mr*>(pin.handl
 
 MemoryRegion Device::pin_at(void* start, size_t length, uint64_t address, unsigned access) {
   ibv_mr* region = ibv_reg_mr_iova2(domain(), start, length, address, verbs_access(access));
-  if (region == nullptr && errno == ENOMEM && cache_.evict_idle()) {
+  if (region == nullptr && errno == ENOMEM) {
+    cache_.evict_idle();
+    evict_from_siblings();
     region = ibv_reg_mr_iova2(domain(), start, length, address, verbs_access(access));
   }
-  if (region == nullptr) ++counts_.pin_failures;
+  if (region == nullptr) ++siblings_.counts.pin_failures;
   return MemoryRegion(region);
 }
 
@@ -81,7 +96,13 @@ std::optional<Exposure> Device::expose_region(void* start, size_t length, unsign
   MemoryRegion region = pin_at(start, length, address, access);
   if (!region) return std::nullopt;
   const Pin keys{nullptr, region->lkey, region->rkey};
-  return Exposure{address, keys.remote_key, Registration(*new PinnedRegion(std::move(region)), keys)};
+  return Exposure{address, key_of(keys.remote_key), Registration(*new PinnedRegion(std::move(region)), keys)};
+}
+
+std::optional<Exposure> Device::expose_source(const void* start, size_t length) {
+  Registration registration = cache_.acquire(start, length, kRemoteRead);
+  if (!registration) return std::nullopt;
+  return Exposure{reinterpret_cast<uintptr_t>(start), key_of(registration.remote_key()), std::move(registration)};
 }
 
 }  // namespace xfer::verbs

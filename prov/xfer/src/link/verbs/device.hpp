@@ -1,16 +1,14 @@
 // A card as one domain uses it: a protection domain, and the memory that is pinned in it.
 #pragma once
 
-#include "base/reactor.hpp"
-#include "link/link.hpp"
 #include "link/verbs/handles.hpp"
-#include "memory/registration_cache.hpp"
+#include "link/verbs/verbs_link.hpp"
 
 namespace xfer::verbs {
 
-class Device final : public RegionHost, Registrar {
+class Device final : public Card, Registrar {
  public:
-  Device(ibv_context* context, const Settings& settings, Reactor& reactor, CacheCounts& counts);
+  Device(ibv_context* context, Devices& siblings);
 
   [[nodiscard]] ibv_context* context() const { return domain_->context; }
   [[nodiscard]] const char* name() const { return ibv_get_device_name(context()->device); }
@@ -29,6 +27,9 @@ class Device final : public RegionHost, Registrar {
   [[nodiscard]] const ibv_mr& flush_byte() const { return *flush_region_; }
 
   std::optional<Exposure> expose_region(void* start, size_t length, unsigned access) override;
+  std::optional<Exposure> expose_source(const void* start, size_t length) override;
+
+  const int numa_node;
 
   // The inline size to ask for: what the settings say, less once the card has refused that.
   uint32_t inline_request;
@@ -37,10 +38,12 @@ class Device final : public RegionHost, Registrar {
   std::optional<Pin> pin(void* start, size_t length, unsigned access) override;
   void unpin(const Pin& pin) override;
   MemoryRegion pin_at(void* start, size_t length, uint64_t address, unsigned access);
+  bool evict_from_siblings();
+  [[nodiscard]] uint64_t key_of(uint32_t remote_key) const { return uint64_t{number} << kCardShift | remote_key; }
 
   ibv_device_attr limits_{};
   ProtectionDomain domain_;
-  CacheCounts& counts_;
+  Devices& siblings_;
   RegistrationCache cache_;
   std::byte flush_byte_{};
   MemoryRegion flush_region_;

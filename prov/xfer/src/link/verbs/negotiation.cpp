@@ -18,6 +18,12 @@ void set_option(rdma_cm_id* id, int option, uint8_t value, const char* what) {
 
 }  // namespace
 
+uint32_t digest_of(const Name& name) {
+  uint32_t digest = 0x811c9dc5;  // FNV-1a
+  for (const std::byte byte : bytes_of(name)) digest = (digest ^ static_cast<uint32_t>(byte)) * 0x01000193;
+  return digest | 1;
+}
+
 std::optional<CmEvent> next_cm_event(rdma_event_channel* channel) {
   rdma_cm_event* event = nullptr;
   if (rdma_get_cm_event(channel, &event) != 0) return std::nullopt;
@@ -37,7 +43,8 @@ void set_path_options(rdma_cm_id* id, const PathOptions& options) {
   rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
 }
 
-Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options) : rail_(rail), options_(options) {
+Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options, const Purpose& purpose)
+    : rail_(rail), options_(options) {
   Device& device = rail.device;
   ibv_port_attr port{};
   check(ibv_query_port(device.context(), id->port_num, &port), "ibv_query_port");
@@ -47,14 +54,22 @@ Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options)
            static_cast<uint16_t>(shared ? kFirstWindow : kOwnWindow),
            reinterpret_cast<uintptr_t>(device.flush_byte().addr),
            device.flush_byte().rkey,
-           std::min(port.max_msg_sz, kLargestTransfer)};
+           std::min(port.max_msg_sz, kLargestTransfer),
+           static_cast<uint8_t>(device.number),
+           options.most_rails,
+           static_cast<uint8_t>(purpose.is_lane),
+           0,
+           purpose.expects,
+           purpose.token};
+  // Nothing is received on a lane, but not every card makes an empty queue.
+  const uint32_t own_receives = purpose.is_lane ? 1 : shared ? 0 : kOwnReceives;
 
   // No attribute gives a card's inline limit, and some cards refuse to be asked for more.
   for (uint32_t request = device.inline_request;; request = (request - 1) / 16 * 16) {
     ibv_qp_init_attr attributes{};
     attributes.send_cq = attributes.recv_cq = rail.queue();
-    attributes.srq = rail.shared_queue();
-    attributes.cap = {kSendQueueDepth, shared ? 0 : kOwnReceives, 1, shared ? 0U : 1U, request};
+    attributes.srq = own_receives == 0 ? rail.shared_queue() : nullptr;
+    attributes.cap = {kSendQueueDepth, own_receives, 1, std::min(own_receives, 1U), request};
     attributes.qp_type = IBV_QPT_RC;
     if (rdma_create_qp(id, device.domain(), &attributes) == 0) {
       queue_pair_.reset(id);
@@ -131,7 +146,9 @@ Established Negotiation::establish(const PrivateData& peer) {
 }
 
 void reject(rdma_cm_id* id) {
-  const PrivateData ours{kWireMagic, kWireVersion, 0, 0, 0, 0};
+  PrivateData ours{};
+  ours.magic = kWireMagic;
+  ours.version = kWireVersion;
   rdma_reject(id, &ours, sizeof ours);
 }
 

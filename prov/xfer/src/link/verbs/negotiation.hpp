@@ -16,8 +16,24 @@ struct PrivateData {
   uint64_t flush_address;
   uint32_t flush_key;
   uint32_t largest_transfer;
+  uint8_t card;
+  uint8_t most_rails;
+  uint8_t is_lane;
+  uint8_t reserved;
+  uint32_t expects;  // a digest of the acceptor's name, where the dialler is not sure whose address it has; or 0
+  uint64_t token;    // the sender's number for the connection. In a request for a lane: the acceptor's for its leader
 };
-static_assert(sizeof(PrivateData) == 24);
+static_assert(sizeof(PrivateData) == 40);
+
+// Never 0.
+uint32_t digest_of(const Name& name);
+
+// What a side says of the connection's purpose.
+struct Purpose {
+  bool is_lane;
+  uint32_t expects;
+  uint64_t token;
+};
 
 // A private copy of an event, which has been acknowledged.
 struct CmEvent {
@@ -39,6 +55,7 @@ struct PathOptions {
   uint8_t retry_count;
   uint8_t rnr_timer;
   uint32_t max_inline;
+  uint8_t most_rails;
 };
 
 // Before the route is resolved, or before listening.
@@ -64,10 +81,11 @@ class Established {
 // A queue pair on its way to being established. Every call throws an Error on failure.
 class Negotiation {
  public:
-  Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options);
+  Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options, const Purpose& purpose);
 
   [[nodiscard]] ibv_qp* queue_pair() const { return queue_pair_->qp; }
   [[nodiscard]] const PrivateData& ours() const { return ours_; }
+  [[nodiscard]] const PrivateData& theirs() const { return theirs_; }
 
   void connect();
   void accept(const CmEvent& request);

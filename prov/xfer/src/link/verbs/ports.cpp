@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/numa.hpp"
 #include "link/verbs/handles.hpp"
 
 namespace xfer {
@@ -42,7 +43,8 @@ PortDetails details_of(ibv_context* context, const ibv_port_attr& port) {
           .hardware_version = card.hw_ver,
           .firmware = std::string(card.fw_ver, strnlen(card.fw_ver, sizeof card.fw_ver)),
           .mtu = known_mtu ? 256U << (port.active_mtu - IBV_MTU_256) : 0,
-          .ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET};
+          .ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET,
+          .numa_node = numa_node_of_device(context->device->ibdev_path)};
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct PortDetails {
   std::string firmware;
   uint32_t mtu = 0;  // the active one, in bytes
   bool ethernet = false;
+  int numa_node = -1;
 };
 
 struct RdmaPort {

@@ -43,10 +43,13 @@ Rail::Rail(Device& card, bool first, const Settings& settings, Reactor& reactor)
 
 void Rail::join(uint32_t queue_pair, VerbsConnection& connection) {
   members_[queue_pair] = &connection;
+  if (connection.is_lane()) return;
+  ++receivers_;
   if (shared_queue_) refill();
 }
 
-void Rail::leave(uint32_t queue_pair, uint32_t backed_packets) {
+void Rail::leave(uint32_t queue_pair, const VerbsConnection& connection, uint32_t backed_packets) {
+  if (!connection.is_lane()) --receivers_;
   members_.erase(queue_pair);
   recent_members_[queue_pair % recent_members_.size()] = {};
   backed_packets_ -= backed_packets;
@@ -69,8 +72,8 @@ Packet& Rail::take_receive_packet() {
 }
 
 uint32_t Rail::shared_demand() const {
-  const size_t quiet = std::min<size_t>(members_.size() * (kFirstWindow + kCreditPackets), kQuietPackets);
-  return quiet + backed_packets_ + kRefillBatch;
+  const size_t quiet = std::min<size_t>(receivers_ * (kFirstWindow + kCreditPackets), kQuietPackets);
+  return receivers_ == 0 ? 0 : quiet + backed_packets_ + kRefillBatch;
 }
 
 bool Rail::back_window(uint32_t from, uint32_t to) {
@@ -152,6 +155,7 @@ void Rail::on_channel_readable() {
   ibv_cq* notified = nullptr;
   void* context = nullptr;
   while (ibv_get_cq_event(channel_.get(), &notified, &context) == 0) ibv_ack_cq_events(notified, 1);
+  if (errno != EAGAIN && errno != EINTR) watch_.pause();  // the device has been removed
   armed_ = false;
 }
 

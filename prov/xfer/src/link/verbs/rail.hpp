@@ -15,7 +15,7 @@ namespace xfer::verbs {
 class VerbsConnection;
 struct HasChores;
 
-inline constexpr uint32_t kSendQueueDepth = 63;
+inline constexpr uint32_t kSendQueueDepth = 31;
 
 // A peer may have a window of packets on their way, and besides them a few that only return credits.
 inline constexpr uint32_t kCreditPackets = 4;
@@ -39,7 +39,7 @@ class Rail {
   // Whether the completion queue can take every completion of one more queue pair.
   [[nodiscard]] bool has_room() const { return (members_.size() + 1) * entries_per_member_ <= member_entries_; }
   void join(uint32_t queue_pair, VerbsConnection& connection);
-  void leave(uint32_t queue_pair, uint32_t backed_packets);
+  void leave(uint32_t queue_pair, const VerbsConnection& connection, uint32_t backed_packets);
 
   [[nodiscard]] ibv_cq* queue() const { return queue_.get(); }
   [[nodiscard]] ibv_srq* shared_queue() const { return shared_queue_.get(); }
@@ -97,6 +97,7 @@ class Rail {
   uint32_t shared_target_ = 0;
   uint32_t backed_packets_ = 0;
 
+  size_t receivers_ = 0;  // the members that are not lanes
   size_t member_entries_ = 0;
   size_t entries_per_member_ = kSendQueueDepth;
   std::unordered_map<uint32_t, VerbsConnection*> members_;

@@ -65,7 +65,7 @@ class SendQueue {
 
  private:
   static constexpr uint32_t kDataSlots = kSendQueueDepth - 4;
-  static constexpr uint32_t kSignalInterval = 32;
+  static constexpr uint32_t kSignalInterval = 16;
 
   [[nodiscard]] uint64_t outstanding() const { return posted_ - retired_; }
 

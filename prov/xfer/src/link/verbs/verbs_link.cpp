@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/random.hpp"
 #include "link/verbs/connection.hpp"
 #include "link/verbs/ports.hpp"
 
@@ -46,25 +47,34 @@ namespace {
 
 class VerbsLink final : public Link, Host {
  public:
-  VerbsLink(Port& port, LinkConfig config, Devices& devices, LinkEvents& listener, fi_xfer_counts& counted)
+  VerbsLink(Port& port, const LinkConfig& config, Devices& devices, LinkEvents& listener, fi_xfer_counts& counted)
       : Host(listener, counted,
              {config.tos, devices.settings.ack_timeout, devices.settings.retry_count, devices.settings.rnr_timer,
-              devices.settings.max_inline}),
+              devices.settings.max_inline, devices.settings.rails},
+             config),
         port_(*port.state),
-        config_(std::move(config)),
+        dumps_(config.dumps),
         devices_(devices),
         watch_(devices.reactor, port_.channel->fd, [this] { read_cm_events(); }) {
     set_path_options(port_.listener.get(), options);
     check(rdma_listen(port_.listener.get(), INT32_MAX), "rdma_listen");
   }
 
-  Channel* dial(const Name& name, Error& why_not) override {
-    if (name.is_loopback()) {
+  Channel* dial(const Destination& to, Error& why_not) override {
+    if (to.route.is_loopback()) {
       if (why_not.code() == FI_EHOSTUNREACH)
         why_not = {FI_EHOSTUNREACH, format("%s, and RDMA does not reach a loopback address", why_not.what())};
       return nullptr;
     }
-    return &keep(std::make_unique<VerbsConnection>(static_cast<Host&>(*this), name));
+    const std::vector<Path> candidates = paths.towards(to.route, to.others);
+    const Path path = paths.best(candidates);
+    const bool detour = path.to != to.route.with_port(0);
+    return &keep(Dial{.path = path,
+                      .port = to.route.port,
+                      .expects = detour ? digest_of(to.name) : 0,
+                      .is_sure = !detour || path.to == to.proven,
+                      .is_last_resort = candidates.size() == 1,
+                      .is_first_contact = to.others.empty()});
   }
 
   bool poll() override {
@@ -76,15 +86,16 @@ class VerbsLink final : public Link, Host {
   void tick(Time now) override {
     if (const uint64_t count = async_event_count(); std::exchange(async_events_seen_, count) != count) {
       std::vector<VerbsConnection*> all;
-      for (const auto& [connection, owner] : connections_) all.push_back(connection);
+      for (const auto& [token, connection] : connections_) all.push_back(connection.get());
       for (VerbsConnection* connection : all) connection->on_async_events();
     }
     for (VerbsConnection& connection : draining) {
-      if (connection.finish_draining(now)) connections_.erase(&connection);
+      if (connection.finish_draining(now)) connections_.erase(connection.token());
     }
     if (now < next_upkeep_) return;
     next_upkeep_ = now + 100ms;
     for (const auto& rail : rails_) rail->tick();
+    paths.forget_old_failures(now);
   }
 
   [[nodiscard]] Duration tick_interval() const override {
@@ -98,15 +109,29 @@ class VerbsLink final : public Link, Host {
   }
 
  private:
-  VerbsConnection& keep(std::unique_ptr<VerbsConnection> connection) {
-    VerbsConnection* key = connection.get();
-    return *(connections_[key] = std::move(connection));
+  // A token is not to be guessed, since it admits a lane.
+  template <typename Origin>
+  VerbsConnection& keep(const Origin& origin) {
+    uint64_t token = random_number();
+    while (connections_.contains(token)) ++token;
+    auto connection = std::make_unique<VerbsConnection>(static_cast<Host&>(*this), token, origin);
+    return *(connections_[token] = std::move(connection));
+  }
+
+  VerbsConnection& dial_lane(VerbsConnection& leader, const Path& path) override {
+    return keep(
+        Dial{.path = path, .port = leader.peer_port, .is_sure = false, .is_last_resort = false, .leader = &leader});
+  }
+
+  VerbsConnection* find(uint64_t token) override {
+    const auto found = connections_.find(token);
+    return found != connections_.end() ? found->second.get() : nullptr;
   }
 
   void read_cm_events() {
     while (const auto event = next_cm_event(port_.channel.get())) {
       if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        keep(std::make_unique<VerbsConnection>(static_cast<Host&>(*this), *event));
+        keep(*event);
       } else if (event->id->context != nullptr) {
         static_cast<VerbsConnection*>(event->id->context)->on_cm_event(*event);
       }
@@ -117,16 +142,17 @@ class VerbsLink final : public Link, Host {
     for (const auto& device : devices_.opened) {
       if (device->context() == context) return *device;
     }
-    return *devices_.opened.emplace_back(
-        std::make_unique<Device>(context, devices_.settings, devices_.reactor, devices_.counts));
+    if (devices_.opened.size() == kMostCards)
+      throw Error(FI_ENODEV, format("a domain uses at most %u cards", kMostCards));
+    return *devices_.opened.emplace_back(std::make_unique<Device>(context, devices_));
   }
 
   Rail& rail_for(const rdma_cm_id& id) override {
-    const char* name = ibv_get_device_name(id.verbs->device);
-    const auto allows = [&](const LocalAddress& local) { return local.device == name && local.port == id.port_num; };
-    if (!devices_.settings.devices.empty() && std::none_of(config_.usable.begin(), config_.usable.end(), allows)) {
+    const char* card = ibv_get_device_name(id.verbs->device);
+    const auto allows = [&](const LocalAddress& local) { return local.device == card && local.port == id.port_num; };
+    if (!devices_.settings.devices.empty() && std::none_of(paths.usable().begin(), paths.usable().end(), allows)) {
       throw Error(FI_ENODEV,
-                  format("the route leads through %s:%u, which FI_XFER_DEVICES leaves out", name, id.port_num));
+                  format("the route leads through %s:%u, which FI_XFER_DEVICES leaves out", card, id.port_num));
     }
     Device& device = device_for(id.verbs);
     bool first = true;
@@ -139,43 +165,32 @@ class VerbsLink final : public Link, Host {
     return *rails_.emplace_back(std::make_unique<Rail>(device, first, devices_.settings, devices_.reactor));
   }
 
-  // Where several cards share the peer's subnet, the one with our name is used. Otherwise the route chooses.
-  [[nodiscard]] std::optional<Name> source_towards(const Name& name) const {
-    std::optional<Name> source;
-    for (const LocalAddress& local : config_.usable) {
-      if (!local.interface.subnet_contains(name)) continue;
-      if (!source || local.interface.address == config_.name.with_port(0)) source = local.interface.address;
-    }
-    return source;
-  }
-
-  CmId resolve(const Name& name) override {
+  CmId resolve(const Path& path, uint16_t port) override {
     CmId id = make_id(port_.channel.get());
     set_path_options(id.get(), options);
-    const std::optional<Name> source = source_towards(name);
-    SocketAddress from = source.value_or(Name{}).to_sockaddr();
-    SocketAddress to = name.to_sockaddr();
-    check(rdma_resolve_addr(id.get(), source ? &from.any : nullptr, &to.any, kResolveMilliseconds),
+    SocketAddress from = path.from.to_sockaddr();
+    SocketAddress to = path.to.with_port(port).to_sockaddr();
+    check(rdma_resolve_addr(id.get(), path.from.is_wildcard() ? nullptr : &from.any, &to.any, kResolveMilliseconds),
           "rdma_resolve_addr");
     return id;
   }
 
-  void report_unresolved(const Name& name, const Error& cause) override {
-    Dumps& dumps = config_.dumps;
-    if (!dumps.admit(NameHash()(name))) return;
-    const std::optional<Name> source = source_towards(name);
-    dumps.write(format("no RDMA path from %s to %s after two tries: %s", config_.name.text().c_str(),
-                       name.text().c_str(), cause.what()));
-    dumps.write("  source address: " +
-                (source ? source->ip_text() : "left to the route, since no RDMA interface shares the peer's subnet"));
-    for (const std::string& line : describe_ports()) dumps.write("  " + line);
+  void report_unresolved(const Path& path, uint16_t port, const Error& cause) override {
+    const Name peer = path.to.with_port(port);
+    if (!dumps_.admit(NameHash()(peer))) return;
+    dumps_.write(format("no RDMA path from %s to %s after two tries: %s", name.text().c_str(), peer.text().c_str(),
+                        cause.what()));
+    dumps_.write("  source address: " + (path.from.is_wildcard()
+                                             ? "left to the route, since no RDMA interface shares the peer's subnet"
+                                             : path.from.ip_text()));
+    for (const std::string& line : describe_ports()) dumps_.write("  " + line);
   }
 
   Port::State& port_;
-  LinkConfig config_;
+  Dumps& dumps_;
   Devices& devices_;
   std::vector<std::unique_ptr<Rail>> rails_;
-  std::unordered_map<VerbsConnection*, std::unique_ptr<VerbsConnection>> connections_;
+  std::unordered_map<uint64_t, std::unique_ptr<VerbsConnection>> connections_;
   uint64_t async_events_seen_ = 0;
   Time next_upkeep_{};
   Reactor::Watch watch_;
@@ -183,9 +198,9 @@ class VerbsLink final : public Link, Host {
 
 }  // namespace
 
-std::unique_ptr<Link> make_link(Port& port, LinkConfig config, Devices& devices, LinkEvents& events,
+std::unique_ptr<Link> make_link(Port& port, const LinkConfig& config, Devices& devices, LinkEvents& events,
                                 fi_xfer_counts& counts) {
-  return std::make_unique<VerbsLink>(port, std::move(config), devices, events, counts);
+  return std::make_unique<VerbsLink>(port, config, devices, events, counts);
 }
 
 }  // namespace xfer::verbs

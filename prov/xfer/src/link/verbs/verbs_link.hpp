@@ -47,7 +47,7 @@ struct LinkConfig {
 };
 
 // Starts to listen on `port`, which outlives the link.
-std::unique_ptr<Link> make_link(Port& port, LinkConfig config, Devices& devices, LinkEvents& events,
+std::unique_ptr<Link> make_link(Port& port, const LinkConfig& config, Devices& devices, LinkEvents& events,
                                 fi_xfer_counts& counts);
 
 }  // namespace xfer::verbs
