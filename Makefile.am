@@ -9,7 +9,7 @@ dist_man_MANS = man/fi_xfer.7
 
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = README.md docs scripts fabtests/bench fabtests/mpi fabtests/packaging fabtests/upstream
+EXTRA_DIST = README.md docs scripts fabtests/bench fabtests/mpi fabtests/packaging fabtests/upstream prov/xfer/test/fuzz
 
 include prov/xfer/Makefile.include
 

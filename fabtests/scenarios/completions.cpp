@@ -120,6 +120,7 @@ SCENARIO(error_data_fits_the_callers_buffer_or_is_lent, kNoTraffic) {
   fi_cq_err_entry lent{};
   CHECK_EQ(fi_cq_readerr(node.cq, &lent, 0), 1);
   CHECK(lent.err_data != nullptr);
+  CHECK_LE(lent.err_data_size, node.info->domain_attr->max_err_data);
   CHECK_OK(std::memcmp(lent.err_data, room.data(), room.size() - 1));
   std::array<char, 12> text{};
   text.back() = 'x';

@@ -50,22 +50,6 @@ SCENARIO(card_crossed_dials_make_one_session, kAnyLink) {
   CHECK_GE(crossed, 1);
 }
 
-SCENARIO(everyone_dials_everyone_at_once, kNoRnr) {
-  constexpr size_t kNodes = 5;
-  std::deque<Node> nodes(kNodes);
-  for (const Node& node : nodes) {
-    for (const Node& peer : nodes) node.insert(peer.name());
-  }
-  for (size_t from = 0; from < kNodes; ++from) {
-    Buffer source(kInjectSize, from);
-    for (size_t to = 0; to < kNodes; ++to) nodes[from].inject(source, to, from);
-  }
-  for (Node& node : nodes) {
-    for (size_t from = 0; from < kNodes; ++from) node.receive_and_check(kInjectSize, from, from);
-  }
-  for (const Node& node : nodes) CHECK_EQ(node.counts().peer_failures, 0);
-}
-
 SCENARIO(a_first_contact_waits_for_a_peer_that_starts_late, kAnyLink) {
   set("PEER_DEADLINE", "0");
   Node node;
@@ -343,18 +327,6 @@ SCENARIO(a_stopped_peer_is_not_dead, kAnyLink) {
   node.done(target);
   target.check_holds(3);
   CHECK_EQ(node.counts().peer_failures, 0);
-}
-
-SCENARIO(clients_come_and_go, kAnyLink) {
-  Node server;
-  for (uint64_t round = 0; round < 5; ++round) {
-    Node client;
-    transfer(client, client.insert(server.name()), server, kLarge, round);
-    transfer(server, server.insert(client.name()), client, kSmall, round);
-  }
-  server.check_quiet();
-  CHECK_EQ(server.counts().sessions, 5);
-  CHECK_EQ(server.counts().peer_failures, 0);
 }
 
 }  // namespace

@@ -167,6 +167,16 @@ SCENARIO(card_traffic_survives_forks, kAnyLink) {
   CHECK_EQ(pair.a.counts().reconnects, 0);
 }
 
+SCENARIO(traffic_survives_system, kAnyLink) {
+  Pair pair;
+  Buffer source(kMiB, 1);
+  pair.a.send(source, pair.to_b, 1);
+  pair.b.await_arrivals(1);
+  CHECK_OK(std::system("exit 0"));  // NOLINT(cert-env33-c): it is what is tested
+  pair.b.receive_and_check(source.size(), 1);
+  pair.a.done(source);
+}
+
 SCENARIO(a_forked_child_does_not_keep_its_dead_parent_alive, kAnyLink) {
   std::array<int, 2> lifeline{};
   CHECK_OK(pipe(lifeline.data()));

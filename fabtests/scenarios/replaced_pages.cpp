@@ -174,6 +174,13 @@ void replace_repeatedly(Pair& pair, uint64_t rounds) {
   }
 }
 
+SCENARIO(pages_replaced_by_the_allocator, kAnyLink) {
+  Pair pair;
+  for (int round = 0; round < 3; ++round) {
+    for (const size_t size : {kLarge, 3 * kLarge, kMiB}) pair.transfer(size);
+  }
+}
+
 SCENARIO(pages_replaced_just_before_each_send, kVerbsOnly) {
   Pair pair;
   replace_repeatedly(pair, 100);

@@ -2,15 +2,12 @@
 #include "fixture/two_hosts.hpp"
 
 #include <optional>
-#include <vector>
 
 #include "fixture/process.hpp"
+#include "fixture/stream.hpp"
 
 namespace scenarios {
 namespace {
-
-// The hosts do not start a case at the same moment.
-void wait_for_late_peers() { set("PEER_DEADLINE", "60s"); }
 
 void swap_each_tier(Station& station) {
   for (const size_t size : {size_t{0}, kTierSizes[0], kTierSizes[1], kTierSizes[2], kTierSizes[3], 2 * kMiB}) {
@@ -49,61 +46,6 @@ SCENARIO(hosts_without_verbs_fail_at_once, kTwoHosts | kNoTraffic) {
   CHECK_GE(station.outcome(context(0)).err, 1);
 }
 
-// Windows of messages in both directions. Receives are wildcards, so a loss, a repeat or a swap shows as a wrong tag.
-class Stream {
- public:
-  explicit Stream(Station& station) : station_(station) {}
-
-  void start_window() {
-    for (uint64_t i = next_; i < next_ + kWindow; ++i) {
-      const size_t size = kTierSizes[i % kTierSizes.size()];
-      station_.post(targets_.emplace_back(size), 0, station_.other, kAnyTag >> 1);
-      Buffer& source = sources_.emplace_back(size, i);
-      if (is_inject(i)) {
-        station_.inject(source, station_.other, i);
-        source.blank();
-      } else {
-        station_.send(source, station_.other, i);
-      }
-    }
-  }
-
-  void finish_window() {
-    for (uint64_t i = 0; i < kWindow; ++i, ++next_) {
-      const Note note("message", next_);
-      CHECK_EQ(station_.done(targets_[i]).tag, next_);
-      targets_[i].check_holds(next_);
-      if (!is_inject(next_)) station_.done(sources_[i]);
-    }
-    sources_.clear();
-    targets_.clear();
-  }
-
-  void run_windows(int count) {
-    for (; count > 0; --count) {
-      start_window();
-      finish_window();
-    }
-  }
-
-  void check_whole() {
-    station_.barrier();
-    const fi_xfer_counts counts = station_.counts();
-    CHECK_EQ(counts.messages_received, next_ + 1);
-    CHECK_EQ(counts.sessions, 1);
-    CHECK_EQ(counts.peer_failures, 0);
-  }
-
- private:
-  static constexpr uint64_t kWindow = 32;
-  static bool is_inject(uint64_t index) { return index % 8 < 2; }
-
-  Station& station_;
-  std::vector<Buffer> sources_;
-  std::vector<Buffer> targets_;
-  uint64_t next_ = 0;
-};
-
 SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts) {
   wait_for_late_peers();
   set("ACK_TIMEOUT", "14");
@@ -111,7 +53,7 @@ SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts) {
   Stream stream(station);
   stream.run_windows(1);
   {
-    const PacketLoss loss("2%");
+    const PacketLoss loss(0, "2%");
     stream.run_windows(3);
   }
   stream.check_whole();
@@ -122,13 +64,14 @@ SCENARIO(hosts_stream_rides_out_a_cut_cable, kTwoHosts) {
   // A queue pair then gives up after 0.3 s, or up to four times that.
   set("ACK_TIMEOUT", "14");
   set("RETRY_COUNT", "3");
+  set("DEVICES", "rail0");
   Station station("47105");
   Stream stream(station);
   // Each host cuts in turn. The other's messages still arrive, and their acknowledgements do not.
   for (const int cutter : {0, 1}) {
     stream.run_windows(2);
     std::optional<PacketLoss> cut;
-    if (this_host() == cutter) cut.emplace("100%");
+    if (this_host() == cutter) cut.emplace(0, "100%");
     stream.start_window();
     if (cut) poll_for(3000);
     cut.reset();

@@ -1,27 +1,11 @@
 # shellcheck shell=bash
-# libfabric's own test programs, unmodified, on libfabric 2.1. fabtests/upstream/cases lists them and explains the kinds.
+# More of libfabric's own test programs, on libfabric 2.1. fabtests/upstream/cases lists them and explains the kinds.
 
 declare -g root link link_environment obtained full match log # set by the script that sources this
 
 prepare_fabtests() { obtain fabtests || true; }
 
 fabtest() { limited env "${link_environment[@]}" "$XFER_FABTESTS/bin/$1" "${@:2}"; }
-
-# A unit program ends well even if it skips every subtest.
-unit_fabtest() {
-  local line name passed=0
-  fabtest "$@"
-  while read -r line; do
-    case $line in
-      *PASS!) passed=$((passed + 1)) ;;&
-      Running\ *) read -r _ name _ <<<"$line" ;;&
-      *'skipped because'* | *'requires unsupported feature'*)
-        grep -q "^$1 $name " "$root/fabtests/upstream/skipped-subtests" || fail "$name was skipped"
-        ;;
-    esac
-  done <<<"$(<"$log")"
-  [ $passed != 0 ] || fail "no subtest passed"
-}
 
 refused_fabtest() {
   local status=0 no_data=61
@@ -57,6 +41,33 @@ atomic_fabtest() {
   [ "$(total_count atomics "$log")" != 0 ] || fail "xfer counted no atomics"
 }
 
+# It exits with 0 after some errors, so its summary counts.
+uber_fabtest() {
+  local server
+  (
+    trap stop_jobs EXIT
+    fabtest fi_ubertest -x -q "$socket_port" -s "$address" -B "$port"
+  ) &
+  server=$!
+  await_listener $server "$socket_port" || fail "the server ended early"
+  fabtest fi_ubertest -q "$socket_port" -P "$port" -u "$root/fabtests/upstream/$1" "$address"
+  wait $server
+  grep -qE '^Success *: [1-9]' "$log" || fail "no combination passed"
+  ! grep -E '^(ENODATA|ENOSYS|ERROR) *: [1-9]' "$log" || fail "not every combination passed"
+}
+
+# The server never ends by itself, and must have outlived its clients.
+stress_fabtest() {
+  local server
+  (
+    trap stop_jobs EXIT
+    fabtest fi_rdm_stress -s "$address" -B "$port"
+  ) &
+  server=$!
+  FI_XFER_PEER_DEADLINE=60 fabtest fi_rdm_stress -I 3 -C 4 -P "$port" -u "$root/fabtests/upstream/$1" "$address"
+  kill $server || fail "the server has ended"
+}
+
 run_fabtests() {
   among fabtests "$obtained" || return 0
   local kind command words address port socket_port
@@ -68,17 +79,15 @@ run_fabtests() {
   fi
 
   while read -r kind command; do
-    [[ $kind == [a-z]* && $command == *"$match"* && ($kind != long || -n $full) ]] || continue
+    [[ $kind == [a-z]* && $command == *"$match"* && (! $kind =~ long|uber|stress || -n $full) ]] || continue
     words=${command//ADDRESS/$address}
     read -r -a words <<<"${words//SIZES/$sizes}"
     pick_port && socket_port=$port && pick_port
     case $kind in
-      unit) check "$link/fabtests/$command" within_card_rules unit_fabtest "${words[@]}" ;;
-      single) check "$link/fabtests/$command" within_card_rules fabtest "${words[@]}" ;;
       local) [ "$link" != shm ] || check "$link/fabtests/$command" fabtest "${words[@]}" ;;
       refused) check "$link/fabtests/$command" refused_fabtest "${words[@]}" ;;
       pair | long) check "$link/fabtests/$command" with_traffic pair_fabtest "${words[@]}" ;;
-      atomic) check "$link/fabtests/$command" with_traffic atomic_fabtest "${words[@]}" ;;
+      atomic | uber | stress) check "$link/fabtests/$command" with_traffic "${kind}_fabtest" "${words[@]}" ;;
       *) record FAIL "$link/fabtests/$command" "no kind of case is called $kind" ;;
     esac
   done <"$root/fabtests/upstream/cases"

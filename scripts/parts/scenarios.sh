@@ -18,8 +18,20 @@ catches_early_dump() {
 # Valgrind cannot run a program that has a sanitizer, and is too slow for the guest.
 checks_leaks() { [[ -z $match || $match == leaks* ]] && ! grep -q -e -fsanitize= "$build/Makefile"; }
 
+checks_allocators() { [ -z "$match" ] && ! grep -q -e -fsanitize= "$build/Makefile"; }
+
+# Other allocators give pages back in other ways, which the registration cache must notice.
+with_allocator() {
+  local link_environment=("${link_environment[@]/#LD_PRELOAD=/LD_PRELOAD=$1 }")
+  [ ${#link_environment[@]} != 0 ] || link_environment=("LD_PRELOAD=$1")
+  env "LD_PRELOAD=$1" grep -q "$1" /proc/self/maps || fail "$1 cannot be preloaded"
+  MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 MIMALLOC_DECOMMIT_DELAY=0 MIMALLOC_PURGE_DELAY=0 \
+    scenarios mlx5 pages_replaced_by_the_allocator card_traffic_survives_forks
+}
+
 prepare_scenarios() {
   if among shm "${links[@]}" && checks_leaks; then obtain valgrind || true; fi
+  if checks_allocators; then obtain allocators || true; fi
 }
 
 under_valgrind() {
@@ -36,6 +48,9 @@ run_scenarios() {
   done
   if [ "$link" = shm ] && checks_leaks && among valgrind "${obtained-}"; then
     check_cases shm/scenarios-valgrind under_valgrind
+  fi
+  if checks_allocators && among allocators "${obtained-}"; then
+    for name in libjemalloc.so.2 libmimalloc.so.2; do check_cases "$link/scenarios-${name%%.*}" with_allocator $name; done
   fi
   [[ $link == verbs && (-z $match || $match == card*) ]] || return 0
   for card in irdma bnxt_re; do

@@ -17,11 +17,8 @@ class Error : public std::exception {
   Error() = default;
   Error(int code, std::string cause) : code_(code), cause_(std::move(cause)) {}
 
-  // After a system call that failed.
-  static Error from_errno(const char* what) {
-    const int code = errno;
-    return {code, std::string(what) + ": " + error_text(code)};
-  }
+  // After a system call that failed. If it ran into a limit, the cause names that.
+  static Error from_errno(const char* what);
 
   // A positive FI_E* value, or 0 for none.
   [[nodiscard]] int code() const { return code_; }

@@ -18,7 +18,7 @@ class Mapping {
   explicit Mapping(size_t length, int fd = -1) : length_(length) {
     void* start =
         mmap(nullptr, length, PROT_READ | PROT_WRITE, fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
-    if (start == MAP_FAILED) throw Error::from_errno("mmap");
+    if (start == MAP_FAILED) throw Error::from_errno(format("mapping %zu KiB", length >> 10).c_str());
     madvise(start, length, MADV_DONTFORK);
     start_ = static_cast<std::byte*>(start);
   }

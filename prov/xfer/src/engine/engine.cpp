@@ -77,7 +77,7 @@ void Engine::on_other_frame(Connection& connection, FrameHeader header, const st
   wire::Reader reader(header, frame);
   if (connection.user == nullptr) {
     wire::require(header.type == wire::kHello, "its first frame is no greeting");
-    const Greeting hello = read_greeting(reader);
+    const Greeted hello = read_greeting(reader);
     wire::require(hello.name.is_complete() && hello.session != 0, "its greeting is impossible");
     on_hello(*this, connection, hello);
     return;

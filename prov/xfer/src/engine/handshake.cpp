@@ -61,7 +61,7 @@ bool agrees(const Session& session, const wire::Greeting& theirs) {
 }
 
 // Both sides have drained any earlier connection, so `theirs` says exactly which frames need sending again.
-void open(Core& core, Peer& peer, const Greeting& theirs) {
+void open(Core& core, Peer& peer, const Greeted& theirs) {
   Session& session = peer.session;
   const uint64_t arrived = theirs.received - session.sent;
   for (uint64_t frame = 0; frame < arrived; ++frame) session.queued.pop();
@@ -94,7 +94,7 @@ void adopt(Peer& peer, Connection& connection) {
   peer.greetings_unconfirmed = 1;
 }
 
-void accept(Core& core, Peer& peer, Connection& connection, const Greeting& hello) {
+void accept(Core& core, Peer& peer, Connection& connection, const Greeted& hello) {
   hang_up(peer);
   if (peer.successor != nullptr) refuse(core, *std::exchange(peer.successor, nullptr), wire::kCrossed);
   if (!peer.has_session()) open_account(core, peer.session);
@@ -109,7 +109,7 @@ void accept(Core& core, Peer& peer, Connection& connection, const Greeting& hell
 }
 
 // The connection waits until the open one has drained, or until our own kHello is answered.
-void park(Core& core, Peer& peer, Connection& connection, const Greeting& hello) {
+void park(Core& core, Peer& peer, Connection& connection, const Greeted& hello) {
   if (peer.successor != nullptr) {
     const bool stale = hello.incarnation == peer.successor_hello.incarnation && hello.dial < peer.successor_hello.dial;
     if (stale) return refuse(core, connection, wire::kCrossed);
@@ -149,8 +149,8 @@ void merge(Core& core, Peer& alias, const Name& name) {
 
 }  // namespace
 
-Greeting read_greeting(wire::Reader reader) {
-  Greeting result{reader.take<wire::Greeting>(), {}};
+Greeted read_greeting(wire::Reader reader) {
+  Greeted result{reader.take<wire::Greeting>(), {}};
   for (size_t index = 0; index < std::min<size_t>(result.address_count, kMostRails); ++index) {
     const auto address = reader.take<Name>();
     wire::require(address.with_port(1).is_complete(), "one of its addresses is impossible");
@@ -171,7 +171,7 @@ void on_dial_established(Core& core, Peer& peer, Connection& connection) {
   greet(connection, wire::kHello, hello, core.config.addresses);
 }
 
-void on_hello(Core& core, Connection& connection, const Greeting& hello) {
+void on_hello(Core& core, Connection& connection, const Greeted& hello) {
   if (!has_our_key(core, hello)) {
     XFER_WARN(FI_LOG_EP_CTRL, "refused %s, whose auth_key is not ours", hello.name.text().c_str());
     return refuse(core, connection, wire::kWrongKey);
@@ -215,11 +215,10 @@ void on_hello(Core& core, Connection& connection, const Greeting& hello) {
 }
 
 void admit_successor(Core& core, Peer& peer) {
-  if (peer.successor != nullptr)
-    on_hello(core, *std::exchange(peer.successor, nullptr), Greeting(peer.successor_hello));
+  if (peer.successor != nullptr) on_hello(core, *std::exchange(peer.successor, nullptr), Greeted(peer.successor_hello));
 }
 
-void on_welcome(Core& core, Peer& peer, const Greeting& welcome) {
+void on_welcome(Core& core, Peer& peer, const Greeted& welcome) {
   switch (welcome.verdict) {
     case wire::kAccepted:
       wire::require(welcome.session == peer.session.id && agrees(peer.session, welcome),

@@ -5,17 +5,17 @@
 
 namespace xfer {
 
-Greeting read_greeting(wire::Reader reader);
+Greeted read_greeting(wire::Reader reader);
 
 // Our dial is established.
 void on_dial_established(Core& core, Peer& peer, Connection& connection);
 
 // On a connection that a peer has made.
-void on_hello(Core& core, Connection& connection, const Greeting& hello);
+void on_hello(Core& core, Connection& connection, const Greeted& hello);
 
 // Judges a parked connection again, now that what it waited for may have happened.
 void admit_successor(Core& core, Peer& peer);
 
-void on_welcome(Core& core, Peer& peer, const Greeting& welcome);
+void on_welcome(Core& core, Peer& peer, const Greeted& welcome);
 
 }  // namespace xfer

@@ -14,7 +14,7 @@
 namespace xfer {
 
 // A kHello or kWelcome.
-struct Greeting : wire::Greeting {
+struct Greeted : wire::Greeting {
   std::vector<Name> addresses;
 };
 
@@ -136,7 +136,7 @@ struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
 
   // A connection that the peer has made, which waits for the fate of `channel`.
   Connection* successor = nullptr;
-  Greeting successor_hello{};
+  Greeted successor_hello{};
 
   uint64_t incarnation = 0;
   uint64_t last_void_dial = 0;  // of that incarnation: a kHello up to this number is stale

@@ -225,7 +225,7 @@ void random_frames_harm_no_other_session(void**) {
 End& greet(World& world, const Frame& frame) {
   Error why_not;
   world.nodes[1].stopped = true;
-  world.nodes[1].link->dial(World::name_of(0), why_not);
+  world.nodes[1].link->dial({World::name_of(0), World::name_of(0), {}, {}}, why_not);
   world.run();
   End& end = world.network.ends.back();
   end.forge(frame);
@@ -250,6 +250,7 @@ void a_malformed_greeting_ends_that_connection_only(void**) {
       hello([](auto& greeting) { greeting.name = {}; }),
       hello([](auto& greeting) { greeting.session = 0; }),
       hello([](auto& greeting) { greeting.received = 1; }),
+      hello([](auto& greeting) { greeting.address_count = 1; }),
   };
   const std::vector<Frame> refused{
       hello([](auto& greeting) { greeting.auth_key_size = 255; }),

@@ -139,6 +139,30 @@ void closing_a_lossless_link_loses_nothing_that_was_sent(void**) { play({.lossle
 void every_operation_ends_when_peers_die(void**) { play({.cuts = true, .closes = true, .kills = true}); }
 void every_operation_ends_when_local_peers_die(void**) { play({.lossless = true, .closes = true, .kills = true}); }
 
+// Everyone talks to one hub and to a neighbour, while connections fail. XFER_SIM_PEERS sets how many they are.
+void a_crowd_loses_nothing(void**) {
+  const int count = static_cast<int>(number_in("XFER_SIM_PEERS", 1000));
+  const uint64_t seed = number_in("XFER_SIM_SEED", 1);
+  situation = "XFER_SIM_SEED=" + std::to_string(seed);
+  Dice dice(seed);
+  World world(count + 1, {.pace = 80, .stray_receipts = 10, .silent_failures = 50, .cards = 2}, {}, seed);
+  for (int round = 0; round < 2; ++round) {
+    for (int node = 1; node <= count; ++node) {
+      for (const auto& [from, to] : {std::pair{node, 0}, {0, node}, {node, node % count + 1}}) {
+        const auto length = dice.pick<size_t>({8, 8, 8, 3000, 3000, 20000, 70000});
+        world.send(from, to, {.length = length});
+        world.receive(to, {.length = 70000, .source = from});
+      }
+    }
+    for (int step = 0; step < 5; ++step) world.step();
+    world.network.cut();
+  }
+  world.finish();
+  assert_int_equal(world.counts(0).sessions, count);
+  assert_int_equal(world.counts(0).messages_received, 2 * count);
+  assert_true(world.counts(0).reconnects > static_cast<uint64_t>(count) / 4);
+}
+
 }  // namespace
 }  // namespace xfer::sim
 
@@ -152,6 +176,7 @@ int main() {
       cmocka_unit_test(closing_a_lossless_link_loses_nothing_that_was_sent),
       cmocka_unit_test(every_operation_ends_when_peers_die),
       cmocka_unit_test(every_operation_ends_when_local_peers_die),
+      cmocka_unit_test(a_crowd_loses_nothing),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -18,7 +18,7 @@ using Texts = std::initializer_list<const char*>;
 auto fields(const Settings& s) {
   return std::tie(s.use_shm, s.use_verbs, s.devices, s.progress_thread, s.stats, s.peer_deadline, s.eager_limit,
                   s.unexpected_budget, s.single_copy, s.allow_ptrace, s.tos, s.max_inline, s.srq, s.ack_timeout,
-                  s.retry_count, s.rnr_timer, s.cache_count, s.cache_size, s.mr_basic, s.dump);
+                  s.rails, s.retry_count, s.rnr_timer, s.cache_count, s.cache_size, s.mr_basic, s.dump);
 }
 
 // Each of `texts` gives `expected`, and so changes no other setting.
@@ -121,6 +121,8 @@ void ranges_include_their_ends_and_no_more(void**) {
   assert_refuses("FI_XFER_MAX_INLINE", {"1025", "4294967296"}, "from 0 to 1k");
   assert_reads("FI_XFER_RETRY_COUNT", {"7", " 07 "}, &Settings::retry_count, 7);
   assert_refuses("FI_XFER_RETRY_COUNT", {"8", "256", "-1", "3.0", "seven"}, "from 0 to 7");
+  assert_reads("FI_XFER_RAILS", {"16"}, &Settings::rails, 16);
+  assert_refuses("FI_XFER_RAILS", {"0", "17", "all"}, "from 1 to 16");
   assert_reads("FI_XFER_ACK_TIMEOUT", {"31"}, &Settings::ack_timeout, 31);
   assert_refuses("FI_XFER_ACK_TIMEOUT", {"32", "10ms"}, "from 0 to 31");
   assert_reads("FI_XFER_RNR_TIMER", {"31"}, &Settings::rnr_timer, 31);

@@ -9,6 +9,7 @@ namespace xfer::shm {
 namespace {
 
 constexpr unsigned kQuietSweepsBeforeParking = 8;
+constexpr uint64_t kWorthTrimming = 16 << 10;
 
 Error peer_gone() { return {FI_ECONNRESET, "its process has ended, or has dropped the connection"}; }
 
@@ -57,6 +58,7 @@ void ShmConnection::on_readable() {
   } catch (const Error& cause) {
     if (cause.code() == FI_ECONNRESET) return end(Ending::kRefused, peer_gone());
     if (ours_ == nullptr) XFER_WARN(FI_LOG_EP_CTRL, "refused a local caller: %s", cause.what());
+    if (ours_ == nullptr && cause.code() == FI_EMFILE) send_lack_of_descriptors(socket_);
     end(Ending::kFatal, cause);
   }
 }
@@ -166,6 +168,14 @@ void ShmConnection::sweep(bool park_idle) {
   FrameHeader header;
   const bool work = !announced_ || reader_.peek(header) || (blocked_ && find_room(kMaxFrame)) || ending_;
   if (!work && ours_->parked.load() != 0) unlink();
+}
+
+void ShmConnection::trim() {
+  if (ours_ == nullptr || ending_) return;
+  reader_.report_all();
+  const uint64_t position = writer_.position();
+  if (std::exchange(written_at_last_trim_, position) != position || position - trimmed_at_ < kWorthTrimming) return;
+  if (writer_.give_back_pages()) trimmed_at_ = position;
 }
 
 std::optional<Exposure> ShmConnection::expose(const void* start, size_t /*length*/) {

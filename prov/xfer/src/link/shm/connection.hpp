@@ -48,6 +48,9 @@ class ShmConnection final : public Connection, public ListNode<> {
   // Takes a parked connection off the list, and with `park_idle` parks one that has long been quiet.
   void sweep(bool park_idle);
 
+  // Frees the pages of our ring if nothing has been written since the last call, and all has been read.
+  void trim();
+
   [[nodiscard]] size_t slot() const { return slot_; }
 
   void close() override;
@@ -100,6 +103,8 @@ class ShmConnection final : public Connection, public ListNode<> {
   unsigned sweeps_until_parked_ = 0;
   unsigned quiet_sweeps_ = 0;
   uint64_t position_at_sweep_ = 0;
+  uint64_t written_at_last_trim_ = 0;
+  uint64_t trimmed_at_ = 0;
   std::optional<std::pair<Ending, Error>> ending_;
 
   size_t slot_;

@@ -4,6 +4,8 @@
 // small message costs one line and no locked instruction. A frame that starts near the end runs on into slack.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <atomic>
 #include <utility>
@@ -38,6 +40,12 @@ class RingWriter {
   void look_at_reader() { limit_ = consumed_->load(std::memory_order_acquire) + kRingSize; }
   void shut() { limit_ = 0; }
 
+  // Only if all has been read. The ring is then zeros, which are no header.
+  bool give_back_pages() {
+    return consumed_->load(std::memory_order_acquire) == position_ && madvise(ring_, kRingBytes, MADV_REMOVE) == 0;
+  }
+
+  [[nodiscard]] uint64_t position() const { return position_; }
   [[nodiscard]] std::byte* next_frame() const { return ring_ + position_ % kRingSize; }
 
   void publish(FrameHeader header) {
@@ -79,6 +87,10 @@ class RingReader {
     consumed_->store(position_, std::memory_order_release);
     next_report_ = position_ + kRingSize / 4;
     return true;
+  }
+
+  void report_all() {
+    if (consumed_->load(std::memory_order_relaxed) != position_) consumed_->store(position_, std::memory_order_release);
   }
 
  private:

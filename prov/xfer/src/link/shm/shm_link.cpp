@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration kSweepInterval = 1ms;
 constexpr Duration kAcceptPause = 100ms;
+constexpr Duration kTrimInterval = 500ms;
 // Polling this many quiet rings costs less than waking one of them.
 constexpr size_t kNeverParked = 2;
 
@@ -53,6 +54,12 @@ class ShmLink final : public Link {
     next_sweep_ = now + kSweepInterval;
     const bool crowded = slots_.size() - free_slots_.size() > kNeverParked;
     for (ShmConnection& connection : hub_.polled) connection.sweep(crowded);
+    if (now >= next_trim_) {
+      next_trim_ = now + kTrimInterval;
+      for (const auto& connection : slots_) {
+        if (connection) connection->trim();
+      }
+    }
     if (accepting_paused_ && now >= next_accept_) {
       next_accept_ = now + kAcceptPause;
       accepting_paused_ = false;
@@ -88,11 +95,28 @@ class ShmLink final : public Link {
     slots_[connection.slot()].reset();
   }
 
+  // A caller that was left in the queue would wait for ever.
+  bool turn_away() {
+    spare_.reset();
+    Descriptor socket = port_.accept();
+    const bool answered = static_cast<bool>(socket);
+    if (answered) send_lack_of_descriptors(socket);
+    socket = {};
+    try {
+      spare_.emplace();
+    } catch (const Error&) {
+      return answered;  // another thread has taken it
+    }
+    return answered;
+  }
+
   void accept() {
     Descriptor socket = port_.accept();
     if (!socket) {
       if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
-      XFER_WARN(FI_LOG_EP_CTRL, "cannot accept a local peer: %s (see ulimit -n)", error_text(errno).c_str());
+      const Error cause = Error::from_errno("cannot accept a local peer");
+      XFER_WARN(FI_LOG_EP_CTRL, "%s", cause.what());
+      if (cause.code() == FI_EMFILE && turn_away()) return;
       accepting_paused_ = true;
       return listener_.pause();
     }
@@ -119,7 +143,9 @@ class ShmLink final : public Link {
   std::vector<std::unique_ptr<ShmConnection>> slots_;
   std::vector<size_t> free_slots_;
   Time next_sweep_{};
+  Time next_trim_{};
   Time next_accept_{};
+  std::optional<Doorbell> spare_{std::in_place};  // any descriptor, for turn_away()
   bool accepting_paused_ = false;
   const Port& port_;
   Reactor::Watch listener_;

@@ -3,8 +3,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/process_limits.hpp"
 
 namespace xfer::shm {
 namespace {
@@ -72,8 +75,10 @@ pid_t check_peer(const Descriptor& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) throw Error::from_errno("SO_PEERCRED");
-  if (peer.uid != geteuid())
-    throw Error(FI_EACCES, format("it belongs to user %u, with whom no memory is shared", peer.uid));
+  // Where the id says nothing, the right to signal the process does.
+  const bool ours =
+      peer.uid == geteuid() && (!stands_for_unmapped_users(peer.uid) || (peer.pid != 0 && kill(peer.pid, 0) == 0));
+  if (!ours) throw Error(FI_EACCES, format("it belongs to user %u, with whom no memory is shared", peer.uid));
   return peer.pid;
 }
 
@@ -90,10 +95,17 @@ void send_introduction(const Descriptor& socket, const Introduction& introductio
   if (errno != EPIPE && errno != ECONNRESET) throw Error::from_errno("passing shared memory");
 }
 
+void send_lack_of_descriptors(const Descriptor& socket) {
+  const Introduction refusal{.lacks = EMFILE, .slot = descriptor_limit()};
+  send(socket.get(), &refusal, sizeof refusal, MSG_NOSIGNAL);
+}
+
 std::optional<Introduced> receive_introduction(const Descriptor& socket) {
   Introduced result;
   Message message(result.introduction);
-  const ssize_t size = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+  ssize_t size = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+  // This comes first if the other end has left ours unread, though it may have answered.
+  if (size < 0 && errno == ECONNRESET) size = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
   if (size <= 0) throw Error(FI_ECONNRESET, "it hung up");
   const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
@@ -105,7 +117,11 @@ std::optional<Introduced> receive_introduction(const Descriptor& socket) {
   }
   if (static_cast<size_t>(size) < sizeof(Introduction)) result.introduction.magic = 0;
   if ((message.header.msg_flags & MSG_CTRUNC) != 0 && result.introduction.version == kWireVersion) {
-    throw Error(FI_EMFILE, "no file descriptor is left for its shared memory (ulimit -n)");
+    throw Error(FI_EMFILE,
+                "no descriptor is left for its shared memory: " + describe_descriptor_limit(descriptor_limit()));
+  }
+  if (result.introduction.lacks == EMFILE && result.introduction.version == kWireVersion) {
+    throw Error(FI_EMFILE, "it has no descriptor left: its " + describe_descriptor_limit(result.introduction.slot));
   }
   return result;
 }

@@ -39,8 +39,8 @@ pid_t check_peer(const Descriptor& socket);
 struct Introduction {
   uint32_t magic = kWireMagic;
   uint16_t version = kWireVersion;
-  uint16_t reserved = 0;
-  uint64_t slot = 0;  // the sender's number for the connection, on its board
+  uint16_t lacks = 0;  // EMFILE from an acceptor that has no descriptor left, and then `slot` is its limit
+  uint64_t slot = 0;   // the sender's number for the connection, on its board
 };
 static_assert(sizeof(Introduction) == 16);
 
@@ -50,6 +50,9 @@ struct Introduced {
 };
 
 void send_introduction(const Descriptor& socket, const Introduction& introduction, std::span<const int> files);
+
+// In place of an acceptor's introduction.
+void send_lack_of_descriptors(const Descriptor& socket);
 
 // Empty if it has not come yet. Throws FI_ECONNRESET if the other end has hung up.
 std::optional<Introduced> receive_introduction(const Descriptor& socket);

@@ -47,7 +47,7 @@ VerbsConnection::VerbsConnection(Host& host, uint64_t token, const CmEvent& requ
   } catch (const Error& cause) {
     XFER_LOG(cause.code() == FI_ENOENT ? FI_LOG_DEBUG : FI_LOG_WARN, FI_LOG_EP_CTRL, "refused a connection from %s: %s",
              dial_.path.to.ip_text().c_str(), cause.what());
-    reject(id_.get());
+    reject(id_.get(), cause);
     fail(Ending::kFatal, cause);
   }
 }
@@ -135,6 +135,7 @@ void VerbsConnection::open(const Established& established) {
 void VerbsConnection::on_rejected(const CmEvent& event) {
   if (event.peer.magic == kWireMagic) {
     check_wire_version(event.peer.magic, event.peer.version);
+    if (const std::optional<Error> lack = lack_of(event.peer)) return fail_dial(Ending::kFatal, *lack);
     return fail_dial(Ending::kBroken, {FI_ECONNREFUSED, "it could not accept the connection; its log says why"});
   }
   const bool absent = event.status == kNoListener || event.status == -ECONNREFUSED || event.status == -ECONNRESET;

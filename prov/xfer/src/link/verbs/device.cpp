@@ -1,11 +1,10 @@
 #include "link/verbs/device.hpp"
 
-#include <sys/resource.h>
-
 #include <atomic>
 
 #include "base/bytes.hpp"
 #include "base/numa.hpp"
+#include "base/process_limits.hpp"
 #include "link/verbs/async_events.hpp"
 
 namespace xfer::verbs {
@@ -81,12 +80,15 @@ MemoryRegion Device::pin_at(void* start, size_t length, uint64_t address, unsign
 MemoryRegion Device::pin_buffers(void* start, size_t length, unsigned access) {
   if (MemoryRegion region = pin_at(start, length, reinterpret_cast<uintptr_t>(start), access)) return region;
   const int code = errno;
-  rlimit limit{};
-  getrlimit(RLIMIT_MEMLOCK, &limit);
-  const std::string allowed =
-      limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur >> 10) + " KiB";
-  throw Error(FI_ENOMEM, format("%s cannot pin %zu KiB more for buffers: %s (RLIMIT_MEMLOCK, ulimit -l, is %s)", name(),
-                                round_up(length, 1024) >> 10, error_text(code).c_str(), allowed.c_str()));
+  throw Error(FI_ENOMEM, format("%s cannot pin %zu KiB more for buffers: %s; %s", name(), round_up(length, 1024) >> 10,
+                                error_text(code).c_str(), describe_lock_limit().c_str()));
+}
+
+bool Device::make_lock_room(size_t length) {
+  if (leaves_lock_reserve(length)) return true;
+  cache_.evict_idle();
+  evict_from_siblings();
+  return leaves_lock_reserve(length);
 }
 
 std::optional<Exposure> Device::expose_region(void* start, size_t length, unsigned access) {

@@ -23,6 +23,9 @@ class Device final : public Card, Registrar {
   // For the link's own buffers. Throws an Error that names the lock limit.
   MemoryRegion pin_buffers(void* start, size_t length, unsigned access);
 
+  // Unpins what is idle if need be. Returns whether so much can be pinned without touching the reserve.
+  bool make_lock_room(size_t length);
+
   // A byte that peers may read, which makes their earlier writes visible.
   [[nodiscard]] const ibv_mr& flush_byte() const { return *flush_region_; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/process_limits.hpp"
 #include "link/version.hpp"
 
 namespace xfer::verbs {
@@ -77,7 +78,12 @@ Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options,
       inline_limit_ = std::min(attributes.cap.max_inline_data, options.max_inline);
       return;
     }
-    if (request == 0) throw Error::from_errno("rdma_create_qp");
+    if (request != 0) continue;
+    const int code = errno;
+    const std::string what =
+        format("%s, which allows %d queue pairs in all, cannot make one more", device.name(), device.limits().max_qp);
+    errno = code;
+    throw Error::from_errno(what.c_str());
   }
 }
 
@@ -145,10 +151,24 @@ Established Negotiation::establish(const PrivateData& peer) {
   return establish();
 }
 
-void reject(rdma_cm_id* id) {
+std::optional<Error> lack_of(const PrivateData& rejection) {
+  if (rejection.lacks == EMFILE)
+    return Error(FI_EMFILE, "it has no descriptor left: its " + describe_descriptor_limit(rejection.token));
+  if (rejection.lacks != ENOMEM) return std::nullopt;
+  const std::string limit =
+      rejection.token == UINT64_MAX ? "unlimited" : std::to_string(rejection.token >> 10) + " KiB";
+  return Error(FI_ENOMEM, "it has no queue pair or lockable memory left: its RLIMIT_MEMLOCK (ulimit -l) is " + limit +
+                              ", and its log says what it needs");
+}
+
+void reject(rdma_cm_id* id, const Error& cause) {
   PrivateData ours{};
   ours.magic = kWireMagic;
   ours.version = kWireVersion;
+  if (cause.code() == FI_ENOMEM || cause.code() == FI_EMFILE) {
+    ours.lacks = static_cast<uint8_t>(cause.code());
+    ours.token = cause.code() == FI_EMFILE ? descriptor_limit() : lock_limit().value_or(UINT64_MAX);
+  }
   rdma_reject(id, &ours, sizeof ours);
 }
 

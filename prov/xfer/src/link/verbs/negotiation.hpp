@@ -19,7 +19,7 @@ struct PrivateData {
   uint8_t card;
   uint8_t most_rails;
   uint8_t is_lane;
-  uint8_t reserved;
+  uint8_t lacks;     // in a reject: ENOMEM or EMFILE if that is why, and then `token` is its limit
   uint32_t expects;  // a digest of the acceptor's name, where the dialler is not sure whose address it has; or 0
   uint64_t token;    // the sender's number for the connection. In a request for a lane: the acceptor's for its leader
 };
@@ -108,6 +108,8 @@ class Negotiation {
 };
 
 // Answers with our version, so that the dialler can tell a refusal from a port that nobody has.
-void reject(rdma_cm_id* id);
+void reject(rdma_cm_id* id, const Error& cause);
+// What a reject says that its sender lacks, if anything.
+std::optional<Error> lack_of(const PrivateData& rejection);
 
 }  // namespace xfer::verbs

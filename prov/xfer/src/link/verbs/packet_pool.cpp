@@ -1,13 +1,16 @@
 #include "link/verbs/packet_pool.hpp"
 
+#include "base/process_limits.hpp"
+
 namespace xfer::verbs {
 
-PacketPool::PacketPool(Device& device, size_t packet_size, size_t packets_per_slab, size_t most_packets,
+PacketPool::PacketPool(Device& device, size_t packet_size, size_t packets_per_slab, size_t most_packets, bool essential,
                        unsigned access)
     : device_(device),
       packet_size_(packet_size),
       packets_per_slab_(packets_per_slab),
       most_packets_(most_packets),
+      essential_(essential),
       access_(access) {
   grow();
 }
@@ -25,6 +28,8 @@ void PacketPool::grow() {
 bool PacketPool::try_grow() {
   if (failed_ || slabs_.size() * packets_per_slab_ >= most_packets_) return false;
   try {
+    if (!essential_ && !device_.make_lock_room(packet_size_ * packets_per_slab_))
+      throw Error(FI_ENOMEM, describe_lock_limit());
     grow();
     return true;
   } catch (const Error& cause) {

@@ -19,8 +19,10 @@ struct Packet {
 
 class PacketPool {
  public:
-  // Throws unless a first slab can be pinned.
-  PacketPool(Device& device, size_t packet_size, size_t packets_per_slab, size_t most_packets, unsigned access);
+  // Throws unless a first slab can be pinned. Only a pool that new peers need is `essential`: it may use up the lock
+  // limit.
+  PacketPool(Device& device, size_t packet_size, size_t packets_per_slab, size_t most_packets, bool essential,
+             unsigned access);
 
   // Null if none is free and no more can be had.
   Packet* take() {
@@ -52,6 +54,7 @@ class PacketPool {
   size_t packet_size_;
   size_t packets_per_slab_;
   size_t most_packets_;
+  bool essential_;
   unsigned access_;
   bool failed_ = false;
   Error failure_;

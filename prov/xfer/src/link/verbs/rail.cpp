@@ -19,9 +19,9 @@ constexpr int kPollBatch = 16;
 
 Rail::Rail(Device& card, bool first, const Settings& settings, Reactor& reactor)
     : device(card),
-      small_packets_(card, kSmallPacket, 256, SIZE_MAX, card.read_target_access()),
-      large_packets_(card, kMaxFrame, kPacketsPerSlab, kMostLargePackets, card.read_target_access()),
-      receive_packets_(card, kMaxFrame, kPacketsPerSlab, SIZE_MAX, kLocalWrite),
+      small_packets_(card, kSmallPacket, 256, SIZE_MAX, false, card.read_target_access()),
+      large_packets_(card, kMaxFrame, kPacketsPerSlab, kMostLargePackets, false, card.read_target_access()),
+      receive_packets_(card, kMaxFrame, kPacketsPerSlab, SIZE_MAX, true, kLocalWrite),
       channel_(check(ibv_create_comp_channel(card.context()), "ibv_create_comp_channel")),
       channel_mark_(channel_->fd),
       watch_(reactor, channel_->fd, [this] { on_channel_readable(); }) {
@@ -78,7 +78,10 @@ uint32_t Rail::shared_demand() const {
 
 bool Rail::back_window(uint32_t from, uint32_t to) {
   backed_packets_ += to - from;
-  if (shared_demand() <= shared_depth_ && refill()) return true;
+  if (windows_may_grow_ && shared_demand() <= shared_depth_) {
+    windows_may_grow_ = device.make_lock_room(size_t{to - from} * kMaxFrame) && refill();
+    if (windows_may_grow_) return true;
+  }
   backed_packets_ -= to - from;
   return false;
 }
@@ -160,6 +163,7 @@ void Rail::on_channel_readable() {
 }
 
 void Rail::tick() {
+  windows_may_grow_ = true;
   for (PacketPool* pool : {&small_packets_, &large_packets_, &receive_packets_}) pool->allow_growth();
   if (shared_queue_) refill();
   device.cache().collect();

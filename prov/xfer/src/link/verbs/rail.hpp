@@ -96,6 +96,7 @@ class Rail {
   uint32_t shared_posted_ = 0;
   uint32_t shared_target_ = 0;
   uint32_t backed_packets_ = 0;
+  bool windows_may_grow_ = true;  // until the next tick, once memory has been short
 
   size_t receivers_ = 0;  // the members that are not lanes
   size_t member_entries_ = 0;

@@ -155,6 +155,7 @@ class VerbsLink final : public Link, Host {
                   format("the route leads through %s:%u, which FI_XFER_DEVICES leaves out", card, id.port_num));
     }
     Device& device = device_for(id.verbs);
+    device.make_lock_room(0);  // a card pins its queues too
     bool first = true;
     for (const auto& rail : rails_) {
       if (&rail->device != &device) continue;

@@ -1,0 +1,176 @@
+// Two hosts with two rails between them: striping, and losing a rail. Both hosts run each case.
+#include <cinttypes>
+#include <cstdio>
+#include <optional>
+
+#include "fixture/host.hpp"
+#include "fixture/process.hpp"
+#include "fixture/stream.hpp"
+
+namespace scenarios {
+namespace {
+
+// Goes on until `done` has been true on both hosts.
+template <typename Done>
+void stream_until(Station& station, Stream& stream, Done done) {
+  for (Deadline deadline("both hosts to be done");; deadline.pause()) {
+    stream.run_windows(1);
+    if (station.both(done())) return;
+  }
+}
+
+// Only slices fill so many packets. A dial takes a few.
+void stream_until_both_rails_carry(Station& station, Stream& stream) {
+  constexpr uint64_t kPackets = 50;
+  const uint64_t lane_bytes = station.counts().lane_bytes;
+  const std::array before{packets_on(0), packets_on(1)};
+  stream_until(station, stream, [&] {
+    return station.counts().lane_bytes > lane_bytes && packets_on(0) > before[0] + kPackets &&
+           packets_on(1) > before[1] + kPackets;
+  });
+}
+
+SCENARIO(rails_open_only_for_large_transfers, kTwoHosts) {
+  wait_for_late_peers();
+  Station station("47111", kOneSidedOptions);
+  const uint64_t packets = packets_on(1);
+  for (const size_t size : {kSmall, kEagerLimit, 60 * kKiB}) {
+    Buffer source(size, size);
+    station.send(source, station.other, size);
+    station.receive_and_check(size, size);
+    station.done(source);
+  }
+  CHECK_EQ(packets_on(1), packets);
+  station.barriers += 3;
+  Stream stream(station);
+  stream_until_both_rails_carry(station, stream);
+  stream.check_whole();
+  CHECK_EQ(station.counts().lanes_opened, 1);
+  CHECK_EQ(station.counts().refreshes, 2);
+}
+
+// The lane opens, and its keys come, while these are under way.
+SCENARIO(rails_share_even_the_first_transfer, kTwoHosts) {
+  wait_for_late_peers();
+  for (const bool message : {true, false}) {
+    Station station(message ? "47112" : "47113", kOneSidedOptions);
+    Buffer source(16 * kMiB, 1);
+    Buffer target(source.size());
+    const Region region(station, target, 1);
+    station.barrier();
+    if (this_host() == 0) {
+      message ? station.send(source, station.other, 1) : start_write(station, source, region.at(station.other));
+      station.done(source);
+    } else if (message) {
+      station.post(target, 1);
+      station.done(target);
+    }
+    station.barrier();
+    if (this_host() == 1) target.check_holds(1);
+    if (this_host() == (message ? 1 : 0)) CHECK_GE(station.counts().lane_bytes, 1);
+  }
+}
+
+SCENARIO(rails_are_no_more_than_either_side_allows, kTwoHosts) {
+  wait_for_late_peers();
+  if (this_host() == 0) set("RAILS", "1");
+  Station station("47114", kOneSidedOptions);
+  Stream stream(station);
+  stream.run_windows(3);
+  stream.check_whole();
+  CHECK_EQ(station.counts().lanes_opened, 0);
+}
+
+// The wait is printed for the record, and is no part of the test.
+void stream_through_failure(Station& station, Stream& stream, const char* what) {
+  const uint64_t reconnects = station.counts().reconnects;
+  stream.take_longest_wait_ms();
+  stream.finish_window();
+  stream_until(station, stream, [&] { return station.counts().reconnects > reconnects; });
+  stream.run_windows(2);
+  std::printf("%s: the longest wait was %" PRId64 " ms\n", what, stream.take_longest_wait_ms());
+}
+
+SCENARIO(rails_ride_out_silent_loss_and_are_used_again, kTwoHosts) {
+  wait_for_late_peers();
+  Station station("47115", kOneSidedOptions);
+  Stream stream(station);
+  // The lane's rail, then the one with the messages, and then the one that they have moved to.
+  for (const int rail : {1, 0, 1}) {
+    stream_until_both_rails_carry(station, stream);
+    stream.start_window();
+    std::optional<PacketLoss> cut;
+    if (this_host() == rail) cut.emplace(rail, "100%");
+    stream_through_failure(station, stream, "silent loss");
+  }
+  stream_until_both_rails_carry(station, stream);
+  stream.check_whole();
+}
+
+SCENARIO(rails_that_lead_nowhere_are_passed_over, kTwoHosts) {
+  wait_for_late_peers();
+  std::optional<PacketLoss> dead_end(std::in_place, 1, "100%");
+  Station station("47116", kOneSidedOptions);
+  Stream stream(station);
+  stream.run_windows(4);
+  CHECK_EQ(station.counts().lanes_opened + station.counts().reconnects, 0);
+  station.barrier();
+  dead_end.reset();
+  stream_until_both_rails_carry(station, stream);
+  stream.check_whole();
+}
+
+SCENARIO(rails_all_silent_fail_everything_at_the_deadline, kTwoHosts) {
+  wait_for_late_peers();
+  Station witness("47117");
+  witness.barrier();
+  set("PEER_DEADLINE", nullptr);
+  Station station("47118");
+  station.barrier();
+  witness.barrier();
+  {
+    const PacketLoss first(0, "100%");
+    const PacketLoss second(1, "100%");
+    const int64_t start = now_ms();
+    // One host only waits, so that nothing but a probe can tell it.
+    Buffer source(kLarge, 1);
+    if (this_host() == 0) station.send(source, station.other, 1);
+    CHECK_OK(station.recvmsg({.peer = station.other, .tag = 2, .context = context(0)}, 0));
+    station.failed(context(0), FI_ETIMEDOUT);
+    if (this_host() == 0) station.failed(source.data(), FI_ETIMEDOUT);
+    std::printf("a silent host was given up after %" PRId64 " ms\n", now_ms() - start);
+    CHECK_GE(now_ms() - start, 8000);
+  }
+  witness.barrier();
+}
+
+// Soft-RoCE does not survive a link that goes down in traffic, so the device is made anew once nothing uses it.
+void lose_for_good(const char* port, int rail, bool whole_device) {
+  const std::string interface = "rail" + std::to_string(rail);
+  const std::string device = "rxe" + std::to_string(rail);
+  wait_for_late_peers();
+  Process([&](const Wire& /*wire*/) {
+    Station station(port, kOneSidedOptions);
+    Stream stream(station);
+    stream_until_both_rails_carry(station, stream);
+    stream.start_window();
+    // The kernel may wait with a removal until the last user has gone.
+    if (this_host() == 0)
+      change_network(whole_device ? "rdma link del " + device + " &" : "ip link set " + interface + " down");
+    stream_through_failure(station, stream, whole_device ? "device removal" : "link down");
+    stream.check_whole();
+  }).join();
+  if (this_host() != 0) return;
+  if (!whole_device) change_network("rdma link del " + device + "; ip link set " + interface + " up");
+  IDLE_UNTIL(matching_paths("/sys/class/infiniband/" + device).empty());
+  change_network("until rdma link add " + device + " type rxe netdev " + interface + "; do sleep 0.2; done");
+  IDLE_UNTIL(read_file("/sys/class/infiniband/" + device + "/ports/1/state").find("ACTIVE") != std::string::npos);
+}
+
+SCENARIO(rails_ride_out_link_down_of_the_second, kTwoHosts | kDevicesChange) { lose_for_good("47119", 1, false); }
+SCENARIO(rails_ride_out_link_down_of_the_first, kTwoHosts | kDevicesChange) { lose_for_good("47120", 0, false); }
+SCENARIO(rails_ride_out_removal_of_the_second_device, kTwoHosts | kDevicesChange) { lose_for_good("47121", 1, true); }
+SCENARIO(rails_ride_out_removal_of_the_first_device, kTwoHosts | kDevicesChange) { lose_for_good("47122", 0, true); }
+
+}  // namespace
+}  // namespace scenarios
