@@ -1,5 +1,6 @@
 // Many peers, and what they cost.
 #include <cstdio>
+#include <optional>
 
 #include "fixture/host.hpp"
 #include "fixture/process.hpp"

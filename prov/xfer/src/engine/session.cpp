@@ -148,7 +148,11 @@ void dial(Core& core, Peer& peer) {
   const Destination destination{peer.route, peer.name, peer.session.addresses, peer.session.remote};
   peer.abandon_dial_at.reset();
   for (const auto& link : core.links) {
-    peer.channel = link->dial(destination, why_not);
+    try {
+      peer.channel = link->dial(destination, why_not);
+    } catch (const Error& cause) {
+      return end_session(core, peer, {cause});
+    }
     if (peer.channel != nullptr) {
       peer.channel->user = &peer;
       peer.phase = Phase::kDialling;

@@ -30,6 +30,7 @@ class ShmLink final : public Link {
     try {
       return &add(connect_to(to.route), true);
     } catch (const Error& cause) {
+      if (cause.code() == FI_EMFILE || cause.code() == FI_ENOMEM) throw;  // no other link would fare better
       why_not = cause;
       return nullptr;
     }

@@ -8,6 +8,13 @@ constexpr int kNoListener = 8;  // InfiniBand's "invalid service ID"
 
 Name address_of(const sockaddr* address) { return Name::from_sockaddr(address).value_or(Name{}).with_port(0); }
 
+// A send on a lane then fails it, rather than being tried for ever. The completion passes for that of no request.
+void post_empty_receive(ibv_qp* queue_pair) {
+  ibv_recv_wr request{~kReceiveBit, nullptr, nullptr, 0};
+  ibv_recv_wr* rejected = nullptr;
+  check(ibv_post_recv(queue_pair, &request, &rejected), "ibv_post_recv");
+}
+
 Error failure_of(const CmEvent& event) {
   const int code = event.status < 0 ? -event.status : FI_ECONNRESET;
   return {code, format("%s (%s)", rdma_event_str(event.type),
@@ -108,7 +115,8 @@ void VerbsConnection::make_queue_pair() {
   rail_->join(negotiation_->queue_pair()->qp_num, *this);
   mailbox_.emplace(negotiation_->queue_pair());
   window_ = negotiation_->ours().credits;
-  while (!is_lane_ && rail_->shared_queue() == nullptr && own_receives_.size() < kOwnReceives) {
+  if (is_lane_) return post_empty_receive(negotiation_->queue_pair());
+  while (rail_->shared_queue() == nullptr && own_receives_.size() < kOwnReceives) {
     own_receives_.push_back(&rail_->take_receive_packet());
     if (!post_receive(*own_receives_.back())) throw Error::from_errno("ibv_post_recv");
   }

@@ -62,7 +62,6 @@ Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options,
            0,
            purpose.expects,
            purpose.token};
-  // Nothing is received on a lane, but not every card makes an empty queue.
   const uint32_t own_receives = purpose.is_lane ? 1 : shared ? 0 : kOwnReceives;
 
   // No attribute gives a card's inline limit, and some cards refuse to be asked for more.

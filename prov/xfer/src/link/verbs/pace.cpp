@@ -58,7 +58,7 @@ std::optional<Share> next_share(std::span<const Contender> contenders, size_t wh
     const double by_time = std::clamp(pace.rate() * kSliceSeconds, kShortSlice, kLongestSlice);
     const double by_share = std::max(static_cast<double>(whole) * rate / total, kShortestShare);
     size_t length = round_up(static_cast<size_t>(std::min(by_time, by_share)), kPage);
-    if (left <= length + length / 4) length = left;
+    if (left <= length + 2 * kPage) length = left;
     const double done = static_cast<double>(pace.outstanding() + length) / rate;
     if (best && done >= soonest) continue;
     best = {index, length};

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
+
 namespace xfer::verbs {
 namespace {
 
@@ -34,8 +36,12 @@ std::vector<Name> Paths::sources(const Name& destination) const {
     if (each.interface.subnet_contains(destination)) found.push_back(each.interface.address);
   }
   if (!found.empty()) return found;
-  const std::optional<Name> routed = router_(destination);
-  if (routed && local(*routed) != nullptr) found.push_back(*routed);
+  try {
+    const std::optional<Name> routed = router_(destination);
+    if (routed && local(*routed) != nullptr) found.push_back(*routed);
+  } catch (const Error& cause) {
+    XFER_DEBUG(FI_LOG_EP_CTRL, "the route to %s is unknown: %s", destination.ip_text().c_str(), cause.what());
+  }
   return found;
 }
 

@@ -34,6 +34,7 @@ Rail::Rail(Device& card, bool first, const Settings& settings, Reactor& reactor)
   if (settings.srq && limits.max_srq > 0 && !card.is_iwarp()) {
     shared_depth_ = std::min({kDeepestSharedQueue, limits.max_srq_wr, entries / 2});
     ibv_srq_init_attr attributes{.srq_context = nullptr, .attr = {shared_depth_, 1, 0}};
+    ++entries_per_member_;  // a lane's one receive
     shared_queue_.reset(check(ibv_create_srq(card.domain(), &attributes), "ibv_create_srq"));
   } else {
     entries_per_member_ += kOwnReceives;
