@@ -90,7 +90,7 @@ double carry(std::vector<Wire>& wires, size_t size, int messages, Time& time) {
   const Time start = time;
   for (int message = 0; message < messages; ++message) {
     for (size_t left = size, missing = size; missing != 0;) {
-      if (const auto share = left != 0 ? next_share(contenders, size, left, time) : std::nullopt) {
+      if (const auto share = left != 0 ? next_share(contenders, left, time) : std::nullopt) {
         Wire& wire = wires[share->contender];
         const std::chrono::duration<double> takes(static_cast<double>(share->length) / wire.rate);
         const Time free = wire.slices.empty() ? time : wire.slices.back().first;

@@ -94,7 +94,7 @@ Start Bundle::stripe(Transfer& transfer, const Stripe& stripe) {
     members[count] = &member;
     contenders[count++] = {&member.pace, is_far(rail.numa_node())};
   }
-  const std::optional<Share> share = next_share({contenders.data(), count}, stripe.whole.size(), transfer.length, time);
+  const std::optional<Share> share = next_share({contenders.data(), count}, transfer.length, time);
   if (!share) return Start::kBusy;
   Member& chosen = *members[share->contender];
   transfer.length = std::min(share->length, chosen.connection->max_transfer);

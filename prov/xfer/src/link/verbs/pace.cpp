@@ -39,15 +39,21 @@ void Pace::end(size_t bytes, Time now) {
 
 bool Pace::is_unproven(Time now) const { return rate() == 0 || now - measured_ > kLongestIdle; }
 
-std::optional<Share> next_share(std::span<const Contender> contenders, size_t whole, size_t left, Time now) {
+std::optional<Share> next_share(std::span<const Contender> contenders, size_t left, Time now) {
   // A rail is taken to be as good as the best until it has shown otherwise.
   double fastest = 1;
   for (const Contender& each : contenders) fastest = std::max(fastest, each.pace->rate());
   const auto rate_of = [&](const Contender& each) {
     return (each.pace->is_unproven(now) ? fastest : each.pace->rate()) / (each.far ? 2 : 1);
   };
-  double total = 0;
-  for (const Contender& each : contenders) total += rate_of(each);
+  // If all end together, it is after this long.
+  double total_rate = 0;
+  size_t total_bytes = left;
+  for (const Contender& each : contenders) {
+    total_rate += rate_of(each);
+    total_bytes += each.pace->outstanding();
+  }
+  const double seconds = static_cast<double>(total_bytes) / total_rate;
 
   std::optional<Share> best;
   double soonest = 0;
@@ -56,7 +62,7 @@ std::optional<Share> next_share(std::span<const Contender> contenders, size_t wh
     if (pace.is_unproven(now) && pace.slices() >= kMostUnprovenSlices) continue;
     const double rate = rate_of(contenders[index]);
     const double by_time = std::clamp(pace.rate() * kSliceSeconds, kShortSlice, kLongestSlice);
-    const double by_share = std::max(static_cast<double>(whole) * rate / total, kShortestShare);
+    const double by_share = std::max(seconds * rate - static_cast<double>(pace.outstanding()), kShortestShare);
     size_t length = round_up(static_cast<size_t>(std::min(by_time, by_share)), kPage);
     if (left <= length + 2 * kPage) length = left;
     const double done = static_cast<double>(pace.outstanding() + length) / rate;

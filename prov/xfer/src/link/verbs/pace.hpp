@@ -42,8 +42,8 @@ struct Share {
   size_t length;
 };
 
-// The rail that would be done first with its next slice, of the `left` bytes that remain of `whole`. Empty if that
+// The rail that would be done first with its next slice, of the `left` bytes that remain. Empty if that
 // rail has enough to do: it is better waited for.
-std::optional<Share> next_share(std::span<const Contender> contenders, size_t whole, size_t left, Time now);
+std::optional<Share> next_share(std::span<const Contender> contenders, size_t left, Time now);
 
 }  // namespace xfer::verbs
