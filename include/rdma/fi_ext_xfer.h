@@ -69,6 +69,8 @@ struct fi_xfer_counts {
   /* A lane is a further rail to a peer, beside the one that carries its messages. */
   uint64_t lanes_opened; /* by this endpoint */
   uint64_t lane_bytes;   /* that this endpoint read or wrote over them */
+
+  uint64_t packed_frames; /* on verbs, messages and frames of the protocol that were gathered in a burst */
 };
 
 struct fi_xfer_ops {

@@ -66,6 +66,7 @@ stress_fabtest() {
   server=$!
   FI_XFER_PEER_DEADLINE=60 fabtest fi_rdm_stress -I 3 -C 4 -P "$port" -u "$root/fabtests/upstream/$1" "$address"
   kill $server || fail "the server has ended"
+  [ "$(grep -c 'rpc op exit' "$log")" = 12 ] || fail "not every client came to its end"
 }
 
 run_fabtests() {

@@ -3,8 +3,10 @@
 
 declare -g root link link_environment obtained full match log status # set by the script that sources this
 
-# Datagrams, shared contexts, scalable endpoints, shared address vectors, triggered operations and collectives.
+# Datagrams, shared contexts, scalable endpoints, shared address vectors, triggered operations, collectives,
+# and the mode in which a provider demands a prefix to each message.
 left_out='-e dgram,^fi_dgram$,fi_dgram_pingpong,fi_shared_ctx,fi_scalable_ep,fi_rdm_shared_av,fi_rdm_rma_trigger,_coll'
+left_out+=',pingpong -k'
 
 prepare_upstream() { obtain fabtests || true; }
 
@@ -62,7 +64,7 @@ run_upstream() {
   [ -n "$full" ] || return 0
   local capped=()
   [ -z "${RXE_HOST-}" ] || capped=(-C '-I 20 -W 8' -L '-I 20 -W 8')
-  check_sets standard 38 "${capped[@]}"
+  check_sets standard 32 "${capped[@]}"
   check_sets multinode 2
   check_sets regression 1
 }

@@ -30,7 +30,6 @@ class NoDevice final : public Link {
     if (!is_local(to.route)) why_not = {FI_EHOSTUNREACH, format("it is on another host, and %s", reason_)};
     return nullptr;
   }
-  bool poll() override { return false; }
   void tick(Time /*now*/) override {}
   [[nodiscard]] Duration tick_interval() const override { return kForever; }
   void arm() override {}

@@ -25,7 +25,7 @@ constexpr std::array kNames{"shm_sends",         "verbs_sends",
                             "atomics",           "lookups",
                             "refreshes",         "dumps",
                             "dumps_suppressed",  "lanes_opened",
-                            "lane_bytes"};
+                            "lane_bytes",        "packed_frames"};
 
 }  // namespace
 

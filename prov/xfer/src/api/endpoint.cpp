@@ -164,6 +164,7 @@ void Endpoint::enable() {
   const BiasedLock::Guard guard(progress.lock);
   connect_outlets();
   default_intent = intent(transmit.flags);
+  reports_receives = receive.reports(receive.flags);
   enabled_ = true;
   install_ops();
 }
@@ -207,6 +208,7 @@ void Endpoint::set_default_flags(uint64_t flags) {
   const BiasedLock::Guard guard(progress.lock);
   (transmits ? transmit : receive).flags = flags;
   default_intent = intent(transmit.flags);
+  reports_receives = receive.reports(receive.flags);
 }
 
 void Endpoint::set_min_multi_receive(size_t size) {

@@ -61,9 +61,11 @@ class Endpoint : public fid_ep, public Used {
   // What `flags` ask for. Without a level of their own they get that of the defaults.
   [[nodiscard]] Intent intent(uint64_t flags) const;
 
+  [[nodiscard]] fi_addr_t index_of(fi_addr_t address) const { return address & address_mask_; }
+
   // Throws if the address is not in the vector.
   Peer& peer_at(fi_addr_t address) {
-    Peer* peer = engine->peers.at(address & address_mask_);
+    Peer* peer = engine->peers.at(index_of(address));
     if (peer == nullptr) [[unlikely]]
       refuse_address();
     return *peer;
@@ -75,6 +77,8 @@ class Endpoint : public fid_ep, public Used {
   Direction transmit;
   Direction receive;
   Intent default_intent;
+  bool reports_receives = true;                                                      // by default
+  const fi_addr_t any_source = (caps & FI_DIRECTED_RECV) != 0 ? 0 : FI_ADDR_UNSPEC;  // to be or-ed with a source
   SizeOptions sizes = kLargestSizes;
   std::optional<Connector> connector;
 

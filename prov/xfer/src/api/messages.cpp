@@ -1,7 +1,7 @@
 #include "api/messages.hpp"
 
 #include "api/limits.hpp"
-#include "engine/eager.hpp"
+#include "engine/express.hpp"
 #include "engine/unexpected.hpp"
 
 namespace xfer {
@@ -56,20 +56,46 @@ ssize_t send_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr_t
 }
 
 template <uint8_t Flags>
-Intent by_default(fid_ep* handle, uint64_t tag, uint64_t data, void* context) {
+[[gnu::always_inline]] inline Intent by_default(fid_ep* handle, uint64_t tag, uint64_t data, void* context) {
   const Intent& defaults = endpoint_of(handle).default_intent;
   return {context, tag, data, Flags, defaults.level, defaults.report, defaults.inject};
 }
 
+[[gnu::always_inline]] inline bool send_express(fid_ep* handle, const void* start, size_t length, fi_addr_t to,
+                                                const Intent& intent) {
+  Endpoint& endpoint = endpoint_of(handle);
+  const BiasedLock::QuickGuard guard(endpoint.progress.lock);
+  return guard && express::send(*endpoint.engine, endpoint.index_of(to), intent, start, length);
+}
+
 template <uint8_t Flags>
-ssize_t send(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t tag, uint64_t data,
-             void* context) {
+[[gnu::noinline]] ssize_t send_generally(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t tag,
+                                         uint64_t data, void* context) {
   return send_buffer(handle, start, length, to, by_default<Flags>(handle, tag, data, context));
 }
 
 template <uint8_t Flags>
-ssize_t inject(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t tag, uint64_t data) {
-  return send_buffer(handle, start, length, to, {nullptr, tag, data, Flags, Level::kInject, false, true});
+[[gnu::always_inline]] inline ssize_t send(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t tag,
+                                           uint64_t data, void* context) {
+  if (send_express(handle, start, length, to, by_default<Flags>(handle, tag, data, context))) return 0;
+  return send_generally<Flags>(handle, start, length, to, tag, data, context);
+}
+
+constexpr Intent injected(uint8_t flags, uint64_t tag, uint64_t data) {
+  return {nullptr, tag, data, flags, Level::kInject, false, true};
+}
+
+template <uint8_t Flags>
+[[gnu::noinline]] ssize_t inject_generally(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t tag,
+                                           uint64_t data) {
+  return send_buffer(handle, start, length, to, injected(Flags, tag, data));
+}
+
+template <uint8_t Flags>
+[[gnu::always_inline]] inline ssize_t inject(fid_ep* handle, const void* start, size_t length, fi_addr_t to,
+                                             uint64_t tag, uint64_t data) {
+  if (send_express(handle, start, length, to, injected(Flags, tag, data))) return 0;
+  return inject_generally<Flags>(handle, start, length, to, tag, data);
 }
 
 template <typename Message>
@@ -190,6 +216,21 @@ ssize_t receive_tagged_message(fid_ep* handle, const fi_msg_tagged* message, uin
 
 uint64_t receive_defaults(fid_ep* handle) { return endpoint_of(handle).receive.flags; }
 
+[[gnu::noinline]] ssize_t receive_tagged_generally(fid_ep* handle, void* start, size_t length, void* /*descriptor*/,
+                                                   fi_addr_t from, uint64_t tag, uint64_t ignore, void* context) {
+  return receive_buffer<true>(handle, start, length, {from, tag, ignore, context, receive_defaults(handle)});
+}
+
+ssize_t receive_tagged(fid_ep* handle, void* start, size_t length, void* descriptor, fi_addr_t from, uint64_t tag,
+                       uint64_t ignore, void* context) {
+  Endpoint& endpoint = endpoint_of(handle);
+  const fi_addr_t source = from | endpoint.any_source;
+  if (const BiasedLock::QuickGuard guard(endpoint.progress.lock);
+      guard && express::post(*endpoint.engine, source, tag, ignore, start, length, context, endpoint.reports_receives))
+    return 0;
+  return receive_tagged_generally(handle, start, length, descriptor, source, tag, ignore, context);
+}
+
 }  // namespace
 
 fi_ops_msg message_ops(Usable sends, Usable receives) {
@@ -229,12 +270,7 @@ fi_ops_msg message_ops(Usable sends, Usable receives) {
 fi_ops_tagged tagged_ops(Usable sends, Usable receives) {
   return {
       sizeof(fi_ops_tagged),
-      entry(
-          receives,
-          +[](fid_ep* ep, void* start, size_t length, void*, fi_addr_t from, uint64_t tag, uint64_t ignore,
-              void* context) {
-            return receive_buffer<true>(ep, start, length, {from, tag, ignore, context, receive_defaults(ep)});
-          }),
+      entry(receives, receive_tagged),
       entry(
           receives,
           +[](fid_ep* ep, const iovec* pieces, void**, size_t count, fi_addr_t from, uint64_t tag, uint64_t ignore,

@@ -18,10 +18,20 @@ Progress::Progress() : timer_watch_(reactor, timer_.fd(), [this] { timer_.set(kF
 
 void Progress::add(Engine& engine) {
   engines_.push_back(&engine);
+  only_engine_ = engines_.size() == 1 ? &engine : nullptr;
   wake();
 }
 
-void Progress::remove(Engine& engine) { std::erase(engines_, &engine); }
+void Progress::remove(Engine& engine) {
+  std::erase(engines_, &engine);
+  only_engine_ = engines_.size() == 1 ? engines_.front() : nullptr;
+}
+
+bool Progress::poll_engines() {
+  bool any = false;
+  for (Engine* engine : engines_) any |= engine->poll();
+  return any;
+}
 
 void Progress::consider_upkeep() {
   const bool connecting =

@@ -8,6 +8,7 @@
 #include "base/biased_lock.hpp"
 #include "base/reactor.hpp"
 #include "engine/engine.hpp"
+#include "engine/express.hpp"
 
 namespace xfer {
 
@@ -29,11 +30,26 @@ class Progress final : public Watched::Sleeper {
   void remove(Engine& engine);
 
   // For the application's calls. It reads no clock and makes no system call, except once in a great many times.
-  void poll() {
-    polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    patience_ -= poll_engines() ? 1 : kIdleCost;
+  [[gnu::always_inline]] void poll() {
+    polled_.store(true, std::memory_order_relaxed);
+    patience_ -= (only_engine_ != nullptr ? only_engine_->poll() : poll_engines()) ? 1 : kIdleCost;
     if (patience_ < 0) [[unlikely]]
       consider_upkeep();
+  }
+
+  // A poll for a queue that is empty, which gives `report` each completion and its index instead. Returns how many they
+  // were, -FI_EAGAIN if nothing has arrived, or 0 if poll() is needed. As in engine/express.hpp, it makes no call.
+  template <typename Report>
+  [[gnu::always_inline]] ssize_t poll_express(const CompletionQueue& queue, size_t most, Report report) {
+    Engine* engine = only_engine_;
+    shm::ShmConnection* ring = nullptr;
+    if (engine == nullptr || !express::find_arrival(*engine, ring)) [[unlikely]]
+      return 0;
+    polled_.store(true, std::memory_order_relaxed);
+    if (ring == nullptr) return (patience_ -= kIdleCost) >= 0 ? -FI_EAGAIN : 0;
+    if (--patience_ < 0 || engine->receives.queue != &queue || engine->receives.counter != nullptr) [[unlikely]]
+      return 0;
+    return static_cast<ssize_t>(express::receive_from(*engine, *engine->rings, *ring, most, report));
   }
 
   // Handles descriptors, timers and traffic. Returns whether there was any.
@@ -78,7 +94,8 @@ class Progress final : public Watched::Sleeper {
     return true;
   }
 
-  [[nodiscard]] uint64_t polls() const { return polls_.load(std::memory_order_relaxed); }
+  // Whether the application has polled since this was last asked.
+  bool take_polled() { return polled_.exchange(false, std::memory_order_relaxed); }
 
   size_t blocked_threads = 0;  // in wait(), and so making progress by themselves
   uint64_t service_polls = 0;
@@ -106,17 +123,14 @@ class Progress final : public Watched::Sleeper {
     std::unique_ptr<xfer::Sleeper> sleeper_;
   };
 
-  bool poll_engines() {
-    bool any = false;
-    for (Engine* engine : engines_) any |= engine->poll();
-    return any;
-  }
+  bool poll_engines();
   void consider_upkeep();
   bool upkeep(Time time);
   void ring_sleepers();
 
   std::vector<Engine*> engines_;
-  std::atomic<uint64_t> polls_{0};
+  Engine* only_engine_ = nullptr;  // if there is just one
+  std::atomic<bool> polled_{false};
   int patience_ = 0;
   Time next_upkeep_{};
   List<xfer::Sleeper> sleepers_;

@@ -73,13 +73,27 @@ bool Queue::try_wait() {
 namespace {
 
 template <typename Entry>
-[[gnu::always_inline]] inline ssize_t read_from(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) {
+[[gnu::noinline]] ssize_t read_generally(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) {
   auto& queue = static_cast<Queue&>(*handle);
   return guarded([&]() __attribute__((always_inline)) {
     const BiasedLock::Guard guard(queue.progress.lock);
     queue.progress.poll();
     return queue.take<Entry>(buffer, count, sources);
   });
+}
+
+template <typename Entry>
+[[gnu::always_inline]] inline ssize_t read_from(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) {
+  auto& queue = static_cast<Queue&>(*handle);
+  if (const BiasedLock::QuickGuard guard(queue.progress.lock); guard && queue.completions.empty() && buffer != nullptr)
+      [[likely]] {
+    const auto report = [=](size_t index, const Completion& completion) __attribute__((always_inline)) {
+      std::memcpy(static_cast<Entry*>(buffer) + index, &completion.entry, sizeof(Entry));
+      if (sources != nullptr) sources[index] = completion.source;
+    };
+    if (const ssize_t result = queue.progress.poll_express(queue.completions, count, report)) return result;
+  }
+  return read_generally<Entry>(handle, buffer, count, sources);
 }
 
 template <typename Entry>

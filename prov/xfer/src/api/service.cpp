@@ -106,7 +106,7 @@ Duration Serviced::look_after(bool readable, Time time) {
   if (state == State::kResting || (state == State::kArmed && !readable)) return kForever;
   if (state == State::kChecking) {
     if (time < next_check_) return next_check_ - time;
-    if (const uint64_t polls = progress_.polls(); std::exchange(polls_seen_, polls) != polls) {
+    if (progress_.take_polled()) {
       next_check_ = time + kCheckInterval;
       return kCheckInterval;
     }

@@ -29,7 +29,6 @@ class Serviced final : BiasedLock::Visitor {
   Progress& progress_;
   std::atomic<State> state_{State::kChecking};
   bool leaving_ = false;  // under the domain's lock
-  uint64_t polls_seen_ = 0;
   Time next_check_{};
 };
 

@@ -19,16 +19,9 @@ class BiasedLock {
  public:
   class Guard {
    public:
-    [[gnu::always_inline]] explicit Guard(BiasedLock& lock)
-        : lock_(lock), slot_(lock.bias_.load(std::memory_order_relaxed)) {
-      if (slot_->thread.load(std::memory_order_relaxed) == __builtin_thread_pointer()) [[likely]] {
-        slot_->busy.store(true, std::memory_order_relaxed);
-        std::atomic_signal_fence(std::memory_order_seq_cst);
-        if (lock.bias_.load(std::memory_order_acquire) == slot_) [[likely]]
-          return;
-        slot_->busy.store(false, std::memory_order_release);
-      }
-      slot_ = lock.lock_slowly();
+    [[gnu::always_inline]] explicit Guard(BiasedLock& lock) : lock_(lock), slot_(lock.enter_by_bias()) {
+      if (slot_ == nullptr) [[unlikely]]
+        slot_ = lock.lock_slowly();
     }
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
@@ -43,6 +36,22 @@ class BiasedLock {
    private:
     BiasedLock& lock_;
     Slot* slot_;  // null if the mutex is held
+  };
+
+  // The lock, if this thread has the bias, and else nothing. It makes no call, so that its user need not either.
+  class QuickGuard {
+   public:
+    [[gnu::always_inline]] explicit QuickGuard(BiasedLock& lock) : slot_(lock.enter_by_bias()) {}
+    QuickGuard(const QuickGuard&) = delete;
+    QuickGuard& operator=(const QuickGuard&) = delete;
+    [[gnu::always_inline]] ~QuickGuard() {
+      if (slot_ != nullptr) slot_->busy.store(false, std::memory_order_release);
+    }
+
+    explicit operator bool() const { return slot_ != nullptr; }
+
+   private:
+    Slot* slot_;
   };
 
   // Told when a Guard is next taken, with the lock held.
@@ -63,6 +72,18 @@ class BiasedLock {
   void tell(Visitor& visitor) { visitor_ = &visitor; }
 
  private:
+  [[gnu::always_inline]] Slot* enter_by_bias() {
+    Slot* slot = bias_.load(std::memory_order_relaxed);
+    if (slot == nullptr) __builtin_unreachable();
+    if (slot->thread.load(std::memory_order_relaxed) != __builtin_thread_pointer()) [[unlikely]]
+      return nullptr;
+    slot->busy.store(true, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (bias_.load(std::memory_order_acquire) == slot) [[likely]]
+      return slot;
+    slot->busy.store(false, std::memory_order_release);
+    return nullptr;
+  }
   Slot* lock_slowly();
   Slot* withdraw_bias();
   Slot* slot_of(const void* thread);

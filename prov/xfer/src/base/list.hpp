@@ -54,6 +54,8 @@ class List {
 
   [[nodiscard]] bool empty() const { return head_.next == &head_; }
   T& front() { return static_cast<T&>(*head_.next); }
+  // These two are null at the end.
+  T* first() { return head_.next != &head_ ? static_cast<T*>(head_.next) : nullptr; }
   T* after(T& item) {
     Node* next = static_cast<Node&>(item).next;
     return next != &head_ ? static_cast<T*>(next) : nullptr;
@@ -62,6 +64,12 @@ class List {
   Iterator end() { return Iterator(&head_); }
 
   void push_back(T& item) { static_cast<Node&>(item).link_before(head_); }
+
+  void move_to_back(T& item) {
+    if (static_cast<Node&>(item).next == &head_) return;
+    remove(item);
+    push_back(item);
+  }
 
   template <typename Less>
   void insert_sorted(T& item, Less less) {

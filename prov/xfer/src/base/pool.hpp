@@ -26,6 +26,9 @@ class Pool {
     }
   }
 
+  [[nodiscard]] bool has_spare() const { return free_ != nullptr; }
+  T& make_from_spare() { return *new (std::exchange(free_, free_->next)) T; }
+
   void destroy(T& object) {
     object.~T();
     give_back(&object);

@@ -27,6 +27,8 @@ class Watched {
   // Wakes `sleeper` at the next change, once.
   void watch(Sleeper& sleeper) { sleeper_ = &sleeper; }
 
+  [[nodiscard]] bool is_watched() const { return sleeper_ != nullptr; }
+
  protected:
   void changed() {
     if (sleeper_ != nullptr) [[unlikely]]
@@ -61,6 +63,10 @@ class CompletionQueue : public Watched {
     changed();
   }
   void push(Failure failure);
+
+  // Whether push_quietly will do: it neither grows the queue nor wakes anyone.
+  [[nodiscard]] bool is_quiet() const { return tail_ - head_ <= mask_ && !is_watched(); }
+  void push_quietly(const Completion& completion) { ring_[tail_++ & mask_] = completion; }
 
   // The successes before the first failure.
   [[nodiscard]] size_t readable() const { return std::min(tail_, failure_position_) - head_; }

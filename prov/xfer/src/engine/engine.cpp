@@ -1,7 +1,7 @@
 #include "engine/engine.hpp"
 
 #include "engine/directory.hpp"
-#include "engine/eager.hpp"
+#include "engine/express.hpp"
 #include "engine/farewell.hpp"
 #include "engine/handshake.hpp"
 #include "engine/initiator.hpp"
@@ -57,9 +57,18 @@ void Engine::on_established(Connection& connection) {
 }
 
 void Engine::on_frame(Connection& connection, FrameHeader header, const std::byte* frame) {
+  const auto push = [this](const Completion& completion) __attribute__((always_inline)) {
+    receives.queue->push_quietly(completion);
+  };
+  if (receives.queue == nullptr || !express::can_end_quietly(receives, true) ||
+      !express::receive(*this, connection, std::bit_cast<HeaderWord>(header), frame, push))
+    on_any_frame(connection, header, frame);
+}
+
+[[gnu::noinline]] void Engine::on_any_frame(Connection& connection, FrameHeader header, const std::byte* frame) {
   try {
     auto* peer = static_cast<Peer*>(connection.session);
-    if (peer != nullptr && header.type == wire::kEager && !closing) [[likely]] {
+    if (peer != nullptr && header.type == wire::kEager) [[likely]] {
       ++peer->session.received;
       if ((header.flags & wire::kAckWanted) != 0) acks_due.add_once(*peer);
       on_eager(*this, *peer, header.flags, {header, frame});
@@ -102,7 +111,7 @@ void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader read
     return;
   }
   wire::require(overseer == nullptr || overseer->admits(peer), "it sent to an endpoint that is not connected to it");
-  peer.connection->session = &peer;  // its eager frames take the short way from now on
+  if (!closing && !reports_strangers) peer.connection->session = &peer;  // its eager frames take the short way
   // One-sided traffic goes on, since two endpoints that close together may each have injects for the other.
   if (closing && header.type < wire::kLookup) return;
   // An acknowledgement would cover the messages that were dropped above.

@@ -3,6 +3,7 @@
 
 #include "engine/core.hpp"
 #include "engine/transmit.hpp"
+#include "link/shm/connection.hpp"
 
 namespace xfer {
 
@@ -12,10 +13,10 @@ class Engine final : public Core, public LinkEvents {
   ~Engine();
 
   // Handles what has arrived, and returns whether there was anything.
-  bool poll() {
-    bool any = false;
-    for (const auto& link : links) {
-      if (link->in_use && link->poll()) any = true;
+  [[gnu::always_inline]] bool poll() {
+    bool any = rings != nullptr && rings->poll_rings();
+    for (Link& link : polled_links) {
+      if (link.poll()) any = true;
     }
     flush();
     return any;
@@ -43,6 +44,7 @@ class Engine final : public Core, public LinkEvents {
   void on_unconfirmed(Connection& connection, Bytes frame) override;
   void on_closed(Channel& channel, Ending ending, const Error& cause) override;
 
+  void on_any_frame(Connection& connection, FrameHeader header, const std::byte* frame);
   void on_other_frame(Connection& connection, FrameHeader header, const std::byte* frame);
   void on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader reader);
   void on_bad_frame(Connection& connection, const Error& cause);

@@ -23,6 +23,7 @@ bool has_begun(const Operation& operation) {
 }
 
 void hand_over(Core& core, Peer& peer) {
+  if (peer.connection != nullptr) peer.connection->session = nullptr;
   peer.session.received_in_time = peer.session.received;
   for (Operation& operation : peer.backlog) {
     if (operation.intent.inject || has_begun(operation)) continue;

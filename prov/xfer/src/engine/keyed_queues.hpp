@@ -32,7 +32,7 @@ class KeyedQueues {
 
   // The oldest item of that hash that `accept` takes.
   template <typename Accept>
-  T* find(uint64_t hash, Accept accept) const {
+  [[gnu::always_inline]] T* find(uint64_t hash, Accept accept) const {
     Node* const first = buckets_[hash >> shift_];
     if (first == nullptr) return nullptr;
     Node* node = first;

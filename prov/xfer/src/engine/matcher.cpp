@@ -1,13 +1,36 @@
 #include "engine/matcher.hpp"
 
 namespace xfer {
-namespace {
 
-bool takes(const Peer* source, uint64_t wanted, uint64_t ignore, const Peer* peer, uint64_t tag) {
-  return ((wanted ^ tag) & ~ignore) == 0 && (source == nullptr || source == peer);
+void Matcher::index_fresh() {
+  while (!fresh_.empty()) {
+    Receive& receive = fresh_.front();
+    if (receive.ignore != 0) {
+      masked_.push_back(receive);
+    } else {
+      exact_.push(receive);
+      ++exact_count(receive);
+    }
+    receive.order = ++posts_;
+    indexed_.push_back(fresh_.pop_front());
+  }
 }
 
-}  // namespace
+void Matcher::remove_from_index(Receive& receive) {
+  if (receive.ignore != 0) return masked_.remove(receive);
+  exact_.remove(receive);
+  --exact_count(receive);
+}
+
+Receive* Matcher::index_and_find(const Peer* peer, uint64_t tag) {
+  index_fresh();
+  Receive* oldest = undirected_ != 0 ? find_exact(nullptr, tag) : nullptr;
+  if (directed_ != 0) {
+    Receive* other = find_exact(peer, tag);
+    if (other != nullptr && (oldest == nullptr || other->order < oldest->order)) oldest = other;
+  }
+  return find_masked(peer, tag, oldest);
+}
 
 Receive* Matcher::find_masked(const Peer* peer, uint64_t tag, Receive* oldest) {
   for (Receive& receive : masked_) {
@@ -45,7 +68,7 @@ void Matcher::remove(Unexpected& message) {
 void Matcher::redirect(const Peer& from, Peer& to) {
   // Every receive is posted again, which keeps each bucket in order of age.
   List<Receive, ByAge> all;
-  for (Receive& receive : receives_) {
+  for (Receive& receive : receives()) {
     remove(receive);
     all.push_back(receive);
   }

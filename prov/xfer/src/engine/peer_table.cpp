@@ -15,6 +15,7 @@ Peer* PeerTable::resolve(fi_addr_t address) {
   const Name* name = addresses_.name_of(address);
   if (name == nullptr) return nullptr;
   if (address >= by_address_.size()) by_address_.resize(address + 1);
+  address_count_ = by_address_.size();
   Peer& peer = named(*name);
   ++peer.addresses;
   return by_address_[address] = &peer;

@@ -16,9 +16,12 @@ class PeerTable final : AddressTable::Observer {
 
   // Null if the address is not in the table.
   Peer* at(fi_addr_t address) {
-    if (address < by_address_.size() && by_address_[address] != nullptr) [[likely]]
-      return by_address_[address];
-    return resolve(address);
+    Peer* peer = known_at(address);
+    return peer != nullptr ? peer : resolve(address);
+  }
+  // Null also if it has not been used yet.
+  [[nodiscard]] Peer* known_at(fi_addr_t address) const {
+    return address < address_count_ ? by_address_[address] : nullptr;
   }
 
   Peer& named(const Name& name);
@@ -41,6 +44,7 @@ class PeerTable final : AddressTable::Observer {
 
   AddressTable& addresses_;
   std::vector<Peer*> by_address_;
+  size_t address_count_ = 0;  // its size, which is quicker to read
   std::unordered_map<Name, std::unique_ptr<Peer>, NameHash> by_name_;
 };
 

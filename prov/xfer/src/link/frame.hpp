@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 
 namespace xfer {
@@ -18,6 +19,14 @@ struct FrameHeader {
   uint8_t flags;
 };
 static_assert(sizeof(FrameHeader) == 8);
+
+// A header in one register, which compilers do not make of the structure.
+struct HeaderWord {
+  [[nodiscard]] size_t size() const { return static_cast<uint16_t>(bits >> 32); }
+  [[nodiscard]] bool is(uint8_t type, uint8_t flags) const { return bits >> 48 == (type | uint64_t{flags} << 8); }
+
+  uint64_t bits;
+};
 
 inline constexpr uint32_t kMaxFramePayload = 8192;
 inline constexpr uint32_t kMaxFrameHeaders = 64;

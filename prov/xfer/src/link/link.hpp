@@ -13,12 +13,18 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
+#include "base/list.hpp"
 #include "base/name.hpp"
 #include "base/settings.hpp"
 #include "link/frame.hpp"
 #include "memory/registration.hpp"
 
 namespace xfer {
+
+namespace shm {
+class Hub;
+class ShmConnection;
+}  // namespace shm
 
 enum class LinkKind : uint8_t { kShm, kVerbs, kSelf };
 
@@ -144,6 +150,7 @@ class Connection : public Channel {
   void* session = nullptr;  // the engine's, as `user` is
 
   LinkKind kind = LinkKind::kSelf;
+  shm::ShmConnection* ring = nullptr;  // this, if the engine may write to it without a call
   // A committed frame is already the peer's: on_transmitted and on_unconfirmed never come, and it cannot be resumed.
   bool lossless = false;
   size_t max_transfer = size_t{1} << 30;
@@ -169,8 +176,14 @@ enum class Ending : uint8_t {
   kFatal,    // dialling again cannot help
 };
 
+class Link;
+
 class LinkEvents {
  public:
+  // What needs polling. Links put themselves here. Rings stand apart, since the engine can read them itself.
+  List<Link> polled_links;
+  shm::Hub* rings = nullptr;
+
   // For an incoming connection `user` is null. No frame comes before this.
   virtual void on_established(Connection& connection) = 0;
 
@@ -204,16 +217,16 @@ struct Destination {
 };
 
 // One way of reaching peers, for one endpoint. Destroying it ends its channels, with no events.
-class Link {
+class Link : public ListNode<> {
  public:
-  virtual ~Link() = default;
+  virtual ~Link() { List<Link>::remove_if_held(*this); }
 
   // Null if this link does not lead there, and then `why_not` may say why. With FI_ECONNREFUSED or
   // FI_EAGAIN it is the right link, but not yet, and no other is tried. Later failures come by on_closed.
   virtual Channel* dial(const Destination& to, Error& why_not) = 0;
 
-  // Delivers what has arrived, with no system call. Returns whether there was anything.
-  virtual bool poll() = 0;
+  // For one of the `polled_links`. Delivers what has arrived, and returns whether there was anything.
+  virtual bool poll() { return false; }
 
   // Housekeeping. It is due again within tick_interval(), which any other call may shorten.
   virtual void tick(Time now) = 0;
@@ -221,8 +234,6 @@ class Link {
 
   // Makes the reactor's descriptor readable when something arrives. The caller polls once more before it sleeps.
   virtual void arm() = 0;
-
-  bool in_use = false;  // until it is, poll() is not called
 };
 
 }  // namespace xfer

@@ -31,7 +31,6 @@ struct NoWayOut final : Link {
     why_not = {FI_ECONNREFUSED, "nobody is there"};
     return nullptr;
   }
-  bool poll() override { return false; }
   void tick(Time /*now*/) override {}
   [[nodiscard]] Duration tick_interval() const override { return kForever; }
   void arm() override {}

@@ -58,7 +58,6 @@ class PuppetLink final : public Link {
   PuppetLink(Victim& victim, std::span<PuppetCard> cards) : victim_(victim), events_(*victim.engine), cards_(cards) {}
 
   Channel* dial(const Destination& /*to*/, Error& /*why_not*/) override { return &add(); }
-  bool poll() override { return false; }
   void tick(Time /*now*/) override {}
   [[nodiscard]] Duration tick_interval() const override { return kForever; }
   void arm() override {}

@@ -343,7 +343,7 @@ bool End::deliver() {
 
 SimLink::SimLink(Network& network, std::vector<Name> names, LinkEvents& events)
     : network_(network), names_(std::move(names)), events_(events) {
-  in_use = true;
+  events.polled_links.push_back(*this);
   for (const Name& name : names_) network.listeners_[name] = this;
 }
 

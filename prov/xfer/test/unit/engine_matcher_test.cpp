@@ -142,12 +142,13 @@ void exact_matching_walks_few_items_among_ten_thousand(void**) {
         messages[index].envelope = {&peer, index << shift, 0, 0, 0};
         matcher.add(messages[index]);
       }
+      assert_null(matcher.find_receive(&peer, UINT64_MAX));  // which has them all hashed
       const double worst =
           std::max({mean_bucket<ByTag>(receives), mean_bucket<ByTag>(messages), mean_bucket<BySource>(messages)});
       if (worst > kFew) fail_msg("tags shifted by %u share a bucket with %g others", shift, worst - 1);
 
       // With the lists by age cut short, a search that walked them would find nothing.
-      for (Receive& receive : matcher.receives()) List<Receive, ByAge>::remove(receive);
+      for (size_t index = 1; index < kItems; ++index) List<Receive, ByAge>::remove(receives[index]);
       for (size_t index = 1; index < kItems; ++index) List<Unexpected, ByAge>::remove(messages[index]);
       for (uint64_t index = 0; index < kItems; ++index) {
         assert_ptr_equal(matcher.find_receive(&peer, index << shift), &receives[index]);

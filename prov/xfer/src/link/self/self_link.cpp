@@ -21,12 +21,12 @@ class SelfLink final : public Link, Connection {
     emptying_.resize(kCapacity);
     session = nullptr;
     state_ = State::kDialled;
-    in_use = true;
+    events_.polled_links.add_once(*this);
     return this;
   }
 
   bool poll() override {
-    in_use = false;
+    List<Link>::remove(*this);
     if (state_ == State::kDialled) {
       state_ = State::kOpen;
       events_.on_established(*this);
@@ -58,11 +58,11 @@ class SelfLink final : public Link, Connection {
 
   void close() override {
     if (state_ != State::kClosed) state_ = State::kClosing;
-    in_use = true;
+    events_.polled_links.add_once(*this);
   }
 
   std::byte* reserve(uint32_t size) override {
-    in_use = true;
+    events_.polled_links.add_once(*this);
     if (state_ == State::kOpen && filled_ + size <= kCapacity) return &filling_[filled_];
     full_ = true;
     return nullptr;

@@ -23,6 +23,7 @@ ShmConnection::ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dial
       socket_(std::move(socket)),
       watch_(hub.reactor, socket_.get(), [this] { on_readable(); }) {
   kind = LinkKind::kShm;
+  ring = this;
   lossless = true;
   if (!dialler) return;
   const Descriptor segment_file = make_shared_file(sizeof(Segment));
@@ -125,8 +126,7 @@ bool ShmConnection::find_room(size_t size) {
 }
 
 std::byte* ShmConnection::reserve(uint32_t size) {
-  const bool ready = writer_.has_room(size) && theirs_->closed.load(std::memory_order_relaxed) == 0;
-  return ready || find_room(size) ? writer_.next_frame() : nullptr;
+  return has_room_at_once(size) || find_room(size) ? writer_.next_frame() : nullptr;
 }
 
 bool ShmConnection::commit(FrameHeader header, bool /*want_receipt*/) {
@@ -135,14 +135,14 @@ bool ShmConnection::commit(FrameHeader header, bool /*want_receipt*/) {
   return false;
 }
 
-void ShmConnection::wake_peer() {
+void ShmConnection::wake_peer() noexcept {
   if (theirs_->parked.exchange(0) == 0) return;
-  if (peer_board_.start() == nullptr) return ring(socket_);
+  if (peer_board_.start() == nullptr) return shm::ring(socket_);
   auto& board = *reinterpret_cast<Board*>(peer_board_.start());
   const size_t mark = peer_slot_ % Board::kMarks;
   board.marks[mark / 64].fetch_or(uint64_t{1} << mark % 64);
   board.marked.store(1);
-  if (board.sleeping.exchange(0) != 0) ring(socket_);
+  if (board.sleeping.exchange(0) != 0) shm::ring(socket_);
 }
 
 void ShmConnection::unpark() {

@@ -10,17 +10,27 @@
 
 namespace xfer::shm {
 
-class ShmConnection;
-
 // What the connections of one endpoint share.
-struct Hub {
+class Hub {
+ public:
+  Hub(LinkEvents& listener, Reactor& watcher, bool copies_once)
+      : events(listener), reactor(watcher), single_copy(copies_once) {}
+
+  // As for a Link.
+  virtual bool poll_rings() = 0;
+
+  [[nodiscard]] bool is_marked() const { return board.marked.load(std::memory_order_acquire) != 0; }
+
   LinkEvents& events;
   Reactor& reactor;
-  bool single_copy;
+  const bool single_copy;
   Descriptor board_file = make_shared_file(sizeof(Board));
   Mapping board_mapping = map_shared_file(board_file, sizeof(Board));
   Board& board = *reinterpret_cast<Board*>(board_mapping.start());
-  List<ShmConnection> polled{};
+  List<ShmConnection> polled;
+
+ protected:
+  ~Hub() = default;
 };
 
 class ShmConnection final : public Connection, public ListNode<> {
@@ -36,6 +46,20 @@ class ShmConnection final : public Connection, public ListNode<> {
     if (unusual_) [[unlikely]]
       return poll_unusual();
     return deliver(kBatch) ? Polled::kBusy : Polled::kIdle;
+  }
+
+  // Unless a poll has more to do than to read the ring, the engine may read it instead.
+  [[nodiscard]] bool is_unusual() const { return unusual_; }
+  RingReader& reader() { return reader_; }
+
+  // These three stand in for reserve and commit.
+  [[nodiscard]] [[gnu::always_inline]] bool has_room_at_once(size_t size) const {
+    return writer_.has_room(size) && theirs_->closed.load(std::memory_order_relaxed) == 0;
+  }
+  [[nodiscard]] std::byte* next_frame() const { return writer_.next_frame(); }
+  [[gnu::always_inline]] void publish(std::byte* frame, size_t size, uint8_t type, uint8_t flags) {
+    writer_.publish(frame, size, type, flags);
+    wake_if_parked();
   }
 
   // Puts it on the list of those that are polled.
@@ -85,14 +109,14 @@ class ShmConnection final : public Connection, public ListNode<> {
   Polled poll_unusual();
   bool reject_frame();
   bool find_room(size_t size);
-  void wake_peer();
+  [[gnu::cold]] void wake_peer() noexcept;
   void attach(const Descriptor& segment_file, bool dialler);
   void on_readable();
   void on_introduced(const Introduced& peer);
   void end(Ending ending, Error cause);
 
   Hub& hub_;
-  bool unusual_ = true;  // poll() has more to do than to look at the ring
+  bool unusual_ = true;
   RingReader reader_;
   RingWriter writer_;
   Side* theirs_ = nullptr;

@@ -23,11 +23,13 @@ inline constexpr size_t kRingBytes = round_up(kRingSize + kMaxFrame, 4096);
 inline uint32_t stamp_at(uint64_t position) { return static_cast<uint32_t>(position >> 5) | 1; }
 
 inline uint64_t position_after(uint64_t position, size_t frame_size) {
+  if (frame_size <= kLine) [[likely]]
+    return position + kLine;
   return std::min<uint64_t>(position + round_up(frame_size, kLine), (position | (kRingSize - 1)) + 1);
 }
 
-inline std::atomic_ref<uint64_t> header_word(std::byte* ring, uint64_t position) {
-  return std::atomic_ref(*reinterpret_cast<uint64_t*>(ring + position % kRingSize));
+inline std::atomic_ref<uint64_t> header_word(std::byte* frame) {
+  return std::atomic_ref(*reinterpret_cast<uint64_t*>(frame));
 }
 
 class RingWriter {
@@ -48,14 +50,19 @@ class RingWriter {
   [[nodiscard]] uint64_t position() const { return position_; }
   [[nodiscard]] std::byte* next_frame() const { return ring_ + position_ % kRingSize; }
 
-  void publish(FrameHeader header) {
-    const uint64_t position = std::exchange(position_, position_after(position_, header.size));
+  // `frame` is next_frame().
+  [[gnu::always_inline]] void publish(std::byte* frame, size_t size, uint8_t type, uint8_t flags) {
+    const uint64_t position = position_;
+    const uint64_t next = position_ = position_after(position, size);
     // Where the last lap left payload, it could pass for the next header.
-    if (header.size > kLine) payload_until_ = position_ + kRingSize;
-    if (position_ < payload_until_) header_word(ring_, position_).store(0, std::memory_order_relaxed);
-    header.link_word = stamp_at(position);
-    header_word(ring_, position).store(std::bit_cast<uint64_t>(header), std::memory_order_release);
+    if (size > kLine) [[unlikely]]
+      payload_until_ = next + kRingSize;
+    if (next < payload_until_) [[unlikely]]
+      header_word(ring_ + next % kRingSize).store(0, std::memory_order_relaxed);
+    const uint64_t word = stamp_at(position) | size << 32 | uint64_t{type} << 48 | uint64_t{flags} << 56;
+    header_word(frame).store(word, std::memory_order_release);
   }
+  void publish(FrameHeader header) { publish(next_frame(), header.size, header.type, header.flags); }
 
  private:
   std::byte* ring_ = nullptr;
@@ -68,20 +75,37 @@ class RingWriter {
 class RingReader {
  public:
   RingReader() = default;
-  RingReader(std::byte* ring, std::atomic<uint64_t>& consumed) : ring_(ring), consumed_(&consumed) {}
+  RingReader(std::byte* ring, std::atomic<uint64_t>& consumed) : ring_(ring), frame_(ring), consumed_(&consumed) {}
 
   // Whether a frame has arrived, and if so a private copy of its header, which is not yet checked.
+  [[gnu::always_inline]] bool peek(HeaderWord& header) const {
+    header.bits = header_word(frame_).load(std::memory_order_acquire);
+    return static_cast<uint32_t>(header.bits) == stamp_;
+  }
   bool peek(FrameHeader& header) const {
-    header = std::bit_cast<FrameHeader>(header_word(ring_, position_).load(std::memory_order_acquire));
-    return header.link_word == stamp_at(position_);
+    HeaderWord word{};
+    const bool arrived = peek(word);
+    header = std::bit_cast<FrameHeader>(word.bits);
+    return arrived;
   }
 
-  [[nodiscard]] const std::byte* frame() const { return ring_ + position_ % kRingSize; }
+  // Whether consuming a frame of this size will report nothing.
+  [[nodiscard]] bool is_far_from_report(size_t frame_size) const {
+    return position_ + frame_size + kLine < next_report_;
+  }
+
+  [[nodiscard]] const std::byte* frame() const { return frame_; }
   [[nodiscard]] uint64_t position() const { return position_; }
 
-  // Returns whether it told the writer of new room, which it does a quarter of the ring at a time.
-  bool consume(size_t frame_size) {
+  [[gnu::always_inline]] void skip(size_t frame_size) {
     position_ = position_after(position_, frame_size);
+    frame_ = ring_ + position_ % kRingSize;
+    stamp_ = stamp_at(position_);
+  }
+
+  // As skip(). Returns whether it told the writer of new room, which it does a quarter of the ring at a time.
+  bool consume(size_t frame_size) {
+    skip(frame_size);
     if (position_ < next_report_) [[likely]]
       return false;
     consumed_->store(position_, std::memory_order_release);
@@ -95,6 +119,8 @@ class RingReader {
 
  private:
   std::byte* ring_ = nullptr;
+  std::byte* frame_ = nullptr;  // these two follow from the position, and make an idle poll shorter
+  uint32_t stamp_ = stamp_at(0);
   std::atomic<uint64_t>* consumed_ = nullptr;
   uint64_t position_ = 0;
   uint64_t next_report_ = kRingSize / 4;

@@ -18,12 +18,16 @@ constexpr Duration kTrimInterval = 500ms;
 // Polling this many quiet rings costs less than waking one of them.
 constexpr size_t kNeverParked = 2;
 
-class ShmLink final : public Link {
+class ShmLink final : public Link, Hub {
  public:
-  ShmLink(const Port& port, const Settings& settings, Reactor& reactor, LinkEvents& events)
-      : hub_{events, reactor, settings.single_copy}, port_(port), listener_(reactor, port.fd(), [this] { accept(); }) {
+  ShmLink(const Port& port, const Settings& settings, Reactor& watcher, LinkEvents& listener)
+      : Hub(listener, watcher, settings.single_copy), port_(port), listener_(watcher, port.fd(), [this] { accept(); }) {
     if (settings.allow_ptrace) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   }
+
+  ShmLink(const ShmLink&) = delete;
+  ShmLink& operator=(const ShmLink&) = delete;
+  ~ShmLink() override { events.rings = nullptr; }
 
   Channel* dial(const Destination& to, Error& why_not) override {
     if (!is_local(to.route)) return nullptr;
@@ -36,25 +40,11 @@ class ShmLink final : public Link {
     }
   }
 
-  bool poll() override {
-    bool busy = false;
-    if (hub_.board.marked.load(std::memory_order_acquire) != 0) [[unlikely]]
-      busy = read_board();
-    for (ShmConnection& connection : hub_.polled) {
-      const auto polled = connection.poll();
-      if (polled == ShmConnection::Polled::kIdle) continue;
-      busy = true;
-      if (polled == ShmConnection::Polled::kClosed) [[unlikely]]
-        remove(connection);
-    }
-    return busy;
-  }
-
   void tick(Time now) override {
     if (now < next_sweep_) return;
     next_sweep_ = now + kSweepInterval;
     const bool crowded = slots_.size() - free_slots_.size() > kNeverParked;
-    for (ShmConnection& connection : hub_.polled) connection.sweep(crowded);
+    for (ShmConnection& connection : polled) connection.sweep(crowded);
     if (now >= next_trim_) {
       next_trim_ = now + kTrimInterval;
       for (const auto& connection : slots_) {
@@ -69,12 +59,12 @@ class ShmLink final : public Link {
   }
 
   [[nodiscard]] Duration tick_interval() const override {
-    return !hub_.polled.empty() ? kSweepInterval : accepting_paused_ ? kAcceptPause : kForever;
+    return !polled.empty() ? kSweepInterval : accepting_paused_ ? kAcceptPause : kForever;
   }
 
   void arm() override {
-    for (ShmConnection& connection : hub_.polled) connection.park();
-    hub_.board.sleeping.store(1);
+    for (ShmConnection& connection : polled) connection.park();
+    board.sleeping.store(1);
     std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
@@ -85,10 +75,22 @@ class ShmLink final : public Link {
       slots_.emplace_back();
     }
     const size_t slot = free_slots_.back();
-    slots_[slot] = std::make_unique<ShmConnection>(hub_, std::move(socket), slot, dialler);
+    slots_[slot] = std::make_unique<ShmConnection>(static_cast<Hub&>(*this), std::move(socket), slot, dialler);
     free_slots_.pop_back();
-    in_use = true;
+    events.rings = this;
     return *slots_[slot];
+  }
+
+  bool poll_rings() override {
+    bool busy = is_marked() && read_board();
+    for (ShmConnection& connection : polled) {
+      const auto outcome = connection.poll();
+      if (outcome == ShmConnection::Polled::kIdle) continue;
+      busy = true;
+      if (outcome == ShmConnection::Polled::kClosed) [[unlikely]]
+        remove(connection);
+    }
+    return busy;
   }
 
   [[gnu::noinline]] void remove(const ShmConnection& connection) {
@@ -129,9 +131,9 @@ class ShmLink final : public Link {
   }
 
   [[gnu::noinline]] bool read_board() {
-    hub_.board.marked.exchange(0);
-    for (size_t word = 0; word < hub_.board.marks.size() && word * 64 < slots_.size(); ++word) {
-      for (uint64_t marks = hub_.board.marks[word].exchange(0); marks != 0; marks &= marks - 1) {
+    board.marked.exchange(0);
+    for (size_t word = 0; word < board.marks.size() && word * 64 < slots_.size(); ++word) {
+      for (uint64_t marks = board.marks[word].exchange(0); marks != 0; marks &= marks - 1) {
         for (size_t slot = word * 64 + std::countr_zero(marks); slot < slots_.size(); slot += Board::kMarks) {
           if (slots_[slot]) slots_[slot]->unpark();
         }
@@ -140,7 +142,6 @@ class ShmLink final : public Link {
     return true;
   }
 
-  Hub hub_;
   std::vector<std::unique_ptr<ShmConnection>> slots_;
   std::vector<size_t> free_slots_;
   Time next_sweep_{};

@@ -36,6 +36,9 @@ class Host {
   ~Host() = default;
 };
 
+// Of the frames in a packet.
+inline constexpr size_t kPackAlignment = 8;
+
 struct Dial {
   Path path;
   uint16_t port;
@@ -98,6 +101,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   void open(const Established& established);
   void on_rejected(const CmEvent& event);
   void fail_dial(Ending ending, const Error& cause);
+  [[gnu::cold]] void violated(const char* what);
   void fail_path(const Error& cause);
   void fail(Ending ending, Error cause);
   void fail(const ibv_wc& completion);
@@ -105,6 +109,9 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
 
   Packet* take_packet(size_t size);
   bool post_receive(Packet& packet);
+  std::byte* reserve_in_burst(uint32_t size);
+  void send_pack();
+  void deliver_pack(const std::byte* packet, uint32_t size);
   void return_credits();
   void flush_writes();
   void retire_up_to(uint64_t id);
@@ -122,8 +129,17 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   bool blocked_ = false;
   bool flush_due_ = false;
   Packet* reserved_ = nullptr;
-  uint32_t credits_ = 0;  // packets that the peer has room for
-  uint32_t owed_ = 0;     // credits that the peer has yet to hear of
+  // Frames of a burst share one packet, which has its credit already. It leaves when it is full, when anything else
+  // is posted, or at the next poll.
+  struct {
+    Packet* packet = nullptr;
+    uint32_t size = 0;
+    uint16_t frames = 0;
+  } pack_;
+  uint64_t burst_began_ = 0;  // at this poll of the rail
+  uint32_t burst_ = 0;        // frames since then
+  uint32_t credits_ = 0;      // packets that the peer has room for
+  uint32_t owed_ = 0;         // credits that the peer has yet to hear of
   uint32_t window_ = 0;
   uint32_t backed_packets_ = 0;
 

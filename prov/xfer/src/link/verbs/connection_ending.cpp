@@ -19,6 +19,10 @@ void VerbsConnection::close() {
   fail(Ending::kBroken, {FI_ECONNABORTED, "the connection was closed on this side"});
 }
 
+void VerbsConnection::violated(const char* what) {
+  fail(Ending::kFatal, {FI_EIO, format("it broke the protocol: %s", what)});
+}
+
 void VerbsConnection::on_refusal() {
   fail_path({FI_EIO, format("%s refused a request: %s", rail_->device.name(), error_text(sends_->refusal()).c_str())});
 }
@@ -53,7 +57,6 @@ void VerbsConnection::fail(Ending ending, Error cause) {
   if (std::exchange(state_, State::kDraining) == State::kDraining) return;
   ending_ = ending;
   cause_ = std::move(cause);
-  credits_ = 0;
   if (bundle_) bundle_->close_lanes();
   host_.draining.push_back(*this);
   if (VerbsConnection* leader = dial_.leader) {
@@ -66,6 +69,8 @@ void VerbsConnection::fail(Ending ending, Error cause) {
   attributes.qp_state = IBV_QPS_ERR;
   device_gone_ = ibv_modify_qp(negotiation_->queue_pair(), &attributes, IBV_QP_STATE) == EIO;
   rdma_disconnect(id_.get());
+  send_pack();  // in vain, so that it comes back unconfirmed
+  credits_ = 0;
   if (!sends_ || device_gone_) return;
   sends_->mark();
   marker_pending_ = sends_->refusal() == 0;
@@ -91,9 +96,12 @@ void VerbsConnection::return_unfinished() {
   for (Transfer* write : std::exchange(invisible_writes_, {})) end_transfer(*write, Transfer::Outcome::kInterrupted);
   while (sends_ && !sends_->empty()) {
     const SendQueue::Slot slot = sends_->retire_oldest();
-    if (slot.kind == SendQueue::Slot::Kind::kFrame) {
-      host_.events.on_unconfirmed(*this, {slot.packet->bytes, load<FrameHeader>(slot.packet->bytes).size});
-    } else if (slot.transfer != nullptr) {
+    for (size_t index = 0, start = 0; index < slot.frames; ++index) {
+      const Bytes frame(slot.packet->bytes + start, load<FrameHeader>(slot.packet->bytes + start).size);
+      host_.events.on_unconfirmed(*this, frame);
+      start = round_up(start + frame.size(), kPackAlignment);
+    }
+    if (slot.transfer != nullptr) {
       end_transfer(*slot.transfer,
                    slot.transfer == rejected_ ? Transfer::Outcome::kRejected : Transfer::Outcome::kInterrupted);
     }

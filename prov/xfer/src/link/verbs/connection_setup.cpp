@@ -85,6 +85,7 @@ VerbsConnection::~VerbsConnection() {
   mailbox_.reset();
   negotiation_.reset();  // the card is done with our buffers only now
   for (Packet* packet : own_receives_) PacketPool::give_back(*packet);
+  if (pack_.packet != nullptr) PacketPool::give_back(*pack_.packet);
   if (reserved_ != nullptr) PacketPool::give_back(*reserved_);
 }
 

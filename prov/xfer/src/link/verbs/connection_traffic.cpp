@@ -11,6 +11,10 @@ constexpr uint8_t kCreditType = 0;
 // Up to this size a copy costs less than finding a registration.
 constexpr size_t kLargestBounce = 4096;
 
+// So many frames between two polls are no burst, and each leaves at once.
+constexpr uint32_t kLongestUnpacked = 3;
+constexpr size_t kLargestPacked = kMaxFrame / 2;
+
 }  // namespace
 
 Packet* VerbsConnection::take_packet(size_t size) {
@@ -21,6 +25,10 @@ Packet* VerbsConnection::take_packet(size_t size) {
 }
 
 std::byte* VerbsConnection::reserve(uint32_t size) {
+  burst_ = std::exchange(burst_began_, rail_->polls()) == rail_->polls() ? burst_ + 1 : 1;
+  if (burst_ > kLongestUnpacked || pack_.packet != nullptr) [[unlikely]] {
+    if (std::byte* room = reserve_in_burst(size)) return room;
+  }
   if (credits_ != 0 && sends_->has_room()) [[likely]] {
     reserved_ = take_packet(size);
     if (reserved_ != nullptr) [[likely]]
@@ -30,14 +38,61 @@ std::byte* VerbsConnection::reserve(uint32_t size) {
   return nullptr;
 }
 
+// Null if the frame is to have a packet of its own.
+std::byte* VerbsConnection::reserve_in_burst(uint32_t size) {
+  if (pack_.packet != nullptr) {
+    const size_t start = round_up(pack_.size, kPackAlignment);
+    if (start + size <= kMaxFrame) return pack_.packet->bytes + start;
+    send_pack();
+  }
+  // Whoever has armed the rail is asleep, and would not send the pack.
+  if (size > kLargestPacked || !host_.options.may_pack || rail_->is_armed() || credits_ == 0 || !sends_->has_room())
+    return nullptr;
+  pack_.packet = rail_->take_packet(kMaxFrame);
+  if (pack_.packet == nullptr) return nullptr;
+  --credits_;
+  rail_->chores.add_once(*this);
+  return pack_.packet->bytes;
+}
+
 bool VerbsConnection::commit(FrameHeader header, bool want_receipt) {
+  if (pack_.packet != nullptr) [[unlikely]] {
+    const size_t start = round_up(pack_.size, kPackAlignment);
+    store(pack_.packet->bytes + start, header);
+    pack_.size = start + header.size;
+    ++pack_.frames;
+    return false;
+  }
   Packet& packet = *std::exchange(reserved_, nullptr);
   header.link_word = std::exchange(owed_, 0);
   store(packet.bytes, header);
   --credits_;
-  const bool inlined = sends_->send(Kind::kFrame, packet, header.size, want_receipt);
+  const bool inlined = sends_->send(packet, header.size, 1, want_receipt);
   check_refusal();
   return inlined;
+}
+
+void VerbsConnection::send_pack() {
+  if (pack_.packet == nullptr) return;
+  const auto [packet, size, frames] = std::exchange(pack_, {});
+  if (frames == 0) {
+    ++credits_;
+    return PacketPool::give_back(*packet);
+  }
+  store(packet->bytes, std::exchange(owed_, 0));
+  host_.counts.packed_frames += frames;
+  sends_->send(*packet, size, frames, true);
+  check_refusal();
+}
+
+void VerbsConnection::deliver_pack(const std::byte* packet, uint32_t size) {
+  for (size_t start = 0; start < size;) {
+    const auto header = size - start >= sizeof(FrameHeader) ? load<FrameHeader>(packet + start) : FrameHeader{};
+    if (header.size < sizeof header || header.size > size - start)
+      return violated("a packet and its frames differ in size");
+    host_.events.on_frame(*this, header, packet + start);
+    start = round_up(start + header.size, kPackAlignment);
+  }
 }
 
 bool VerbsConnection::post_receive(Packet& packet) {
@@ -55,17 +110,20 @@ void VerbsConnection::on_receive(const ibv_wc& completion, Packet& packet) {
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
     return fail(completion);
   if (!sends_) [[unlikely]] {
-    if (announced_) return fail(Ending::kFatal, {FI_EIO, "it broke the protocol: it sent before the dialler did"});
+    if (announced_) return violated("it sent before the dialler did");
     // The dialler's first packet has overtaken the last message of rdma_cm's handshake.
     open(negotiation_->establish());
   }
   const auto header = load<FrameHeader>(packet.bytes);
-  if (header.size != completion.byte_len || header.size < sizeof header) [[unlikely]] {
-    return fail(Ending::kFatal, {FI_EIO, "it broke the protocol: a packet and its frame differ in size"});
-  }
+  if (completion.byte_len < sizeof header) [[unlikely]]
+    return violated("a packet is shorter than a header");
   if (state_ == State::kOpen) credits_ += header.link_word;
   const bool costs_credit = header.type != kCreditType;
-  if (costs_credit) host_.events.on_frame(*this, header, packet.bytes);
+  if (header.size != completion.byte_len) [[unlikely]] {
+    deliver_pack(packet.bytes, completion.byte_len);
+  } else if (costs_credit) {
+    host_.events.on_frame(*this, header, packet.bytes);
+  }
   if (state_ != State::kOpen) [[unlikely]]
     return;
   if (own_queue && !post_receive(packet)) return fail(Ending::kBroken, Error::from_errno("ibv_post_recv"));
@@ -75,6 +133,8 @@ void VerbsConnection::on_receive(const ibv_wc& completion, Packet& packet) {
 
 // Credits ride on frames going the other way. There have been none, so a wider window will save packets like this.
 void VerbsConnection::return_credits() {
+  if (pack_.frames != 0) return send_pack();
+  send_pack();
   Packet* packet = sends_->has_spare_room() ? rail_->take_packet(sizeof(FrameHeader)) : nullptr;
   if (packet == nullptr) return rail_->chores.add_once(*this);
   const uint32_t backing = 2 * window_ + kCreditPackets;
@@ -84,7 +144,7 @@ void VerbsConnection::return_credits() {
     window_ *= 2;
   }
   store(packet->bytes, FrameHeader{std::exchange(owed_, 0), sizeof(FrameHeader), kCreditType, 0});
-  sends_->send(Kind::kOther, *packet, sizeof(FrameHeader), false);
+  sends_->send(*packet, sizeof(FrameHeader), 0, false);
   check_refusal();
 }
 
@@ -111,8 +171,8 @@ void VerbsConnection::retire_up_to(uint64_t id) {
   uint32_t frames = 0;
   while (sends_->is_outstanding(id)) {
     const SendQueue::Slot slot = sends_->retire_oldest();
-    if (slot.kind == Kind::kFrame) [[likely]] {
-      ++frames;
+    if (slot.kind == Kind::kPacket) [[likely]] {
+      frames += slot.frames;
     } else if (slot.kind == Kind::kFlush) {
       for (Transfer* write : std::exchange(invisible_writes_, {})) end_transfer(*write, Transfer::Outcome::kDone);
     } else if (slot.kind == Kind::kTransfer && slot.transfer->until_visible) {
@@ -148,6 +208,7 @@ Connection::Start VerbsConnection::stripe(Transfer& transfer, const Stripe& stri
 }
 
 Connection::Start VerbsConnection::start_part(Transfer& transfer, std::span<std::byte> whole) {
+  send_pack();
   const bool bounces = transfer.length <= kLargestBounce && !sends_->writes_inline(transfer);
   const bool has_room = state_ == State::kOpen && sends_->has_room();
   Packet* bounce = has_room && bounces ? take_packet(transfer.length) : nullptr;
@@ -174,6 +235,7 @@ Connection::Start VerbsConnection::start_part(Transfer& transfer, std::span<std:
 }
 
 void VerbsConnection::probe() {
+  send_pack();
   // A queue without room holds a request that will complete or fail.
   if (state_ != State::kOpen || !sends_->has_room()) return;
   sends_->mark();
@@ -188,12 +250,14 @@ void VerbsConnection::flush_writes() {
 }
 
 void VerbsConnection::do_chores() {
+  send_pack();
   if (state_ == State::kOpen && flush_due_) {
     flush_writes();
     check_refusal();
   }
   if (state_ == State::kOpen && owed_ > window_ / 2) return_credits();
   leader().notify_if_writable();
+  send_pack();
 }
 
 }  // namespace xfer::verbs

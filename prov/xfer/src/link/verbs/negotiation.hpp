@@ -56,6 +56,7 @@ struct PathOptions {
   uint8_t rnr_timer;
   uint32_t max_inline;
   uint8_t most_rails;
+  bool may_pack;  // something will send a pack that the application leaves behind
 };
 
 // Before the route is resolved, or before listening.

@@ -13,7 +13,6 @@ constexpr uint32_t kRefillBatch = 16;
 // Peers that have not outgrown their first window share this many receives, and so cost no buffers of their own. If
 // very many of them send at once, the card makes some wait.
 constexpr uint32_t kQuietPackets = 128;
-constexpr int kPollBatch = 16;
 
 }  // namespace
 
@@ -124,11 +123,8 @@ void Rail::on_receive(const ibv_wc& completion, VerbsConnection* connection) {
   if (--shared_posted_ + kRefillBatch <= shared_target_) refill();
 }
 
-bool Rail::poll_queue() {
-  std::array<ibv_wc, kPollBatch> completions;
-  const int count = ibv_poll_cq(queue(), kPollBatch, completions.data());
-  for (int index = 0; index < count; ++index) {
-    const ibv_wc& completion = completions[index];
+void Rail::handle_completions(int count) {
+  for (const ibv_wc& completion : std::span(completions_.data(), count)) {
     VerbsConnection* connection = member(completion.qp_num);
     if ((completion.wr_id & kReceiveBit) != 0) {
       on_receive(completion, connection);
@@ -136,7 +132,6 @@ bool Rail::poll_queue() {
       connection->on_send_completion(completion);
     }
   }
-  return count > 0;
 }
 
 void Rail::poll_until_empty() {

@@ -61,8 +61,11 @@ class Rail {
   bool poll() {
     if (!chores.empty()) [[unlikely]]
       do_chores();
-    return poll_queue();
+    ++polls_;
+    return poll_queue() && finish_poll();
   }
+  [[nodiscard]] uint64_t polls() const { return polls_; }
+  [[nodiscard]] bool is_armed() const { return armed_; }
   void poll_until_empty();
   void arm();
   void tick();
@@ -72,8 +75,22 @@ class Rail {
 
  private:
   static constexpr size_t kSmallPacket = 256;
+  static constexpr int kPollBatch = 16;
 
-  bool poll_queue();
+  [[gnu::always_inline]] bool poll_queue() {
+    const int count = ibv_poll_cq(queue(), kPollBatch, completions_.data());
+    if (count <= 0) return false;
+    handle_completions(count);
+    return true;
+  }
+  // What handlers have sent does not wait for the next poll.
+  bool finish_poll() {
+    if (!chores.empty()) [[unlikely]]
+      do_chores();
+    ++polls_;
+    return true;
+  }
+  void handle_completions(int count);
   void do_chores();
   VerbsConnection* member(uint32_t queue_pair);
   void on_receive(const ibv_wc& completion, VerbsConnection* connection);
@@ -91,6 +108,8 @@ class Rail {
   SharedReceiveQueue shared_queue_;
   Reactor::Watch watch_;
   bool armed_ = false;
+  uint64_t polls_ = 0;
+  std::array<ibv_wc, kPollBatch> completions_;
 
   uint32_t shared_depth_ = 0;
   uint32_t shared_posted_ = 0;

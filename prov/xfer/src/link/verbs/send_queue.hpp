@@ -11,11 +11,12 @@ class SendQueue {
  public:
   // What a posted request holds until a completion at or after it retires it.
   struct Slot {
-    enum class Kind : uint8_t { kFrame, kTransfer, kFlush, kOther };
+    enum class Kind : uint8_t { kPacket, kTransfer, kFlush, kOther };
 
     Kind kind;
-    Packet* packet;  // for a frame it is also the copy that is sent again after a failure
+    Packet* packet;  // for frames it is also the copy that is sent again after a failure
     Transfer* transfer;
+    uint16_t frames = 0;
   };
 
   SendQueue(const Established& established, Rail& rail, fi_xfer_counts& counts);
@@ -31,13 +32,13 @@ class SendQueue {
   // Each of these takes its slot even if the card refuses the request, which refusal() then tells.
 
   // Returns whether it went inline.
-  bool send(Slot::Kind kind, Packet& packet, uint32_t size, bool want_completion) {
+  bool send(Packet& packet, uint32_t size, uint16_t frames, bool want_completion) {
     send_part_ = {reinterpret_cast<uintptr_t>(packet.bytes), size, packet.local_key};
     const bool inlined = size <= inline_limit_;
     send_request_.send_flags = inlined ? IBV_SEND_INLINE : 0;
     ++counts_.verbs_packets;
     // A large buffer is too dear to leave in an unsignalled tail.
-    if (post(send_request_, {kind, &packet, nullptr}, want_completion || rail_.is_large(packet)))
+    if (post(send_request_, {Slot::Kind::kPacket, &packet, nullptr, frames}, want_completion || rail_.is_large(packet)))
       ++counts_.verbs_signalled;
     return inlined;
   }

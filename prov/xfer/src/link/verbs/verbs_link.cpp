@@ -50,7 +50,7 @@ class VerbsLink final : public Link, Host {
   VerbsLink(Port& port, const LinkConfig& config, Devices& devices, LinkEvents& listener, fi_xfer_counts& counted)
       : Host(listener, counted,
              {config.tos, devices.settings.ack_timeout, devices.settings.retry_count, devices.settings.rnr_timer,
-              devices.settings.max_inline, devices.settings.rails},
+              devices.settings.max_inline, devices.settings.rails, devices.settings.progress_thread},
              config),
         port_(*port.state),
         dumps_(config.dumps),
@@ -162,7 +162,7 @@ class VerbsLink final : public Link, Host {
       if (rail->has_room()) return *rail;
       first = false;
     }
-    in_use = true;
+    events.polled_links.add_once(*this);
     return *rails_.emplace_back(std::make_unique<Rail>(device, first, devices_.settings, devices_.reactor));
   }
 
