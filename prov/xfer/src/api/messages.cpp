@@ -29,17 +29,22 @@ constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
   return 0;
 }
 
+// With the lock.
+[[gnu::always_inline]] inline ssize_t send_to(Endpoint& endpoint, Peer& peer, const Intent& intent, const void* start,
+                                              size_t length) {
+  const bool plain = start != nullptr ? !intent.inject || length <= kInjectSize : length == 0;
+  if (plain && try_send(*endpoint.engine, peer, intent, start, length)) [[likely]]
+    return 0;
+  const iovec piece{const_cast<void*>(start), length};
+  return send_later(endpoint, peer, intent, &piece, 1);
+}
+
 [[gnu::always_inline]] inline ssize_t send_buffer(fid_ep* handle, const void* start, size_t length, fi_addr_t to,
                                                   const Intent& intent) {
   Endpoint& endpoint = endpoint_of(handle);
   return guarded([&]() __attribute__((always_inline))->ssize_t {
     const BiasedLock::Guard guard(endpoint.progress.lock);
-    Peer& peer = endpoint.peer_at(to);
-    const bool plain = start != nullptr ? !intent.inject || length <= kInjectSize : length == 0;
-    if (plain && try_send(*endpoint.engine, peer, intent, start, length)) [[likely]]
-      return 0;
-    const iovec piece{const_cast<void*>(start), length};
-    return send_later(endpoint, peer, intent, &piece, 1);
+    return send_to(endpoint, endpoint.peer_at(to), intent, start, length);
   });
 }
 
@@ -61,13 +66,6 @@ template <uint8_t Flags>
   return {context, tag, data, Flags, defaults.level, defaults.report, defaults.inject};
 }
 
-[[gnu::always_inline]] inline bool send_express(fid_ep* handle, const void* start, size_t length, fi_addr_t to,
-                                                const Intent& intent) {
-  Endpoint& endpoint = endpoint_of(handle);
-  const BiasedLock::QuickGuard guard(endpoint.progress.lock);
-  return guard && express::send(*endpoint.engine, endpoint.index_of(to), intent, start, length);
-}
-
 template <uint8_t Flags>
 [[gnu::noinline]] ssize_t send_generally(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t tag,
                                          uint64_t data, void* context) {
@@ -77,7 +75,14 @@ template <uint8_t Flags>
 template <uint8_t Flags>
 [[gnu::always_inline]] inline ssize_t send(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t tag,
                                            uint64_t data, void* context) {
-  if (send_express(handle, start, length, to, by_default<Flags>(handle, tag, data, context))) return 0;
+  Endpoint& endpoint = endpoint_of(handle);
+  if (const BiasedLock::QuickGuard guard(endpoint.progress.lock); guard) {
+    const Intent intent = by_default<Flags>(handle, tag, data, context);
+    Peer* peer = express::clear_peer(*endpoint.engine, endpoint.index_of(to), intent, start, length);
+    if (peer != nullptr && peer->clear->has_ring &&
+        express::send_by_ring(*endpoint.engine, *peer, intent, start, length))
+      return 0;
+  }
   return send_generally<Flags>(handle, start, length, to, tag, data, context);
 }
 
@@ -91,10 +96,30 @@ template <uint8_t Flags>
   return send_buffer(handle, start, length, to, injected(Flags, tag, data));
 }
 
+// The lock is passed on, so that the way by a ring stays free of calls.
+template <uint8_t Flags>
+[[gnu::noinline]] ssize_t inject_by_call(Endpoint& endpoint, const void* start, size_t length, Peer& peer, uint64_t tag,
+                                         BiasedLock::QuickGuard::Token token, uint64_t data) {
+  return guarded([&]() __attribute__((always_inline))->ssize_t {
+    const BiasedLock::QuickGuard guard(token);
+    if (express::inject_by_call<Flags>(*endpoint.engine, peer, tag, data, start, length)) [[likely]]
+      return 0;
+    return send_to(endpoint, peer, injected(Flags, tag, data), start, length);
+  });
+}
+
 template <uint8_t Flags>
 [[gnu::always_inline]] inline ssize_t inject(fid_ep* handle, const void* start, size_t length, fi_addr_t to,
                                              uint64_t tag, uint64_t data) {
-  if (send_express(handle, start, length, to, injected(Flags, tag, data))) return 0;
+  Endpoint& endpoint = endpoint_of(handle);
+  if (BiasedLock::QuickGuard guard(endpoint.progress.lock); guard) [[likely]] {
+    const Intent intent = injected(Flags, tag, data);
+    if (Peer* peer = express::clear_peer(*endpoint.engine, endpoint.index_of(to), intent, start, length)) [[likely]] {
+      if (!peer->clear->has_ring)
+        return inject_by_call<Flags>(endpoint, start, length, *peer, tag, guard.release(), data);
+      if (express::send_by_ring(*endpoint.engine, *peer, intent, start, length)) return 0;
+    }
+  }
   return inject_generally<Flags>(handle, start, length, to, tag, data);
 }
 

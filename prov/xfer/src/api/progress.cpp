@@ -7,8 +7,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How late a polling application hears of a connection.
-constexpr Duration kUpkeepInterval = 100us;
+// How late a polling application hears of a connection: soon after another, and when there has long been none.
+constexpr Duration kShortestUpkeepInterval = 100us;
+constexpr Duration kLongestUpkeepInterval = 1ms;
 // About the cost of going to sleep and being woken.
 constexpr Duration kSpinBeforeSleep = 20us;
 
@@ -18,6 +19,7 @@ Progress::Progress() : timer_watch_(reactor, timer_.fd(), [this] { timer_.set(kF
 
 void Progress::add(Engine& engine) {
   engines_.push_back(&engine);
+  last_event_ = now();
   only_engine_ = engines_.size() == 1 ? &engine : nullptr;
   wake();
 }
@@ -37,18 +39,23 @@ void Progress::consider_upkeep() {
   const bool connecting =
       std::any_of(engines_.begin(), engines_.end(), [](Engine* engine) { return engine->is_connecting(); });
   patience_ = connecting ? 0 : kPatience;
-  if (const Time time = now(); time >= next_upkeep_) upkeep(time);
+  const Time time = now();
+  if (connecting) {
+    last_event_ = time;
+    next_upkeep_ = std::min(next_upkeep_, time + kShortestUpkeepInterval);
+  }
+  if (time >= next_upkeep_) upkeep(time);
 }
 
 bool Progress::upkeep(Time time) {
-  next_upkeep_ = time + kUpkeepInterval;
+  next_upkeep_ = time + std::clamp((time - last_event_) / 64, kShortestUpkeepInterval, kLongestUpkeepInterval);
   const bool any = reactor.dispatch();
   for (Engine* engine : engines_) engine->tick(time);
   if (any) {
     // The event may have disarmed a link before a sleeper saw it, and more may follow.
     wake();
     patience_ = 0;
-    next_upkeep_ = time;
+    next_upkeep_ = last_event_ = time;
   }
   return any;
 }

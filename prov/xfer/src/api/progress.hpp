@@ -31,25 +31,30 @@ class Progress final : public Watched::Sleeper {
 
   // For the application's calls. It reads no clock and makes no system call, except once in a great many times.
   [[gnu::always_inline]] void poll() {
-    polled_.store(true, std::memory_order_relaxed);
-    patience_ -= (only_engine_ != nullptr ? only_engine_->poll() : poll_engines()) ? 1 : kIdleCost;
-    if (patience_ < 0) [[unlikely]]
+    if (count_poll(only_engine_ != nullptr ? only_engine_->poll() : poll_engines())) [[unlikely]]
       consider_upkeep();
   }
 
-  // A poll for a queue that is empty, which gives `report` each completion and its index instead. Returns how many they
-  // were, -FI_EAGAIN if nothing has arrived, or 0 if poll() is needed. As in engine/express.hpp, it makes no call.
-  template <typename Report>
-  [[gnu::always_inline]] ssize_t poll_express(const CompletionQueue& queue, size_t most, Report report) {
-    Engine* engine = only_engine_;
-    shm::ShmConnection* ring = nullptr;
-    if (engine == nullptr || !express::find_arrival(*engine, ring)) [[unlikely]]
-      return 0;
+  // The next three stand in for poll(), as in engine/express.hpp.
+
+  [[gnu::always_inline]] shm::Hub* only_rings() const {
+    return only_engine_ != nullptr ? express::only_rings(*only_engine_) : nullptr;
+  }
+
+  // Returns whether upkeep is due, which takes poll().
+  [[gnu::always_inline]] bool count_poll(bool busy) {
     polled_.store(true, std::memory_order_relaxed);
-    if (ring == nullptr) return (patience_ -= kIdleCost) >= 0 ? -FI_EAGAIN : 0;
-    if (--patience_ < 0 || engine->receives.queue != &queue || engine->receives.counter != nullptr) [[unlikely]]
+    return (patience_ -= busy ? 1 : kIdleCost) < 0;
+  }
+
+  // For a queue that is empty: gives `report` each completion and its index instead. 0 if poll() is needed.
+  template <typename Report>
+  [[gnu::always_inline]] size_t receive_from(shm::ShmConnection& ring, const CompletionQueue& queue, size_t most,
+                                             Report report) {
+    Engine& engine = *only_engine_;
+    if (engine.receives.queue != &queue || engine.receives.counter != nullptr) [[unlikely]]
       return 0;
-    return static_cast<ssize_t>(express::receive_from(*engine, *engine->rings, *ring, most, report));
+    return express::receive_from(engine, *engine.rings, ring, most, report);
   }
 
   // Handles descriptors, timers and traffic. Returns whether there was any.
@@ -133,6 +138,7 @@ class Progress final : public Watched::Sleeper {
   std::atomic<bool> polled_{false};
   int patience_ = 0;
   Time next_upkeep_{};
+  Time last_event_ = now();
   List<xfer::Sleeper> sleepers_;
   std::vector<std::unique_ptr<xfer::Sleeper>> spare_sleepers_;
   Timer timer_;

@@ -73,8 +73,7 @@ bool Queue::try_wait() {
 namespace {
 
 template <typename Entry>
-[[gnu::noinline]] ssize_t read_generally(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) {
-  auto& queue = static_cast<Queue&>(*handle);
+[[gnu::noinline]] ssize_t read_generally(Queue& queue, void* buffer, size_t count, fi_addr_t* sources) {
   return guarded([&]() __attribute__((always_inline)) {
     const BiasedLock::Guard guard(queue.progress.lock);
     queue.progress.poll();
@@ -82,23 +81,74 @@ template <typename Entry>
   });
 }
 
+// The lock is passed on, and so is not taken twice.
+template <typename Entry, bool WithSources>
+[[gnu::noinline]] ssize_t poll_and_take(Queue& queue, void* buffer, size_t count, fi_addr_t* sources,
+                                        BiasedLock::QuickGuard::Token token) {
+  return guarded([&]() __attribute__((always_inline)) {
+    const BiasedLock::QuickGuard guard(token);
+    queue.progress.poll();
+    return queue.take<Entry>(buffer, count, WithSources ? sources : nullptr);
+  });
+}
+
+// Field by field, so that they need not be gathered in memory first.
 template <typename Entry>
+[[gnu::always_inline]] inline void write_entry(Entry& to, const fi_cq_tagged_entry& from) {
+  to.op_context = from.op_context;
+  if constexpr (sizeof to >= sizeof(fi_cq_msg_entry)) {
+    to.flags = from.flags;
+    to.len = from.len;
+  }
+  if constexpr (sizeof to >= sizeof(fi_cq_data_entry)) {
+    to.buf = from.buf;
+    to.data = from.data;
+  }
+  if constexpr (sizeof to == sizeof from) to.tag = from.tag;
+}
+
+template <typename Entry, bool WithSources>
+[[gnu::noinline]] ssize_t read_ring(Queue& queue, void* buffer, size_t count, fi_addr_t* sources,
+                                    BiasedLock::QuickGuard::Token token, shm::ShmConnection& ring) {
+  const auto report = [=](size_t index, const Completion& completion) __attribute__((always_inline)) {
+    write_entry(static_cast<Entry*>(buffer)[index], completion.entry);
+    if (WithSources && sources != nullptr) sources[index] = completion.source;
+  };
+  const size_t received = buffer != nullptr ? queue.progress.receive_from(ring, queue.completions, count, report) : 0;
+  if (received == 0) [[unlikely]]
+    return poll_and_take<Entry, WithSources>(queue, buffer, count, sources, token);
+  const BiasedLock::QuickGuard guard(token);
+  return static_cast<ssize_t>(received);
+}
+
+template <typename Entry, bool WithSources = true>
 [[gnu::always_inline]] inline ssize_t read_from(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) {
   auto& queue = static_cast<Queue&>(*handle);
-  if (const BiasedLock::QuickGuard guard(queue.progress.lock); guard && queue.completions.empty() && buffer != nullptr)
-      [[likely]] {
-    const auto report = [=](size_t index, const Completion& completion) __attribute__((always_inline)) {
-      std::memcpy(static_cast<Entry*>(buffer) + index, &completion.entry, sizeof(Entry));
-      if (sources != nullptr) sources[index] = completion.source;
-    };
-    if (const ssize_t result = queue.progress.poll_express(queue.completions, count, report)) return result;
+  Progress& progress = queue.progress;
+  BiasedLock::QuickGuard guard(progress.lock);
+  if (!guard) [[unlikely]]
+    return read_generally<Entry>(queue, buffer, count, sources);
+  const auto generally = [&]() __attribute__((always_inline)) {
+    return poll_and_take<Entry, WithSources>(queue, buffer, count, sources, guard.release());
+  };
+  shm::Hub* hub = progress.only_rings();
+  if (hub == nullptr || !queue.completions.empty()) return generally();
+  for (shm::ShmConnection& ring : hub->polled) {
+    if (ring.is_unusual()) [[unlikely]]
+      return generally();
+    if (HeaderWord header{}; !ring.reader().peek(header)) continue;
+    if (progress.count_poll(true)) [[unlikely]]
+      return generally();
+    return read_ring<Entry, WithSources>(queue, buffer, count, sources, guard.release(), ring);
   }
-  return read_generally<Entry>(handle, buffer, count, sources);
+  if (progress.count_poll(false)) [[unlikely]]
+    return generally();
+  return -FI_EAGAIN;
 }
 
 template <typename Entry>
 ssize_t read(fid_cq* handle, void* buffer, size_t count) {
-  return read_from<Entry>(handle, buffer, count, nullptr);
+  return read_from<Entry, false>(handle, buffer, count, nullptr);
 }
 
 // A threshold is a hint, and the wait ends at the first entry.

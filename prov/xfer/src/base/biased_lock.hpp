@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <utility>
 
 namespace xfer {
 
@@ -42,6 +43,13 @@ class BiasedLock {
   class QuickGuard {
    public:
     [[gnu::always_inline]] explicit QuickGuard(BiasedLock& lock) : slot_(lock.enter_by_bias()) {}
+    // These two pass it to a function that is called last, and so by a jump.
+    using Token = Slot*;
+    explicit QuickGuard(Token token) : slot_(token) {
+      if (token == nullptr) __builtin_unreachable();
+    }
+    Token release() { return std::exchange(slot_, nullptr); }
+
     QuickGuard(const QuickGuard&) = delete;
     QuickGuard& operator=(const QuickGuard&) = delete;
     [[gnu::always_inline]] ~QuickGuard() {

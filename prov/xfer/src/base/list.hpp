@@ -54,8 +54,7 @@ class List {
 
   [[nodiscard]] bool empty() const { return head_.next == &head_; }
   T& front() { return static_cast<T&>(*head_.next); }
-  // These two are null at the end.
-  T* first() { return head_.next != &head_ ? static_cast<T*>(head_.next) : nullptr; }
+  // Null at the end.
   T* after(T& item) {
     Node* next = static_cast<Node&>(item).next;
     return next != &head_ ? static_cast<T*>(next) : nullptr;

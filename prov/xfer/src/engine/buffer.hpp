@@ -25,23 +25,6 @@ inline void copy_payload(void* to, const void* from, size_t length) {
   }
 }
 
-template <size_t Size>
-[[gnu::always_inline]] inline void copy_ends(void* to, const void* from, size_t length) {
-  std::memcpy(to, from, Size);
-  std::memcpy(static_cast<std::byte*>(to) + length - Size, static_cast<const std::byte*>(from) + length - Size, Size);
-}
-
-// For up to kEnvelopePayload bytes, with no call: a head and a tail, which may overlap.
-[[gnu::always_inline]] inline void copy_short(void* to, const void* from, size_t length) {
-  if (length - 8 <= 8) [[likely]]
-    return copy_ends<8>(to, from, length);
-  if (length > 32) return copy_ends<32>(to, from, length);
-  if (length > 16) return copy_ends<16>(to, from, length);
-  if (length >= 4) return copy_ends<4>(to, from, length);
-  if (length >= 2) return copy_ends<2>(to, from, length);
-  if (length == 1) std::memcpy(to, from, 1);
-}
-
 // Up to kIovLimit pieces, seen as one run of bytes. It holds nothing until it is assigned.
 class Buffer {
  public:

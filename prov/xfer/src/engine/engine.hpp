@@ -15,9 +15,7 @@ class Engine final : public Core, public LinkEvents {
   // Handles what has arrived, and returns whether there was anything.
   [[gnu::always_inline]] bool poll() {
     bool any = rings != nullptr && rings->poll_rings();
-    for (Link& link : polled_links) {
-      if (link.poll()) any = true;
-    }
+    for (Polled& part : polled_links) any |= part.poll();
     flush();
     return any;
   }

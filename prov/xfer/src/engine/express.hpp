@@ -13,23 +13,43 @@ namespace xfer::express {
   return (!report || outlet.queue->is_quiet()) && outlet.counter == nullptr;
 }
 
-[[gnu::always_inline]] inline bool send(Core& core, fi_addr_t to, const Intent& intent, const void* payload,
-                                        size_t length) {
+// The peer, if a send can leave at once and end quietly.
+[[gnu::always_inline]] inline Peer* clear_peer(Core& core, fi_addr_t to, const Intent& intent, const void* payload,
+                                               size_t length) {
+  static_assert(kShortPayload <= kEnvelopePayload);
   Peer* peer = core.peers.known_at(to);
-  if (peer == nullptr || peer->clear == nullptr || peer->clear->ring == nullptr) [[unlikely]]
-    return false;
-  shm::ShmConnection& connection = static_cast<shm::ShmConnection&>(*peer->clear);
+  const bool clear = peer != nullptr && peer->clear != nullptr && length <= kShortPayload && payload != nullptr &&
+                     intent.level <= Level::kTransmit && can_end_quietly(core.sends, intent.report);
+  return clear ? peer : nullptr;
+}
+
+[[gnu::always_inline]] inline bool send_by_ring(Core& core, Peer& peer, const Intent& intent, const void* payload,
+                                                size_t length) {
+  auto& connection = static_cast<shm::ShmConnection&>(*peer.clear);
   const size_t size = wire::head_size(intent.flags) + length;
-  if (length > kEnvelopePayload || payload == nullptr || intent.level > Level::kTransmit ||
-      !connection.has_room_at_once(size) || !can_end_quietly(core.sends, intent.report)) [[unlikely]]
+  if (!connection.has_room_at_once(size)) [[unlikely]]
     return false;
   std::byte* frame = connection.next_frame();
-  ++peer->session.sent;
+  ++peer.session.sent;
   ++core.counts.shm_sends;
   ++core.counts.eager_sends;
   if (intent.report) core.sends.queue->push_quietly(completion_of(intent, send_action(intent)));
   copy_short(write_head(frame, intent), payload, length);
   connection.publish(frame, size, wire::kEager, intent.flags);
+  return true;
+}
+
+// For an inject on another link. This one calls that link.
+template <uint8_t Flags>
+[[gnu::always_inline]] inline bool inject_by_call(Core& core, Peer& peer, uint64_t tag, uint64_t data,
+                                                  const void* payload, size_t length) {
+  const HeaderWord header = HeaderWord::of(wire::head_size(Flags) + length, wire::kEager, Flags);
+  const Connection::Sent sent =
+      peer.clear->send_short(header, (Flags & wire::kTagged) != 0 ? tag : data, data, payload, length);
+  if (sent == Connection::Sent::kNo) [[unlikely]]
+    return false;
+  ++peer.session.sent;
+  count_eager(core, peer, sent == Connection::Sent::kInline);
   return true;
 }
 
@@ -91,17 +111,10 @@ template <typename Report>
   return header.is(wire::kEager, kWithData) && receive<kWithData>(core, *peer, header.size(), frame, report);
 }
 
-// Finds the first ring with a frame, or null if a poll would find nothing. False if more than rings need the poll.
-[[gnu::always_inline]] inline bool find_arrival(const LinkEvents& engine, shm::ShmConnection*& found) {
+// Null if more than the rings that are on its list need a poll.
+[[gnu::always_inline]] inline shm::Hub* only_rings(const LinkEvents& engine) {
   shm::Hub* hub = engine.rings;
-  if (!engine.polled_links.empty() || hub == nullptr || hub->is_marked()) [[unlikely]]
-    return false;
-  for (found = hub->polled.first(); found != nullptr; found = hub->polled.after(*found)) {
-    if (found->is_unusual()) [[unlikely]]
-      return false;
-    if (HeaderWord header{}; found->reader().peek(header)) break;
-  }
-  return true;
+  return engine.polled_links.empty() && hub != nullptr && !hub->is_marked() ? hub : nullptr;
 }
 
 // Receives up to `most` messages from a ring, which then waits for the others. Returns how many.

@@ -140,6 +140,7 @@ struct Pull : ListNode<> {
   List<PullSlice> slices;
   uint64_t id = 0;
   bool direct = true;
+  bool framed = false;   // because the link prefers that
   bool asked = false;    // a request is unanswered
   bool stalled = false;  // which list it is on
 

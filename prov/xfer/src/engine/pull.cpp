@@ -25,6 +25,7 @@ Receive& retire(Core& core, Pull& pull) {
 
 void finish(Core& core, Pull& pull) {
   const Envelope envelope = pull.envelope;
+  if (pull.framed) envelope.peer->connection->on_framed(pull.end);
   send_frame(*envelope.peer, wire::kDone, bytes_of(pull.offer));
   complete(core, retire(core, pull), envelope);
 }
@@ -165,6 +166,8 @@ void begin_pull(Core& core, Receive& receive, const Envelope& envelope, wire::Re
   envelope.peer->pulls.push_back(pull);
   if (is_injected(envelope)) envelope.peer->session.pulled_injects.emplace(offered.offer, &pull);
   take_extent(pull, offered.extent, offer);
+  pull.framed = pull.exposed_end != 0 && envelope.peer->is_open() && envelope.peer->connection->prefers_frames();
+  pull.direct = !pull.framed;
   advance(core, pull);
 }
 

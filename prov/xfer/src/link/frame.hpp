@@ -25,9 +25,14 @@ struct HeaderWord {
   [[nodiscard]] size_t size() const { return static_cast<uint16_t>(bits >> 32); }
   [[nodiscard]] bool is(uint8_t type, uint8_t flags) const { return bits >> 48 == (type | uint64_t{flags} << 8); }
 
+  static HeaderWord of(size_t size, uint8_t type, uint8_t flags) {
+    return {size << 32 | uint64_t{type} << 48 | uint64_t{flags} << 56};
+  }
+
   uint64_t bits;
 };
 
+inline constexpr size_t kShortPayload = 64;
 inline constexpr uint32_t kMaxFramePayload = 8192;
 inline constexpr uint32_t kMaxFrameHeaders = 64;
 inline constexpr uint32_t kMaxFrame = kMaxFramePayload + kMaxFrameHeaders;

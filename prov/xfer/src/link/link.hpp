@@ -23,7 +23,6 @@ namespace xfer {
 
 namespace shm {
 class Hub;
-class ShmConnection;
 }  // namespace shm
 
 enum class LinkKind : uint8_t { kShm, kVerbs, kSelf };
@@ -129,6 +128,18 @@ class Connection : public Channel {
   // Returns whether the frame went inside the work request.
   virtual bool commit(FrameHeader header, bool want_receipt) = 0;
 
+  // Both of those in one, for a frame with up to kShortPayload bytes and no receipt. As many of the two words as there
+  // is room for come before the payload. kNo leaves the frame to reserve and commit.
+  enum class Sent : uint8_t { kNo, kInline, kCopied };
+  virtual Sent send_short(HeaderWord /*header*/, uint64_t /*first*/, uint64_t /*second*/, const void* /*payload*/,
+                          size_t /*length*/) {
+    return Sent::kNo;
+  }
+
+  // Whether a message that could be read directly had better come in frames. If so, on_framed follows once it has.
+  virtual bool prefers_frames() { return false; }
+  virtual void on_framed(size_t /*length*/) {}
+
   // Lets the peer read a send's source. Empty if the bytes must travel in frames.
   virtual std::optional<Exposure> expose(const void* start, size_t length) = 0;
 
@@ -150,7 +161,7 @@ class Connection : public Channel {
   void* session = nullptr;  // the engine's, as `user` is
 
   LinkKind kind = LinkKind::kSelf;
-  shm::ShmConnection* ring = nullptr;  // this, if the engine may write to it without a call
+  bool has_ring = false;  // it is a ShmConnection, to which the engine may write without a call
   // A committed frame is already the peer's: on_transmitted and on_unconfirmed never come, and it cannot be resumed.
   bool lossless = false;
   size_t max_transfer = size_t{1} << 30;
@@ -176,12 +187,20 @@ enum class Ending : uint8_t {
   kFatal,    // dialling again cannot help
 };
 
-class Link;
+// A part of a link at which something may arrive.
+class Polled : public ListNode<> {
+ public:
+  // Delivers what has arrived, and returns whether there was anything.
+  virtual bool poll() = 0;
+
+ protected:
+  ~Polled() { List<Polled>::remove_if_held(*this); }
+};
 
 class LinkEvents {
  public:
-  // What needs polling. Links put themselves here. Rings stand apart, since the engine can read them itself.
-  List<Link> polled_links;
+  // What needs polling. Links put their parts here. Rings stand apart, since the engine can read them itself.
+  List<Polled> polled_links;
   shm::Hub* rings = nullptr;
 
   // For an incoming connection `user` is null. No frame comes before this.
@@ -217,16 +236,13 @@ struct Destination {
 };
 
 // One way of reaching peers, for one endpoint. Destroying it ends its channels, with no events.
-class Link : public ListNode<> {
+class Link {
  public:
-  virtual ~Link() { List<Link>::remove_if_held(*this); }
+  virtual ~Link() = default;
 
   // Null if this link does not lead there, and then `why_not` may say why. With FI_ECONNREFUSED or
   // FI_EAGAIN it is the right link, but not yet, and no other is tried. Later failures come by on_closed.
   virtual Channel* dial(const Destination& to, Error& why_not) = 0;
-
-  // For one of the `polled_links`. Delivers what has arrived, and returns whether there was anything.
-  virtual bool poll() { return false; }
 
   // Housekeeping. It is due again within tick_interval(), which any other call may shorten.
   virtual void tick(Time now) = 0;

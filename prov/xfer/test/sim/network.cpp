@@ -198,6 +198,8 @@ Connection::Start End::run(Transfer& transfer) {
   return Start::kStarted;
 }
 
+bool End::prefers_frames() { return lossless && network_.dice.chance(network_.weather.refused_transfers); }
+
 void End::probe() {
   check_usable();
   probing_ = !lossless;

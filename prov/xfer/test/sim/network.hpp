@@ -120,6 +120,7 @@ class End final : public Connection {
   std::optional<Exposure> expose(const void* start, size_t length) override;
   Start start(Transfer& transfer) override;
   Start stripe(Transfer& transfer, const Stripe& stripe) override;
+  bool prefers_frames() override;
   void probe() override;
 
  private:
@@ -166,7 +167,7 @@ class End final : public Connection {
   std::deque<Running> running_;
 };
 
-class SimLink final : public Link {
+class SimLink final : public Link, Polled {
  public:
   SimLink(Network& network, std::vector<Name> names, LinkEvents& events);
   ~SimLink() override;

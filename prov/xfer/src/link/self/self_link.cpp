@@ -7,7 +7,7 @@
 namespace xfer {
 namespace {
 
-class SelfLink final : public Link, Connection {
+class SelfLink final : public Link, Polled, Connection {
  public:
   SelfLink(const Name& name, Reactor& reactor, LinkEvents& events) : name_(name), reactor_(reactor), events_(events) {
     lossless = true;
@@ -26,7 +26,7 @@ class SelfLink final : public Link, Connection {
   }
 
   bool poll() override {
-    List<Link>::remove(*this);
+    List<Polled>::remove(*this);
     if (state_ == State::kDialled) {
       state_ = State::kOpen;
       events_.on_established(*this);

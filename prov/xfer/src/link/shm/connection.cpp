@@ -23,7 +23,7 @@ ShmConnection::ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dial
       socket_(std::move(socket)),
       watch_(hub.reactor, socket_.get(), [this] { on_readable(); }) {
   kind = LinkKind::kShm;
-  ring = this;
+  has_ring = true;
   lossless = true;
   if (!dialler) return;
   const Descriptor segment_file = make_shared_file(sizeof(Segment));
@@ -44,6 +44,7 @@ void ShmConnection::attach(const Descriptor& segment_file, bool dialler) {
   ours_ = &segment.sides[us];
   theirs_ = &segment.sides[1 - us];
   ours_->cookie.store(cookie_);
+  ours_->served.store(hub_.is_served ? 1 : 0);
   writer_ = RingWriter(segment.rings[us].data(), theirs_->consumed);
   reader_ = RingReader(segment.rings[1 - us].data(), ours_->consumed);
 }
@@ -88,18 +89,18 @@ void ShmConnection::end(Ending ending, Error cause) {
   shutdown(socket_.get(), SHUT_RDWR);
 }
 
-ShmConnection::Polled ShmConnection::poll_unusual() {
+ShmConnection::Outcome ShmConnection::poll_unusual() {
   if (ours_ == nullptr) {
-    if (ending_) return Polled::kClosed;
+    if (ending_) return Outcome::kClosed;
     unlink();
-    return Polled::kIdle;
+    return Outcome::kIdle;
   }
   bool busy = !std::exchange(announced_, true);
   if (busy) hub_.events.on_established(*this);
   if (ending_) {
     deliver(kRingSize / kLine);
     hub_.events.on_closed(*this, ending_->first, ending_->second);
-    return Polled::kClosed;
+    return Outcome::kClosed;
   }
   if (blocked_ && find_room(kMaxFrame)) {
     blocked_ = false;
@@ -107,7 +108,7 @@ ShmConnection::Polled ShmConnection::poll_unusual() {
     hub_.events.on_writable(*this);
   }
   unusual_ = blocked_ || ending_;
-  return deliver(kBatch) || busy || ending_ ? Polled::kBusy : Polled::kIdle;
+  return deliver(kBatch) || busy || ending_ ? Outcome::kBusy : Outcome::kIdle;
 }
 
 bool ShmConnection::reject_frame() {
@@ -137,12 +138,12 @@ bool ShmConnection::commit(FrameHeader header, bool /*want_receipt*/) {
 
 void ShmConnection::wake_peer() noexcept {
   if (theirs_->parked.exchange(0) == 0) return;
-  if (peer_board_.start() == nullptr) return shm::ring(socket_);
+  if (peer_board_.start() == nullptr) return ring(socket_);
   auto& board = *reinterpret_cast<Board*>(peer_board_.start());
   const size_t mark = peer_slot_ % Board::kMarks;
   board.marks[mark / 64].fetch_or(uint64_t{1} << mark % 64);
   board.marked.store(1);
-  if (board.sleeping.exchange(0) != 0) shm::ring(socket_);
+  if (board.sleeping.exchange(0) != 0) ring(socket_);
 }
 
 void ShmConnection::unpark() {
@@ -178,6 +179,12 @@ void ShmConnection::trim() {
   if (writer_.give_back_pages()) trimmed_at_ = position;
 }
 
+bool ShmConnection::prefers_frames() {
+  // A sender that sleeps, or that may not call again for long, is better left alone.
+  return theirs_->served.load(std::memory_order_relaxed) != 0 && theirs_->parked.load(std::memory_order_relaxed) == 0 &&
+         choice_.choose_frames(now());
+}
+
 std::optional<Exposure> ShmConnection::expose(const void* start, size_t /*length*/) {
   if (!hub_.single_copy) return std::nullopt;
   return Exposure{reinterpret_cast<uintptr_t>(start), reinterpret_cast<uintptr_t>(&cookie_), {}};
@@ -190,6 +197,7 @@ Connection::Start ShmConnection::start(Transfer& transfer) {
   const std::array<iovec, 2> local{{{transfer.local, transfer.length}, {&cookie, sizeof cookie}}};
   const std::array<iovec, 2> remote{
       {{pointer_at(transfer.address), transfer.length}, {pointer_at(transfer.key), sizeof cookie}}};
+  const Time began = now();
   const ssize_t copied = process_vm_readv(peer_process_, local.data(), local.size(), remote.data(), remote.size(), 0);
   if (copied < 0 && errno != EFAULT && errno != ESRCH) {
     XFER_INFO(FI_LOG_EP_DATA, "process_vm_readv: %s; large messages from process %d are copied twice",
@@ -197,6 +205,7 @@ Connection::Start ShmConnection::start(Transfer& transfer) {
     peer_process_ = 0;
   }
   const bool whole = copied == static_cast<ssize_t>(transfer.length + sizeof cookie);
+  if (whole) choice_.on_direct(transfer.length, now() - began);
   return whole && cookie != 0 && cookie == theirs_->cookie.load() ? Start::kFinished : Start::kRefused;
 }
 

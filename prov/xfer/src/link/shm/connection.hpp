@@ -5,16 +5,19 @@
 #include "base/reactor.hpp"
 #include "base/settings.hpp"
 #include "link/link.hpp"
+#include "link/shm/copy_choice.hpp"
 #include "link/shm/segment.hpp"
 #include "link/shm/socket.hpp"
 
 namespace xfer::shm {
 
+class ShmConnection;
+
 // What the connections of one endpoint share.
 class Hub {
  public:
-  Hub(LinkEvents& listener, Reactor& watcher, bool copies_once)
-      : events(listener), reactor(watcher), single_copy(copies_once) {}
+  Hub(LinkEvents& listener, Reactor& watcher, const Settings& settings)
+      : events(listener), reactor(watcher), single_copy(settings.single_copy), is_served(settings.progress_thread) {}
 
   // As for a Link.
   virtual bool poll_rings() = 0;
@@ -24,6 +27,7 @@ class Hub {
   LinkEvents& events;
   Reactor& reactor;
   const bool single_copy;
+  const bool is_served;  // by a thread, when the application makes no call
   Descriptor board_file = make_shared_file(sizeof(Board));
   Mapping board_mapping = map_shared_file(board_file, sizeof(Board));
   Board& board = *reinterpret_cast<Board*>(board_mapping.start());
@@ -35,17 +39,17 @@ class Hub {
 
 class ShmConnection final : public Connection, public ListNode<> {
  public:
-  enum class Polled : uint8_t { kIdle, kBusy, kClosed };
+  enum class Outcome : uint8_t { kIdle, kBusy, kClosed };
 
   // A dialler makes the segment. An acceptor has nothing until the dialler's introduction comes.
   ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dialler);
   ~ShmConnection();
 
   // After kClosed the caller destroys it.
-  Polled poll() {
+  Outcome poll() {
     if (unusual_) [[unlikely]]
       return poll_unusual();
-    return deliver(kBatch) ? Polled::kBusy : Polled::kIdle;
+    return deliver(kBatch) ? Outcome::kBusy : Outcome::kIdle;
   }
 
   // Unless a poll has more to do than to read the ring, the engine may read it instead.
@@ -84,6 +88,8 @@ class ShmConnection final : public Connection, public ListNode<> {
 
   std::byte* reserve(uint32_t size) override;
   bool commit(FrameHeader header, bool want_receipt) override;
+  bool prefers_frames() override;
+  void on_framed(size_t length) override { choice_.on_framed(length, now()); }
   std::optional<Exposure> expose(const void* start, size_t length) override;
   Start start(Transfer& transfer) override;
 
@@ -106,7 +112,7 @@ class ShmConnection final : public Connection, public ListNode<> {
       wake_peer();
   }
 
-  Polled poll_unusual();
+  Outcome poll_unusual();
   bool reject_frame();
   bool find_room(size_t size);
   [[gnu::cold]] void wake_peer() noexcept;
@@ -131,6 +137,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   uint64_t trimmed_at_ = 0;
   std::optional<std::pair<Ending, Error>> ending_;
 
+  CopyChoice choice_;
   size_t slot_;
   uint64_t peer_slot_ = 0;
   pid_t peer_process_;  // 0 if its memory cannot be read

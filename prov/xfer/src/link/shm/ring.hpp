@@ -59,8 +59,7 @@ class RingWriter {
       payload_until_ = next + kRingSize;
     if (next < payload_until_) [[unlikely]]
       header_word(ring_ + next % kRingSize).store(0, std::memory_order_relaxed);
-    const uint64_t word = stamp_at(position) | size << 32 | uint64_t{type} << 48 | uint64_t{flags} << 56;
-    header_word(frame).store(word, std::memory_order_release);
+    header_word(frame).store(stamp_at(position) | HeaderWord::of(size, type, flags).bits, std::memory_order_release);
   }
   void publish(FrameHeader header) { publish(next_frame(), header.size, header.type, header.flags); }
 

@@ -21,7 +21,7 @@ constexpr size_t kNeverParked = 2;
 class ShmLink final : public Link, Hub {
  public:
   ShmLink(const Port& port, const Settings& settings, Reactor& watcher, LinkEvents& listener)
-      : Hub(listener, watcher, settings.single_copy), port_(port), listener_(watcher, port.fd(), [this] { accept(); }) {
+      : Hub(listener, watcher, settings), port_(port), listener_(watcher, port.fd(), [this] { accept(); }) {
     if (settings.allow_ptrace) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   }
 
@@ -85,9 +85,9 @@ class ShmLink final : public Link, Hub {
     bool busy = is_marked() && read_board();
     for (ShmConnection& connection : polled) {
       const auto outcome = connection.poll();
-      if (outcome == ShmConnection::Polled::kIdle) continue;
+      if (outcome == ShmConnection::Outcome::kIdle) continue;
       busy = true;
-      if (outcome == ShmConnection::Polled::kClosed) [[unlikely]]
+      if (outcome == ShmConnection::Outcome::kClosed) [[unlikely]]
         remove(connection);
     }
     return busy;

@@ -59,7 +59,16 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
 
   void on_cm_event(const CmEvent& event);
   void on_async_events();
-  void on_receive(const ibv_wc& completion, Packet& packet);
+  [[gnu::always_inline]] void on_receive(const ibv_wc& completion, Packet& packet) {
+    const auto header = load<HeaderWord>(packet.bytes);
+    if (completion.status != IBV_WC_SUCCESS || !is_plain_ || header.size() != completion.byte_len ||
+        header.size() <= sizeof header) [[unlikely]]
+      return on_any_receive(completion, packet);
+    credits_ += static_cast<uint32_t>(header.bits);
+    host_.events.on_frame(*this, std::bit_cast<FrameHeader>(header), packet.bytes);
+    if (++owed_ > window_ / 2 || blocked_) [[unlikely]]
+      do_chores();
+  }
   void on_send_completion(const ibv_wc& completion);
   void do_chores();
 
@@ -82,10 +91,14 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   Start start_part(Transfer& transfer, std::span<std::byte> whole);
 
  private:
+  // So many frames between two polls are no burst, and each leaves at once.
+  static constexpr uint32_t kLongestUnpacked = 3;
+
   enum class State : uint8_t { kResolving, kConnecting, kAccepting, kOpen, kDraining };
 
   std::byte* reserve(uint32_t size) override;
   bool commit(FrameHeader header, bool want_receipt) override;
+  Sent send_short(HeaderWord header, uint64_t first, uint64_t second, const void* payload, size_t length) override;
   std::optional<Exposure> expose(const void* start, size_t length) override;
   Start start(Transfer& transfer) override;
   Start stripe(Transfer& transfer, const Stripe& stripe) override;
@@ -107,8 +120,19 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   void fail(const ibv_wc& completion);
   void return_unfinished();
 
-  Packet* take_packet(size_t size);
+  Packet* take_packet(size_t size) {
+    Packet* packet = rail_->take_packet(size);
+    if (packet == nullptr) [[unlikely]]
+      rail_->chores.add_once(*this);
+    return packet;
+  }
   bool post_receive(Packet& packet);
+  void on_any_receive(const ibv_wc& completion, Packet& packet);
+  // Counts a frame, and returns whether it is one of a burst.
+  bool is_in_burst() {
+    burst_ = std::exchange(burst_began_, rail_->polls()) == rail_->polls() ? burst_ + 1 : 1;
+    return burst_ > kLongestUnpacked || pack_.packet != nullptr;
+  }
   std::byte* reserve_in_burst(uint32_t size);
   void send_pack();
   void deliver_pack(const std::byte* packet, uint32_t size);
@@ -126,6 +150,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   Host& host_;
   Rail* rail_ = nullptr;
   State state_;
+  bool is_plain_ = false;  // it is open, and receives into the shared queue
   bool blocked_ = false;
   bool flush_due_ = false;
   Packet* reserved_ = nullptr;

@@ -55,6 +55,7 @@ void VerbsConnection::fail_path(const Error& cause) {
 
 void VerbsConnection::fail(Ending ending, Error cause) {
   if (std::exchange(state_, State::kDraining) == State::kDraining) return;
+  is_plain_ = false;
   ending_ = ending;
   cause_ = std::move(cause);
   if (bundle_) bundle_->close_lanes();

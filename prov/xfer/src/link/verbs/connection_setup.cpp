@@ -124,7 +124,7 @@ void VerbsConnection::make_queue_pair() {
 }
 
 void VerbsConnection::open(const Established& established) {
-  sends_.emplace(established, *rail_, host_.counts);
+  sends_.emplace(established, host_.counts);
   credits_ = established.peer().credits;
   kind = LinkKind::kVerbs;
   max_transfer =
@@ -133,6 +133,7 @@ void VerbsConnection::open(const Established& established) {
   remote = dial_.path.to;
   if (state_ == State::kConnecting && is_lane_) ++host_.counts.lanes_opened;
   if (state_ != State::kDraining) state_ = State::kOpen;
+  is_plain_ = is_open() && own_receives_.empty();
   if (is_lane_) {
     dial_.leader->bundle().update_leader();
     return dial_.leader->notify_if_writable();

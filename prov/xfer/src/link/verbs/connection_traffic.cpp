@@ -11,22 +11,37 @@ constexpr uint8_t kCreditType = 0;
 // Up to this size a copy costs less than finding a registration.
 constexpr size_t kLargestBounce = 4096;
 
-// So many frames between two polls are no burst, and each leaves at once.
-constexpr uint32_t kLongestUnpacked = 3;
 constexpr size_t kLargestPacked = kMaxFrame / 2;
 
 }  // namespace
 
-Packet* VerbsConnection::take_packet(size_t size) {
-  Packet* packet = rail_->take_packet(size);
+Connection::Sent VerbsConnection::send_short(HeaderWord header, uint64_t first, uint64_t second, const void* payload,
+                                             size_t length) {
+  const auto fill = [&](std::byte * frame) __attribute__((always_inline)) {
+    store(store(store(frame, header), first), second);
+    copy_short(frame + header.size() - length, payload, length);
+  };
+  if (is_in_burst()) [[unlikely]] {
+    const size_t start = round_up(pack_.size, kPackAlignment);
+    if (pack_.packet == nullptr || start + kMaxFrameHeaders + kShortPayload > kMaxFrame) return Sent::kNo;
+    fill(pack_.packet->bytes + start);
+    pack_.size = start + header.size();
+    ++pack_.frames;
+    return Sent::kCopied;
+  }
+  Packet* packet = credits_ != 0 && sends_->has_room() ? rail_->take_spare_small_packet() : nullptr;
   if (packet == nullptr) [[unlikely]]
-    rail_->chores.add_once(*this);
-  return packet;
+    return Sent::kNo;
+  header.bits |= std::exchange(owed_, 0);
+  fill(packet->bytes);
+  --credits_;
+  const bool inlined = sends_->send(*packet, header.size(), 1, false);
+  check_refusal();
+  return inlined ? Sent::kInline : Sent::kCopied;
 }
 
 std::byte* VerbsConnection::reserve(uint32_t size) {
-  burst_ = std::exchange(burst_began_, rail_->polls()) == rail_->polls() ? burst_ + 1 : 1;
-  if (burst_ > kLongestUnpacked || pack_.packet != nullptr) [[unlikely]] {
+  if (is_in_burst()) [[unlikely]] {
     if (std::byte* room = reserve_in_burst(size)) return room;
   }
   if (credits_ != 0 && sends_->has_room()) [[likely]] {
@@ -67,7 +82,8 @@ bool VerbsConnection::commit(FrameHeader header, bool want_receipt) {
   header.link_word = std::exchange(owed_, 0);
   store(packet.bytes, header);
   --credits_;
-  const bool inlined = sends_->send(packet, header.size, 1, want_receipt);
+  const bool inlined = sends_->send(
+      packet, header.size, 1, want_receipt || rail_->is_large(packet));  // too dear to leave in an unsignalled tail
   check_refusal();
   return inlined;
 }
@@ -104,7 +120,7 @@ bool VerbsConnection::post_receive(Packet& packet) {
   return errno == 0;
 }
 
-void VerbsConnection::on_receive(const ibv_wc& completion, Packet& packet) {
+void VerbsConnection::on_any_receive(const ibv_wc& completion, Packet& packet) {
   const bool own_queue = !own_receives_.empty();
   if (own_queue) --own_receives_posted_;
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
@@ -118,7 +134,7 @@ void VerbsConnection::on_receive(const ibv_wc& completion, Packet& packet) {
   if (completion.byte_len < sizeof header) [[unlikely]]
     return violated("a packet is shorter than a header");
   if (state_ == State::kOpen) credits_ += header.link_word;
-  const bool costs_credit = header.type != kCreditType;
+  const bool costs_credit = header.type != kCreditType || header.size != sizeof header;
   if (header.size != completion.byte_len) [[unlikely]] {
     deliver_pack(packet.bytes, completion.byte_len);
   } else if (costs_credit) {
@@ -144,7 +160,7 @@ void VerbsConnection::return_credits() {
     window_ *= 2;
   }
   store(packet->bytes, FrameHeader{std::exchange(owed_, 0), sizeof(FrameHeader), kCreditType, 0});
-  sends_->send(*packet, sizeof(FrameHeader), 0, false);
+  sends_->send(*packet, sizeof(FrameHeader), 0, rail_->is_large(*packet));
   check_refusal();
 }
 
@@ -168,7 +184,7 @@ void VerbsConnection::on_send_completion(const ibv_wc& completion) {
 }
 
 void VerbsConnection::retire_up_to(uint64_t id) {
-  uint32_t frames = 0;
+  uint32_t frames = sends_->retire_packets(id);
   while (sends_->is_outstanding(id)) {
     const SendQueue::Slot slot = sends_->retire_oldest();
     if (slot.kind == Kind::kPacket) [[likely]] {

@@ -31,7 +31,11 @@ class PacketPool {
     return std::exchange(free_, free_->next_free);
   }
 
-  static void give_back(Packet& packet) { packet.next_free = std::exchange(packet.pool->free_, &packet); }
+  // Null unless one is free now.
+  Packet* take_spare() { return free_ != nullptr ? std::exchange(free_, free_->next_free) : nullptr; }
+
+  void put(Packet& packet) { packet.next_free = std::exchange(free_, &packet); }
+  static void give_back(Packet& packet) { packet.pool->put(packet); }
 
   // After a failure to pin, the pool stays as it is until this is called.
   void allow_growth() { failed_ = false; }

@@ -8,8 +8,6 @@ namespace {
 constexpr size_t kPacketsPerSlab = 16;
 constexpr size_t kMostLargePackets = 1024;
 constexpr int kDeepestSharedQueue = 1023;
-// Receives are posted again this many at a time.
-constexpr uint32_t kRefillBatch = 16;
 // Peers that have not outgrown their first window share this many receives, and so cost no buffers of their own. If
 // very many of them send at once, the card makes some wait.
 constexpr uint32_t kQuietPackets = 128;
@@ -25,6 +23,11 @@ Rail::Rail(Device& card, bool first, const Settings& settings, Reactor& reactor)
       channel_mark_(channel_->fd),
       watch_(reactor, channel_->fd, [this] { on_channel_readable(); }) {
   set_nonblocking(channel_->fd);
+  for (size_t index = 0; index < kRefillBatch; ++index) {
+    refill_parts_[index].length = kMaxFrame;
+    refill_requests_[index] = {0, index + 1 < kRefillBatch ? &refill_requests_[index + 1] : nullptr,
+                               &refill_parts_[index], 1};
+  }
   const ibv_device_attr& limits = card.limits();
   // A small job makes do with a small queue. Further rails on the device take the peers that do not fit.
   const int entries = std::min(first ? 4095 : 32767, limits.max_cqe);
@@ -55,14 +58,16 @@ void Rail::leave(uint32_t queue_pair, const VerbsConnection& connection, uint32_
   backed_packets_ -= backed_packets;
 }
 
-VerbsConnection* Rail::member(uint32_t queue_pair) {
-  auto& recent = recent_members_[queue_pair % recent_members_.size()];
-  if (recent.first == queue_pair) [[likely]]
-    return recent.second;
+[[gnu::always_inline]] inline VerbsConnection* Rail::member(uint32_t queue_pair) {
+  const auto& recent = recent_members_[queue_pair % recent_members_.size()];
+  return recent.first == queue_pair ? recent.second : find_member(queue_pair);
+}
+
+[[gnu::noinline]] VerbsConnection* Rail::find_member(uint32_t queue_pair) {
   const auto found = members_.find(queue_pair);
   if (found == members_.end()) return nullptr;
-  recent = *found;
-  return recent.second;
+  recent_members_[queue_pair % recent_members_.size()] = *found;
+  return found->second;
 }
 
 Packet& Rail::take_receive_packet() {
@@ -90,20 +95,19 @@ bool Rail::back_window(uint32_t from, uint32_t to) {
 bool Rail::refill() {
   const uint32_t demand = std::min(shared_demand(), shared_depth_);
   while (shared_posted_ < demand) {
-    std::array<ibv_sge, kRefillBatch> parts;
-    std::array<ibv_recv_wr, kRefillBatch> requests;
-    uint32_t count = 0;
-    for (const uint32_t wanted = std::min(demand - shared_posted_, kRefillBatch); count < wanted; ++count) {
+    // The chain is filled from its end, so that it need not be cut.
+    uint32_t first = kRefillBatch;
+    for (const uint32_t last = first - std::min(demand - shared_posted_, kRefillBatch); first != last;) {
       Packet* packet = receive_packets_.take();
       if (packet == nullptr) break;
-      parts[count] = {reinterpret_cast<uintptr_t>(packet->bytes), kMaxFrame, packet->local_key};
-      requests[count] = {reinterpret_cast<uintptr_t>(packet) | kReceiveBit, requests.data() + count + 1, &parts[count],
-                         1};
+      refill_parts_[--first].addr = reinterpret_cast<uintptr_t>(packet->bytes);
+      refill_parts_[first].lkey = packet->local_key;
+      refill_requests_[first].wr_id = reinterpret_cast<uintptr_t>(packet) | kReceiveBit;
     }
+    const uint32_t count = kRefillBatch - first;
     if (count == 0) break;
-    requests[count - 1].next = nullptr;
-    ibv_recv_wr* rejected = requests.data();
-    if (ibv_post_srq_recv(shared_queue(), requests.data(), &rejected) == 0) rejected = nullptr;
+    ibv_recv_wr* rejected = &refill_requests_[first];
+    if (ibv_post_srq_recv(shared_queue(), rejected, &rejected) == 0) rejected = nullptr;
     shared_posted_ += count;
     if (rejected == nullptr) continue;
     for (; rejected != nullptr; rejected = rejected->next, --shared_posted_)
@@ -115,32 +119,41 @@ bool Rail::refill() {
   return shared_posted_ >= demand;
 }
 
-void Rail::on_receive(const ibv_wc& completion, VerbsConnection* connection) {
-  Packet& packet = packet_of(completion.wr_id);
-  if (connection != nullptr) connection->on_receive(completion, packet);
-  if (!shared_queue_) return;
-  PacketPool::give_back(packet);
-  if (--shared_posted_ + kRefillBatch <= shared_target_) refill();
-}
-
-void Rail::handle_completions(int count) {
+[[gnu::noinline]] void Rail::handle_completions(int count) {
   for (const ibv_wc& completion : std::span(completions_.data(), count)) {
     VerbsConnection* connection = member(completion.qp_num);
-    if ((completion.wr_id & kReceiveBit) != 0) {
-      on_receive(completion, connection);
-    } else if (connection != nullptr) {
-      connection->on_send_completion(completion);
+    if ((completion.wr_id & kReceiveBit) == 0) {
+      if (connection != nullptr) connection->on_send_completion(completion);
+      continue;
     }
+    Packet& packet = packet_of(completion.wr_id);
+    if (connection != nullptr) connection->on_receive(completion, packet);
+    if (!shared_queue_) continue;
+    receive_packets_.put(packet);
+    if (--shared_posted_ + kRefillBatch <= shared_target_) refill();
   }
+  // What handlers have sent does not wait for the next poll.
+  if (!chores.empty()) do_chores();
+  ++polls_;
+}
+
+bool Rail::poll() {
+  if (!chores.empty()) [[unlikely]]
+    do_chores();
+  ++polls_;
+  const int count = poll_queue();
+  if (count <= 0) return false;
+  handle_completions(count);
+  return true;
 }
 
 void Rail::poll_until_empty() {
   // Other peers may keep it from ever being empty, but it cannot hold more than this.
-  for (int left = queue()->cqe; left > 0 && poll_queue(); left -= kPollBatch) {
-  }
+  for (int left = queue()->cqe, count = 0; left > 0 && (count = poll_queue()) > 0; left -= count)
+    handle_completions(count);
 }
 
-void Rail::do_chores() {
+[[gnu::noinline]] void Rail::do_chores() {
   List<VerbsConnection, HasChores> due;
   due.append(chores);
   while (!due.empty()) due.pop_front().do_chores();

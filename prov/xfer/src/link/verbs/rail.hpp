@@ -32,7 +32,7 @@ inline Packet& packet_of(uint64_t receive_id) {
   return *reinterpret_cast<Packet*>(pointer_at(receive_id - kReceiveBit));
 }
 
-class Rail {
+class Rail final : public Polled {
  public:
   Rail(Device& card, bool first, const Settings& settings, Reactor& reactor);
 
@@ -49,6 +49,7 @@ class Rail {
     Packet* packet = size <= kSmallPacket ? small_packets_.take() : nullptr;
     return packet != nullptr ? packet : large_packets_.take();
   }
+  Packet* take_spare_small_packet() { return small_packets_.take_spare(); }
   [[nodiscard]] bool is_large(const Packet& packet) const { return packet.pool == &large_packets_; }
 
   // For a queue pair with its own receive queue. Throws if there is none.
@@ -57,13 +58,7 @@ class Rail {
   // Changes the receives that stand behind one busy peer's window. False if they cannot be had.
   bool back_window(uint32_t from, uint32_t to);
 
-  // Returns whether there was anything to do.
-  bool poll() {
-    if (!chores.empty()) [[unlikely]]
-      do_chores();
-    ++polls_;
-    return poll_queue() && finish_poll();
-  }
+  bool poll() override;
   [[nodiscard]] uint64_t polls() const { return polls_; }
   [[nodiscard]] bool is_armed() const { return armed_; }
   void poll_until_empty();
@@ -76,24 +71,14 @@ class Rail {
  private:
   static constexpr size_t kSmallPacket = 256;
   static constexpr int kPollBatch = 16;
+  // Receives are posted again this many at a time.
+  static constexpr uint32_t kRefillBatch = 16;
 
-  [[gnu::always_inline]] bool poll_queue() {
-    const int count = ibv_poll_cq(queue(), kPollBatch, completions_.data());
-    if (count <= 0) return false;
-    handle_completions(count);
-    return true;
-  }
-  // What handlers have sent does not wait for the next poll.
-  bool finish_poll() {
-    if (!chores.empty()) [[unlikely]]
-      do_chores();
-    ++polls_;
-    return true;
-  }
+  int poll_queue() { return ibv_poll_cq(queue(), kPollBatch, completions_.data()); }
   void handle_completions(int count);
   void do_chores();
   VerbsConnection* member(uint32_t queue_pair);
-  void on_receive(const ibv_wc& completion, VerbsConnection* connection);
+  VerbsConnection* find_member(uint32_t queue_pair);
   [[nodiscard]] uint32_t shared_demand() const;
   bool refill();
   void on_channel_readable();
@@ -110,6 +95,10 @@ class Rail {
   bool armed_ = false;
   uint64_t polls_ = 0;
   std::array<ibv_wc, kPollBatch> completions_;
+
+  // A chain of requests, for refilling.
+  std::array<ibv_sge, kRefillBatch> refill_parts_;
+  std::array<ibv_recv_wr, kRefillBatch> refill_requests_;
 
   uint32_t shared_depth_ = 0;
   uint32_t shared_posted_ = 0;

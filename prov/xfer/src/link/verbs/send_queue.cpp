@@ -14,10 +14,9 @@ ibv_send_wr rdma_request(ibv_wr_opcode opcode, ibv_sge* part, uint64_t address, 
 
 }  // namespace
 
-SendQueue::SendQueue(const Established& established, Rail& rail, fi_xfer_counts& counts)
+SendQueue::SendQueue(const Established& established, fi_xfer_counts& counts)
     : queue_pair_(established.queue_pair()),
       inline_limit_(established.inline_limit()),
-      rail_(rail),
       counts_(counts),
       peer_(established.peer()) {
   send_request_.opcode = IBV_WR_SEND;

@@ -19,7 +19,7 @@ class SendQueue {
     uint16_t frames = 0;
   };
 
-  SendQueue(const Established& established, Rail& rail, fi_xfer_counts& counts);
+  SendQueue(const Established& established, fi_xfer_counts& counts);
   SendQueue(const SendQueue&) = delete;
   SendQueue& operator=(const SendQueue&) = delete;
   ~SendQueue();
@@ -32,13 +32,12 @@ class SendQueue {
   // Each of these takes its slot even if the card refuses the request, which refusal() then tells.
 
   // Returns whether it went inline.
-  bool send(Packet& packet, uint32_t size, uint16_t frames, bool want_completion) {
+  [[gnu::always_inline]] bool send(Packet& packet, uint32_t size, uint16_t frames, bool want_completion) {
     send_part_ = {reinterpret_cast<uintptr_t>(packet.bytes), size, packet.local_key};
     const bool inlined = size <= inline_limit_;
     send_request_.send_flags = inlined ? IBV_SEND_INLINE : 0;
     ++counts_.verbs_packets;
-    // A large buffer is too dear to leave in an unsignalled tail.
-    if (post(send_request_, {Slot::Kind::kPacket, &packet, nullptr, frames}, want_completion || rail_.is_large(packet)))
+    if (post(send_request_, {Slot::Kind::kPacket, &packet, nullptr, frames}, want_completion))
       ++counts_.verbs_signalled;
     return inlined;
   }
@@ -61,6 +60,18 @@ class SendQueue {
   [[nodiscard]] bool is_newest(uint64_t id) const { return id / 2 + 1 == posted_; }
   [[nodiscard]] const Slot& slot(uint64_t id) const { return slots_[id / 2 % slots_.size()]; }
 
+  // Retires the oldest while they are packets, up to `id`. Returns their frames.
+  uint32_t retire_packets(uint64_t id) {
+    uint32_t frames = 0;
+    uint64_t position = retired_;
+    for (; position <= id / 2 && slot(position * 2).kind == Slot::Kind::kPacket; ++position) {
+      frames += slot(position * 2).frames;
+      PacketPool::give_back(*slot(position * 2).packet);
+    }
+    retired_ = position;
+    return frames;
+  }
+
   // The caller gives its packet back.
   Slot retire_oldest() { return slots_[retired_++ % slots_.size()]; }
 
@@ -71,7 +82,7 @@ class SendQueue {
   [[nodiscard]] uint64_t outstanding() const { return posted_ - retired_; }
 
   // Returns whether it asked for a completion.
-  bool post(ibv_send_wr& request, const Slot& slot, bool want_completion) {
+  [[gnu::always_inline]] bool post(ibv_send_wr& request, const Slot& slot, bool want_completion) {
     request.wr_id = posted_ * 2;
     slots_[posted_++ % slots_.size()] = slot;
     const bool signalled = want_completion || posted_ >= next_signal_ || !has_room();
@@ -92,7 +103,6 @@ class SendQueue {
   uint64_t posted_ = 0;
   uint64_t retired_ = 0;
   uint64_t next_signal_ = kSignalInterval;
-  Rail& rail_;
   fi_xfer_counts& counts_;
   ibv_sge send_part_{};
   ibv_send_wr send_request_{};

@@ -77,12 +77,6 @@ class VerbsLink final : public Link, Host {
                       .is_first_contact = to.others.empty()});
   }
 
-  bool poll() override {
-    bool busy = false;
-    for (const auto& rail : rails_) busy |= rail->poll();
-    return busy;
-  }
-
   void tick(Time now) override {
     if (const uint64_t count = async_event_count(); std::exchange(async_events_seen_, count) != count) {
       std::vector<VerbsConnection*> all;
@@ -162,8 +156,9 @@ class VerbsLink final : public Link, Host {
       if (rail->has_room()) return *rail;
       first = false;
     }
-    events.polled_links.add_once(*this);
-    return *rails_.emplace_back(std::make_unique<Rail>(device, first, devices_.settings, devices_.reactor));
+    Rail& rail = *rails_.emplace_back(std::make_unique<Rail>(device, first, devices_.settings, devices_.reactor));
+    events.polled_links.push_back(rail);
+    return rail;
   }
 
   CmId resolve(const Path& path, uint16_t port) override {
