@@ -1,7 +1,7 @@
 // User-space instructions for one 8-byte tagged message: post the receive, send, poll both ends once.
 // The wait for the wire is left out, so the figure does not depend on how fast the link or the machine is.
 //
-//   valgrind --tool=callgrind --collect-atstart=no --toggle-collect='counted_*' ./message_cost ADDRESS
+//   valgrind --tool=callgrind --collect-atstart=no --toggle-collect='counted_*' ./message_cost ADDRESS [LOAD COUNT]
 //
 // Divide callgrind's total by the number of messages, which this prints. ADDRESS is a local IP address, or "-" for
 // the provider's default.
@@ -27,8 +27,9 @@ static void carry_message(void (*post)(void), void (*poll)(void)) {
 }
 
 int main(int argc, char** argv) {
-  CHECK(argc == 2);
+  CHECK(argc == 2 || argc == 4);
   set_up(argv[1]);
+  if (argc == 4) add_load(argv[2], strtol(argv[3], NULL, 10));
   for (sent = 1; sent <= kWarmUp; sent++) carry_message(warm_up_post, warm_up_poll);
   for (; sent <= kWarmUp + kMessages; sent++) carry_message(counted_post, counted_poll);
   printf("%d\n", kMessages);

@@ -8,6 +8,9 @@ extern int pending;  // operations of the present message that have not complete
 
 void set_up(const char* address);
 
+// Gives the receiver `count` receives that are "posted", messages that are "unexpected", or peers that are "idle".
+void add_load(const char* kind, long count);
+
 // Posts the receive into `received`, and sends `sent`.
 void warm_up_post(void);
 // Polls both ends once.

@@ -2,39 +2,91 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
+#include <stdbool.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "check.h"
 #include "message_cost.h"
 
+enum { kSender, kReceiver, kBystanders, kSides, kFirstOtherTag = 1000 };
+
+static struct fi_info* info;
+static struct fid_domain* domain[kSides];
+static struct fid_av* addresses[kSides];
+static struct fid_cq* queue[kSides];
 static struct fid_ep* endpoint[2];
-static struct fid_cq* queue[2];
 static fi_addr_t receiver;
 
+static void open_side(int side) {
+  struct fid_fabric* fabric = NULL;
+  struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
+  struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
+  CHECK(!fi_fabric(info->fabric_attr, &fabric, 0) && !fi_domain(fabric, info, &domain[side], 0));
+  CHECK(!fi_cq_open(domain[side], &cq_attr, &queue[side], 0) &&
+        !fi_av_open(domain[side], &av_attr, &addresses[side], 0));
+}
+
+static struct fid_ep* open_endpoint(int side) {
+  struct fid_ep* made = NULL;
+  CHECK(!fi_endpoint(domain[side], info, &made, 0) && !fi_ep_bind(made, &addresses[side]->fid, 0));
+  CHECK(!fi_ep_bind(made, &queue[side]->fid, FI_SEND | FI_RECV) && !fi_enable(made));
+  return made;
+}
+
+static void introduce(int side, int to) {
+  char name[256];
+  size_t length = sizeof name;
+  CHECK(!fi_getname(&endpoint[side]->fid, name, &length) && fi_av_insert(addresses[to], name, 1, &receiver, 0, 0) == 1);
+}
+
 void set_up(const char* address) {
-  struct fi_info *hints = fi_allocinfo(), *info;
+  struct fi_info* hints = fi_allocinfo();
   hints->caps = FI_TAGGED;
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
   hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   const char* node = strcmp(address, "-") ? address : 0;
-  struct fid_av* av[2];
-  for (int side = 0; side < 2; side++) {
-    struct fid_fabric* fabric;
-    struct fid_domain* domain;
-    struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
-    struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
+  for (int side = kSender; side <= kReceiver; side++) {
     CHECK(!fi_getinfo(FI_VERSION(1, 17), node, 0, node ? FI_SOURCE : 0, hints, &info));
-    CHECK(!fi_fabric(info->fabric_attr, &fabric, 0) && !fi_domain(fabric, info, &domain, 0));
-    CHECK(!fi_cq_open(domain, &cq_attr, &queue[side], 0) && !fi_av_open(domain, &av_attr, &av[side], 0));
-    CHECK(!fi_endpoint(domain, info, &endpoint[side], 0) && !fi_ep_bind(endpoint[side], &av[side]->fid, 0));
-    CHECK(!fi_ep_bind(endpoint[side], &queue[side]->fid, FI_SEND | FI_RECV) && !fi_enable(endpoint[side]));
+    open_side(side);
+    endpoint[side] = open_endpoint(side);
   }
-  for (int side = 0; side < 2; side++) {
-    char name[256];
-    size_t length = sizeof name;
-    CHECK(!fi_getname(&endpoint[side]->fid, name, &length) && fi_av_insert(av[!side], name, 1, &receiver, 0, 0) == 1);
+  introduce(kSender, kReceiver);
+  introduce(kReceiver, kSender);
+}
+
+// Returns the completions of all sides.
+static long poll_all(void) {
+  struct fi_cq_tagged_entry entry;
+  long count = 0;
+  for (int side = 0; side < kSides; side++) count += queue[side] && fi_cq_read(queue[side], &entry, 1) == 1;
+  return count;
+}
+
+void add_load(const char* kind, long count) {
+  static long scrap;
+  const bool idle = !strcmp(kind, "idle");
+  const bool posts = idle || !strcmp(kind, "posted");
+  const bool sends = idle || !strcmp(kind, "unexpected");
+  CHECK(posts || sends);
+  if (idle) {
+    open_side(kBystanders);
+    introduce(kReceiver, kBystanders);
+  }
+  long awaited = 0;
+  for (long tag = kFirstOtherTag; tag < kFirstOtherTag + count; tag++) {
+    if (posts) CHECK(!fi_trecv(endpoint[kReceiver], &scrap, 8, 0, FI_ADDR_UNSPEC, tag, 0, 0));
+    if (sends) CHECK(!fi_tsend(idle ? open_endpoint(kBystanders) : endpoint[kSender], &scrap, 8, 0, receiver, tag, 0));
+    awaited += sends + idle;
+  }
+  while (awaited > 0) awaited -= poll_all();
+  // Long enough for the peers to count as idle.
+  struct fi_cq_tagged_entry entry;
+  for (int turn = 0; turn < 2000; turn++) {
+    usleep(100);
+    CHECK(fi_cq_read(queue[kReceiver], &entry, 1) == -FI_EAGAIN);
   }
 }
 

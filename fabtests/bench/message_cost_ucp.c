@@ -35,6 +35,11 @@ void set_up(const char* unused) {
   CHECK(!ucp_ep_create(worker[0], &to, &link_to_receiver));
 }
 
+void add_load(const char* kind, long count) {
+  (void)kind;
+  CHECK(count == 0);  // loads are compared only with the same library's empty case
+}
+
 static inline void poll_both(void) {
   ucp_worker_progress(worker[1]);
   ucp_worker_progress(worker[0]);

@@ -2,6 +2,8 @@
 #include "pair.h"
 
 #include <errno.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -17,7 +19,7 @@ static int channel;
 static void pin(int side) {
   cpu_set_t cpus;
   CHECK(!sched_getaffinity(0, sizeof cpus, &cpus));
-  CHECK(CPU_COUNT(&cpus) >= 2);
+  CHECK(CPU_COUNT(&cpus) > side);
   int cpu = 0;
   for (int to_skip = side; !CPU_ISSET(cpu, &cpus) || to_skip-- > 0;) cpu++;
   CPU_ZERO(&cpus);
@@ -25,7 +27,35 @@ static void pin(int side) {
   CHECK(!sched_setaffinity(0, sizeof cpus, &cpus));
 }
 
+static void meet_by_network(int side) {
+  enum { kTries = 1200, kPauseMicroseconds = 100000 };
+  const struct addrinfo hints = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
+  struct addrinfo* place = NULL;
+  const int yes = 1;
+  CHECK(!getaddrinfo(getenv("BENCH_MEETING"), "18611", &hints, &place));
+  channel = socket(AF_INET, SOCK_STREAM, 0);
+  if (side == 0) {
+    const int listener = channel;
+    CHECK(!setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes));
+    CHECK(!bind(listener, place->ai_addr, place->ai_addrlen) && !listen(listener, 1));
+    channel = accept(listener, NULL, NULL);
+    close(listener);
+  }
+  for (int tries = 0; side == 1 && connect(channel, place->ai_addr, place->ai_addrlen); tries++) {
+    CHECK(tries < kTries);
+    usleep(kPauseMicroseconds);
+  }
+  CHECK(!setsockopt(channel, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes));
+  freeaddrinfo(place);
+}
+
 int pair_start(void) {
+  const char* given_side = getenv("BENCH_SIDE");
+  if (given_side) {
+    meet_by_network(*given_side == '1');
+    pin(0);
+    return *given_side == '1';
+  }
   int sockets[2];
   CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
   const pid_t parent = getpid();
@@ -51,10 +81,10 @@ int pair_start(void) {
 
 void pair_exchange(const void* own, void* other, size_t length, void (*meanwhile)(void)) {
   CHECK(send(channel, own, length, 0) == (ssize_t)length);
-  ssize_t received = 0;
-  while ((received = recv(channel, other, length, meanwhile ? MSG_DONTWAIT : 0)) < 0) {
-    CHECK(errno == EAGAIN || errno == EINTR);
+  for (size_t done = 0; done != length;) {
+    const ssize_t received = recv(channel, (char*)other + done, length - done, meanwhile ? MSG_DONTWAIT : 0);
+    CHECK(received > 0 || (received < 0 && (errno == EAGAIN || errno == EINTR)));
+    if (received > 0) done += received;
     if (meanwhile) meanwhile();
   }
-  CHECK(received == (ssize_t)length);
 }

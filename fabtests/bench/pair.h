@@ -5,6 +5,7 @@
 
 // Forks the two and returns in each: 0 in one, 1 in the other. The caller's own process stays behind, ends either
 // if the other fails, and exits with their result.
+// With BENCH_SIDE set to 0 or 1 the caller is that side itself, and the two meet by TCP at the address BENCH_MEETING.
 int pair_start(void);
 
 // Sends `own` and receives the other side's, so it is also a barrier. Calls `meanwhile`, if given, while it waits.

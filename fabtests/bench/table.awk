@@ -1,5 +1,6 @@
-# Turns lines of LINK PEER WORKLOAD VALUE into a Markdown table for each link. A value is a count of instructions,
-# or seconds per message. The first peer of a link is the one that the ratios are about.
+# Turns the lines of figures.awk into a Markdown table for each group. A ratio is of the group's first peer to the best
+# of the others but perftest, which has a column of its own. Of a sweep, only some sizes and the worst are shown.
+BEGIN { FS = "\t" }
 
 function remember(list, key, item) {
   if (!((key, item) in known)) list[key, ++list[key]] = item
@@ -11,59 +12,59 @@ function size_name(bytes) {
   return bytes % 1024 == 0 ? bytes / 1024 " KiB" : bytes " B"
 }
 
-# Sets title[workload], and returns the value in the unit that the title names.
-function in_unit(workload, value,    field) {
-  split(workload, field, ":")
-  if (field[1] == "instructions") {
-    title[workload] = "Instructions per 8 B message"
-    return value
-  }
-  if (field[1] == "pingpong") {
-    title[workload] = size_name(field[2]) " ping-pong, µs one way"
-    return value * 1e6
-  }
-  title[workload] = size_name(field[2]) " stream, window " field[3] ", " (field[2] < 1024 ? "messages/ms" : "MB/s")
-  return field[2] < 1024 ? 1e-3 / value : field[2] / value / 1e6
+function title(workload,    f) {
+  if (split(workload, f, ":") == 1 && f[1] == "instructions") return "8 B message"
+  if (f[1] == "instructions") return "The same with " f[3] " " f[2] (f[2] == "idle" ? " peers" : "")
+  if (f[1] == "first") return "Open, connect and first message"
+  if (f[1] == "overlap") return size_name(f[2]) " overlapped with computing"
+  if (f[1] == "packets") return size_name(f[2]) " ping-pong, per message"
+  return size_name(f[2]) (f[1] == "pingpong" ? " ping-pong, one way" : " " f[1] ", window " f[3])
 }
-
-function insert_sorted(cell, value,    i) {
-  for (i = ++count[cell]; i > 1 && sorted[cell, i - 1] > value; i--) sorted[cell, i] = sorted[cell, i - 1]
-  sorted[cell, i] = value
-}
-
-function median(cell) { return (sorted[cell, int((count[cell] + 1) / 2)] + sorted[cell, int(count[cell] / 2) + 1]) / 2 }
 
 function figure(value) { return sprintf(value >= 100 ? "%.0f" : value >= 10 ? "%.1f" : value >= 1 ? "%.2f" : "%.3f", value) }
 
-function with_spread(cell) {
-  if (count[cell] == 1) return figure(median(cell))
-  return figure(median(cell)) " (" figure(sorted[cell, 1]) "–" figure(sorted[cell, count[cell]]) ")"
+# Empty if there is nothing to compare with. A load is compared with the empty case.
+function ratio(group, workload,    row, p, peer, best, value) {
+  row = group SUBSEP workload SUBSEP
+  for (p = 2; p <= peers[group]; p++) {
+    if ((peer = peers[group, p]) == "perftest" || !((row peer) in median)) continue
+    value = median[row peer]
+    if (best == "" || (better[group, workload] == "lower" ? value < best : value > best)) best = value
+  }
+  if (workload ~ /^instructions:/) best = median[group, "instructions", peers[group, 1]]
+  return best > 0 ? median[row peers[group, 1]] / best : ""
 }
 
-function print_row(link, workload,    row, line, p) {
-  row = link SUBSEP workload SUBSEP
-  line = "| " title[workload] " | " (workload ~ /^stream/ ? "higher" : "lower") " |"
-  for (p = 1; p <= peers[link]; p++) line = line " " with_spread(row peers[link, p]) " |"
-  for (p = 2; p <= peers[link]; p++) line = line sprintf(" %.2f |", median(row peers[link, 1]) / median(row peers[link, p]))
-  print line
+function print_row(group, workload, prefix,    line, p, value) {
+  line = "| " prefix title(workload) " | " unit[group, workload] " |"
+  for (p = 1; p <= peers[group]; p++) line = line " " text[group, workload, peers[group, p]] " |"
+  value = ratio(group, workload)
+  print line (value == "" ? " |" : sprintf(" %.2f |", value))
 }
 
-function print_table(link,    head, rule, p, w) {
-  head = "| On " link " | Better |"
-  rule = "|---|---|"
-  for (p = 1; p <= peers[link]; p++) head = head " " peers[link, p] " |"
-  for (p = 2; p <= peers[link]; p++) head = head " " peers[link, 1] " / " peers[link, p] " |"
-  for (p = 1; p < 2 * peers[link]; p++) rule = rule "--:|"
-  print head "\n" rule
-  for (w = 1; w <= workloads[link]; w++) print_row(link, workloads[link, w])
+function print_table(group,    head, rule, p, w, workload, kind, behind, worst, worst_of, hidden) {
+  head = "| " group " | Unit |"
+  rule = "|---|---|--:|"
+  for (p = 1; p <= peers[group]; p++) { head = head " " peers[group, p] " |"; rule = rule "--:|" }
+  print head " Ratio |\n" rule
+  for (w = 1; w <= workloads[group]; w++) {
+    split(workload = workloads[group, w], kind, ":")
+    if (kind[1] !~ /^(pingpong|stream)$/ || kind[2] ~ /^(8|16384|1048576)$/) print_row(group, workload); else hidden = 1
+    behind = kind[1] == "pingpong" ? ratio(group, workload) : kind[1] == "stream" ? 1 / ratio(group, workload) : 0
+    if (behind > worst[kind[1]]) { worst[kind[1]] = behind; worst_of[kind[1]] = workload }
+  }
+  if (hidden) { print_row(group, worst_of["pingpong"], "Worst size: "); print_row(group, worst_of["stream"], "Worst size: ") }
   print ""
 }
 
 {
-  remember(links, "all", $1)
-  remember(peers, $1, $2)
-  remember(workloads, $1, $3)
-  insert_sorted($1 SUBSEP $3 SUBSEP $2, in_unit($3, $4))
+  remember(groups, "all", $1)
+  remember(workloads, $1, $2)
+  remember(peers, $1, $3)
+  unit[$1, $2] = $4
+  better[$1, $2] = $5
+  median[$1, $2, $3] = $6
+  text[$1, $2, $3] = figure($6) ($9 > 1 ? " (" figure($7) "–" figure($8) ")" : "")
 }
 
-END { for (l = 1; l <= links["all"]; l++) print_table(links["all", l]) }
+END { for (g = 1; g <= groups["all"]; g++) print_table(groups["all", g]) }

@@ -1,6 +1,7 @@
 // The timing loop's transport over the libfabric provider that FI_PROVIDER names, at its default completion level.
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <string.h>
 
@@ -17,15 +18,17 @@ static struct fid_ep* endpoint;
 static struct fid_mr* region;
 static void* descriptor;
 static fi_addr_t peer_address;
+static uint64_t peer_memory;
+static uint64_t peer_key;
 static size_t inject_size;
 static long pending;
 
 // The hints promise whatever lets a provider go faster: one thread, manual progress and registered buffers.
-static struct fi_info* find_provider(const char* address) {
+static struct fi_info* find_provider(const char* address, bool with_rma) {
   struct fi_info* hints = fi_allocinfo();
   struct fi_info* info = NULL;
   CHECK(hints);
-  hints->caps = FI_TAGGED;
+  hints->caps = FI_TAGGED | (with_rma ? FI_RMA : 0);
   hints->ep_attr->type = FI_EP_RDM;
   hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -40,8 +43,8 @@ static struct fi_info* find_provider(const char* address) {
   return info;
 }
 
-void transport_open(const char* address, void* memory, size_t length, EndpointName* own) {
-  struct fi_info* info = find_provider(address);
+void transport_open(const char* address, void* memory, size_t length, bool with_rma, EndpointName* own) {
+  struct fi_info* info = find_provider(address, with_rma);
   struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
   struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
   CHECK(!fi_fabric(info->fabric_attr, &fabric, NULL));
@@ -52,9 +55,13 @@ void transport_open(const char* address, void* memory, size_t length, EndpointNa
   CHECK(!fi_ep_bind(endpoint, &addresses->fid, 0));
   CHECK(!fi_ep_bind(endpoint, &queue->fid, FI_SEND | FI_RECV));
   CHECK(!fi_enable(endpoint));
-  if (info->domain_attr->mr_mode & FI_MR_LOCAL) {
-    CHECK(!fi_mr_reg(domain, memory, length, FI_SEND | FI_RECV, 0, 0, 0, &region, NULL));
+  if (with_rma || (info->domain_attr->mr_mode & FI_MR_LOCAL)) {
+    const uint64_t access = FI_SEND | FI_RECV | (with_rma ? FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE : 0);
+    CHECK(!fi_mr_reg(domain, memory, length, access, 0, 0, 0, &region, NULL));
     descriptor = fi_mr_desc(region);
+    const uint64_t key = fi_mr_key(region);
+    memcpy(own->key, &key, sizeof key);
+    own->memory = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)memory : 0;
   }
   inject_size = info->tx_attr->inject_size;
   fi_freeinfo(info);
@@ -65,6 +72,8 @@ void transport_open(const char* address, void* memory, size_t length, EndpointNa
 
 void transport_connect(const EndpointName* peer) {
   CHECK(fi_av_insert(addresses, peer->bytes, 1, &peer_address, 0, NULL) == 1);
+  peer_memory = peer->memory;
+  memcpy(&peer_key, peer->key, sizeof peer_key);
 }
 
 void transport_close(void) {
@@ -97,6 +106,24 @@ void transport_receive(void* buffer, size_t length, uint64_t tag) {
   CHECK(!status);
   pending++;
 }
+
+static void transfer(bool write, void* buffer, size_t length, size_t offset) {
+  const uint64_t remote = peer_memory + offset;
+  ssize_t status = 0;
+  while ((status = write ? fi_write(endpoint, buffer, length, descriptor, peer_address, remote, peer_key, NULL)
+                         : fi_read(endpoint, buffer, length, descriptor, peer_address, remote, peer_key, NULL)) ==
+         -FI_EAGAIN) {
+    transport_poll();
+  }
+  CHECK(!status);
+  pending++;
+}
+
+void transport_write(const void* buffer, size_t length, size_t offset) {
+  transfer(true, (void*)buffer, length, offset);
+}
+
+void transport_read(void* buffer, size_t length, size_t offset) { transfer(false, buffer, length, offset); }
 
 void transport_poll(void) {
   struct fi_cq_tagged_entry entries[kEntriesPerPoll];

@@ -8,12 +8,30 @@
 static ucp_context_h context;
 static ucp_worker_h worker;
 static ucp_ep_h endpoint;
+static ucp_mem_h region;
+static ucp_rkey_h peer_key;
+static uint64_t peer_memory;
+static bool unflushed;
 static long pending;
 
+static void expose(void* memory, size_t length, EndpointName* own) {
+  const ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                      .address = memory,
+                                      .length = length};
+  void* key = NULL;
+  size_t key_length = 0;
+  CHECK(!ucp_mem_map(context, &range, &region) && !ucp_rkey_pack(context, region, &key, &key_length));
+  CHECK(key_length <= sizeof own->key);
+  memcpy(own->key, key, key_length);
+  ucp_rkey_buffer_release(key);
+  own->memory = (uintptr_t)memory;
+}
+
 // UCX registers buffers through its own cache.
-void transport_open(const char* address, void* memory, size_t length, EndpointName* own) {
-  (void)address, (void)memory, (void)length;
-  const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+void transport_open(const char* address, void* memory, size_t length, bool with_rma, EndpointName* own) {
+  (void)address;
+  const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                                 .features = UCP_FEATURE_TAG | (with_rma ? UCP_FEATURE_RMA : 0)};
   const ucp_worker_params_t single = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                       .thread_mode = UCS_THREAD_MODE_SINGLE};
   CHECK(!ucp_init(&features, NULL, &context));
@@ -24,16 +42,21 @@ void transport_open(const char* address, void* memory, size_t length, EndpointNa
   CHECK(own->length <= sizeof own->bytes);
   memcpy(own->bytes, name, own->length);
   ucp_worker_release_address(worker, name);
+  if (with_rma) expose(memory, length, own);
 }
 
 void transport_connect(const EndpointName* peer) {
   const ucp_ep_params_t to = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
                               .address = (const ucp_address_t*)peer->bytes};
   CHECK(!ucp_ep_create(worker, &to, &endpoint));
+  peer_memory = peer->memory;
+  if (region) CHECK(!ucp_ep_rkey_unpack(endpoint, peer->key, &peer_key));
 }
 
 void transport_close(void) {
+  if (region) ucp_rkey_destroy(peer_key);
   ucp_worker_destroy(worker);
+  if (region) ucp_mem_unmap(context, region);
   ucp_cleanup(context);
 }
 
@@ -55,8 +78,18 @@ static void track(ucs_status_ptr_t request) {
   if (request) pending++;
 }
 
+static const ucp_request_param_t kSend = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = on_send};
+
+void transport_write(const void* buffer, size_t length, size_t offset) {
+  track(ucp_put_nbx(endpoint, buffer, length, peer_memory + offset, peer_key, &kSend));
+  unflushed = true;
+}
+
+void transport_read(void* buffer, size_t length, size_t offset) {
+  track(ucp_get_nbx(endpoint, buffer, length, peer_memory + offset, peer_key, &kSend));
+}
+
 void transport_send(const void* buffer, size_t length, uint64_t tag) {
-  static const ucp_request_param_t kSend = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = on_send};
   track(ucp_tag_send_nbx(endpoint, buffer, length, tag, &kSend));
 }
 
@@ -68,5 +101,7 @@ void transport_receive(void* buffer, size_t length, uint64_t tag) {
 void transport_poll(void) { ucp_worker_progress(worker); }
 
 void transport_wait(void) {
+  if (unflushed) track(ucp_ep_flush_nbx(endpoint, &kSend));
+  unflushed = false;
   while (pending) transport_poll();
 }

@@ -1,6 +1,7 @@
 // Shared memory: the fuzzer calls a real link over its socket, and then writes what it likes into all that they share.
 #include <unistd.h>
 
+#include "engine/express.hpp"
 #include "fuzz/victim.hpp"
 #include "link/shm/segment.hpp"
 #include "link/shm/shm_link.hpp"
@@ -88,6 +89,11 @@ void play(Input input) {
   Time clock{1h};
   const auto progress = [&](Duration passing) {
     reactor.dispatch();
+    if (shm::Hub* hub = express::only_rings(engine);
+        hub != nullptr && !hub->polled.empty() && !hub->polled.front().is_unusual()) {
+      express::receive_from(engine, *hub, hub->polled.front(), 2,
+                            [&](size_t, const Completion& each) { engine.receives.queue->push(each); });
+    }
     engine.poll();
     engine.tick(clock += passing);
     victim.collect();

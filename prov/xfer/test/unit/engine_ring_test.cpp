@@ -3,6 +3,7 @@
 #include <thread>
 #include <vector>
 
+#include "link/shm/copy_choice.hpp"
 #include "link/shm/ring.hpp"
 
 #include "cmocka.hpp"
@@ -130,12 +131,39 @@ void a_reader_on_another_thread_sees_whole_frames(void**) {
   assert_int_equal(wrong, 0);
 }
 
+// Of 2000 messages in windows of 8, those that go through the ring.
+int count_framed(shm::CopyChoice& choice, Duration direct, Duration framed) {
+  Time time{};
+  int total = 0;
+  for (int window = 0; window < 250; ++window) {
+    int waiting = 0;
+    for (int message = 0; message < 8; ++message) {
+      if (choice.choose_frames(time)) {
+        ++waiting;
+      } else {
+        time += direct;
+        choice.on_direct(1000, direct);
+      }
+    }
+    for (total += waiting; waiting > 0; --waiting) choice.on_framed(1000, time += framed);
+  }
+  return total;
+}
+
+void the_faster_way_of_copying_is_taken_as_that_changes(void**) {
+  shm::CopyChoice choice;
+  assert_in_range(count_framed(choice, Duration(100), Duration(60)), 1950, 1999);
+  assert_in_range(count_framed(choice, Duration(100), Duration(5000)), 1, 20);
+  assert_in_range(count_framed(choice, Duration(100), Duration(60)), 900, 1999);
+}
+
 }  // namespace
 }  // namespace xfer::shm
 
 int main() {
   using namespace xfer::shm;
   const CMUnitTest tests[] = {
+      cmocka_unit_test(the_faster_way_of_copying_is_taken_as_that_changes),
       cmocka_unit_test(the_longest_frame_fits_at_every_line_near_the_end),
       cmocka_unit_test(old_payload_never_passes_for_a_header),
       cmocka_unit_test(a_full_ring_keeps_its_frames_and_reopens_once_read),

@@ -1,0 +1,31 @@
+# Turns samples, which are lines of GROUP PEER WORKLOAD VALUE, into a line for each figure, in the order of the samples:
+# GROUP WORKLOAD PEER UNIT BETTER MEDIAN LEAST GREATEST RUNS, separated by tabs.
+
+# Sets unit and better.
+function in_unit(workload, value,    field) {
+  split(workload, field, ":")
+  better = "lower"
+  if (field[1] ~ /^(instructions|packets)$/) { unit = field[1]; return value }
+  if (field[1] == "pingpong") { unit = "µs"; return value * 1e6 }
+  if (field[1] == "first") { unit = "ms"; return value * 1e3 }
+  better = "higher"
+  if (field[1] == "overlap") { unit = "%"; return value * 100 }
+  unit = "MB/s"
+  return field[2] / value / 1e6
+}
+
+{
+  cell = $1 "\t" $3 "\t" $2
+  value = in_unit($3, $4)
+  if (!(cell in count)) { cells[++cell_count] = cell; units[cell] = unit "\t" better }
+  for (i = ++count[cell]; i > 1 && sorted[cell, i - 1] > value; i--) sorted[cell, i] = sorted[cell, i - 1]
+  sorted[cell, i] = value
+}
+
+END {
+  for (c = 1; c <= cell_count; c++) {
+    n = count[cell = cells[c]]
+    median = (sorted[cell, int((n + 1) / 2)] + sorted[cell, int(n / 2) + 1]) / 2
+    printf "%s\t%s\t%.6g\t%.6g\t%.6g\t%d\n", cell, units[cell], median, sorted[cell, 1], sorted[cell, n], n
+  }
+}
