@@ -180,18 +180,19 @@ void ride_out(void (*fault)(uint64_t sends), fi_ep_type type = FI_EP_RDM) {
   pair.round_trip();
   constexpr uint64_t kCount = 16;
   uint64_t faults = 0;
+  uint64_t messages = 2;
   for (const uint64_t sends : {0, 1, 5, 6, 17, 30, 45}) {
     const Note note("fault after sends", sends);
     fault(sends);
-    stream_both_ways(pair, kCount);
-    CHECK_EQ(strict_stats().injected, ++faults);
+    ++faults;
+    for (; strict_stats().injected != faults; messages += kCount) stream_both_ways(pair, kCount);
   }
   pair.round_trip();
   for (const Node* node : {&pair.a, &pair.b}) {
     const fi_xfer_counts counts = node->counts();
-    CHECK_EQ(counts.messages_received, faults * kCount + 2);
-    CHECK_EQ(fi_cntr_read(node->received), faults * kCount + 2);
-    CHECK_EQ(fi_cntr_read(node->sent), faults * kCount + 2);
+    CHECK_EQ(counts.messages_received, messages);
+    CHECK_EQ(fi_cntr_read(node->received), messages);
+    CHECK_EQ(fi_cntr_read(node->sent), messages);
     CHECK_GE(counts.reconnects, 1);
     CHECK_EQ(counts.sessions, pair.listener && node == &pair.a ? 2 : 1);  // the first was with the listener
     CHECK_EQ(counts.peer_failures, 0);

@@ -201,6 +201,7 @@ SCENARIO(a_sender_that_cannot_pin_copies, kVerbsOnly | kNoRnr) {
 }
 
 SCENARIO(a_receiver_that_cannot_pin_copies, kVerbsOnly | kNoRnr) {
+  set("RAILS", "1");  // slices would fit
   const fi_xfer_counts counts = receive_from_process(kLockedLimit + kMiB, as_is, limit_pinning);
   CHECK_GE(counts.pin_failures, 1);
   CHECK_GE(counts.copied_bytes, 1);

@@ -57,9 +57,11 @@ bool Device::evict_from_siblings() {
 }
 
 std::optional<Pin> Device::pin(void* start, size_t length, unsigned access) {
+  if (!leaves_lock_reserve(length) && !(evict_from_siblings() && leaves_lock_reserve(length))) {
+    errno = ENOMEM;
+    return std::nullopt;
+  }
   ibv_mr* region = ibv_reg_mr(domain(), start, length, verbs_access(access));
-  if (region == nullptr && errno == ENOMEM && evict_from_siblings())
-    region = ibv_reg_mr(domain(), start, length, verbs_access(access));
   if (region == nullptr) return std::nullopt;
   return Pin{region, region->lkey, region->rkey};
 }
@@ -95,6 +97,10 @@ std::optional<Exposure> Device::expose_region(void* start, size_t length, unsign
   // Cards use a key again as soon as it is free. An address is never used again, so a stale pair is always rejected.
   const uint64_t offset = reinterpret_cast<uintptr_t>(start) % kHugePage;
   const uint64_t address = next_region_address.fetch_add(round_up(offset + length, kHugePage)) + offset;
+  if (!make_lock_room(length)) {
+    ++siblings_.counts.pin_failures;
+    return std::nullopt;
+  }
   MemoryRegion region = pin_at(start, length, address, access);
   if (!region) return std::nullopt;
   const Pin keys{nullptr, region->lkey, region->rkey};
