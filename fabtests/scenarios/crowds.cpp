@@ -104,7 +104,8 @@ SCENARIO(crowd_of_idle_peers_costs_little, kMeasuresMemory) {
     wire.await();
   });
   Node server;
-  const auto resident = [] { return status_bytes("RssAnon") + status_bytes("RssShmem"); };
+  // The heap counts twice as it grows, but would otherwise not count while it fills its gaps.
+  const auto resident = [] { return status_bytes("VmRSS") + heap_bytes(); };
   size_t before = 0;
   for (size_t peer = 0; peer < kFirst + kMore; ++peer) {
     if (peer == kFirst) {
