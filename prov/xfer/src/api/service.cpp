@@ -21,6 +21,7 @@ class Service {
     domains_.reserve(domains_.size() + 1);
     if (!thread_.joinable()) {
       bell_.emplace();
+      alarm_.emplace();
       thread_ = start_thread("xfer-service", [this] { run(); });
     }
     domains_.push_back(&domain);
@@ -36,9 +37,12 @@ class Service {
     lock.unlock();
     thread_.join();
     bell_.reset();
+    alarm_.reset();
   }
 
   void wake() { bell_->ring(); }
+  // At once it would take the core from an application that has just come back for its messages.
+  void wake_soon() { alarm_->set(kCheckInterval); }
 
  private:
   void run() {
@@ -64,6 +68,7 @@ class Service {
                            [&](const pollfd& entry) { return entry.fd == fd; });
       };
       if (is_ready(bell_->fd())) bell_->clear();
+      if (is_ready(alarm_->fd())) alarm_->set(kForever);
       const Time time = now();
       for (Serviced* domain : domains_) {
         const int fd = domain->progress_.reactor.fd();
@@ -71,7 +76,7 @@ class Service {
         if (domain->state_ == Serviced::State::kArmed) watched_.push_back({fd, POLLIN, 0});
       }
       watched_.erase(watched_.begin(), watched_.begin() + static_cast<ptrdiff_t>(ready));
-      watched_.push_back({bell_->fd(), POLLIN, 0});
+      for (const int fd : {bell_->fd(), alarm_->fd()}) watched_.push_back({fd, POLLIN, 0});
     }
     sleep_on(watched_, interval);
     return true;
@@ -81,6 +86,7 @@ class Service {
   std::mutex mutex_;
   std::vector<Serviced*> domains_;
   std::optional<Doorbell> bell_;
+  std::optional<Timer> alarm_;
   std::vector<pollfd> watched_;  // the thread's own
   std::thread thread_;
 };
@@ -98,7 +104,7 @@ Serviced::~Serviced() {
 
 void Serviced::on_owner_back() {
   state_ = State::kChecking;
-  per_process<Service>().wake();
+  per_process<Service>().wake_soon();
 }
 
 Duration Serviced::look_after(bool readable, Time time) {
