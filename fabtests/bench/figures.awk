@@ -1,5 +1,23 @@
 # Turns samples, which are lines of GROUP PEER WORKLOAD VALUE, into a line for each figure, in the order of the samples:
 # GROUP WORKLOAD PEER UNIT BETTER MEDIAN LEAST GREATEST RUNS, separated by tabs.
+#
+# It reads the samples twice. Those of shared memory end with the distance between the cores, before and after. The
+# cores are either near or more than twice as far, and only the samples taken wholly at the commoner distance count.
+
+function is_far(distance) { return distance > 2 * nearest }
+
+NR == FNR {
+  if ($1 == "shm" && $5 > 0) distances[++distance_count] = $5
+  next
+}
+
+FNR == 1 {
+  for (d in distances) if (nearest == "" || distances[d] < nearest) nearest = distances[d]
+  for (d in distances) far_count += is_far(distances[d])
+  far = far_count > distance_count / 2
+}
+
+$1 == "shm" && $5 > 0 && (is_far($5) != far || is_far($6) != far) { next }
 
 # Sets unit and better.
 function in_unit(workload, value,    field) {

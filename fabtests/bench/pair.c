@@ -6,14 +6,19 @@
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "check.h"
 
 static int channel;
+static atomic_long* line;  // shared, on one host
+static int own_side;
 
 // Takes the first or the second of the CPUs that this process may use, so taskset chooses them.
 static void pin(int side) {
@@ -56,6 +61,8 @@ int pair_start(void) {
     pin(0);
     return *given_side == '1';
   }
+  line = mmap(NULL, sizeof *line, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  CHECK(line != MAP_FAILED);
   int sockets[2];
   CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
   const pid_t parent = getpid();
@@ -66,7 +73,7 @@ int pair_start(void) {
     CHECK(!prctl(PR_SET_PDEATHSIG, SIGKILL) && getppid() == parent);
     // Under Yama, siblings may not otherwise read each other's memory, and every single-copy path would be off.
     prctl(PR_SET_PTRACER, parent);
-    channel = sockets[side];
+    channel = sockets[own_side = side];
     pin(side);
     return side;
   }
@@ -77,6 +84,26 @@ int pair_start(void) {
     if (status) exit(1);
   }
   exit(0);
+}
+
+double pair_distance(void) {
+  enum { kTries = 5, kRounds = 100 };
+  static long passes;
+  double least = 0;
+  for (int try = 0; line && try < kTries; try++) {
+    struct timespec start, end;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    for (int round = 0; round < kRounds; round++, passes += 2) {
+      while (atomic_load(line) != passes + own_side) {
+      }
+      atomic_store(line, passes + own_side + 1);
+    }
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    const double each =
+        ((double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec)) / (2 * kRounds);
+    if (try == 0 || each < least) least = each;
+  }
+  return least;
 }
 
 void pair_exchange(const void* own, void* other, size_t length, void (*meanwhile)(void)) {

@@ -10,3 +10,7 @@ int pair_start(void);
 
 // Sends `own` and receives the other side's, so it is also a barrier. Calls `meanwhile`, if given, while it waits.
 void pair_exchange(const void* own, void* other, size_t length, void (*meanwhile)(void));
+
+// Both sides call it. The nanoseconds that a cache line takes from one core to the other, or 0 if that is not known.
+// A virtual machine's cores may move apart and together again at any time.
+double pair_distance(void);

@@ -8,7 +8,8 @@
 //   overlap:BYTES                      the share of a message's time that passes while its receiver computes
 //   first                              seconds to open, connect and swap a first message
 //
-// Runs each workload for about SECONDS after a warm-up, and prints a line with its name and its figure.
+// Runs each workload for about SECONDS after a warm-up, and prints a line with its name, its figure, and the distance
+// between the cores before and after it.
 // Every message has its number in its first and last word, checked as it arrives. The bytes between change with
 // each batch, and are checked after it, outside the time.
 #include <glob.h>
@@ -279,8 +280,12 @@ int main(int argc, char** argv) {
   side = pair_start();
   open_endpoints(argv[1], buffer_bytes, with_rma);
   for (int i = 0; i < count; i++) {
+    agree_on(0);
+    const double before = pair_distance();
     const double figure = workloads[i].kind->measure(&workloads[i], duration);
-    if (side == 0) printf("%s %.6e\n", workloads[i].name, figure);
+    agree_on(0);
+    const double after = pair_distance();
+    if (side == 0) printf("%s %.6e %.0f %.0f\n", workloads[i].name, figure, before, after);
   }
   agree_on(0);
   transport_close();

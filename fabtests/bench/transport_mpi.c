@@ -26,6 +26,8 @@ void pair_exchange(const void* own, void* other, size_t length, void (*meanwhile
                MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
+double pair_distance(void) { return 0; }
+
 void transport_open(const char* address, void* memory, size_t length, bool with_rma, EndpointName* own) {
   (void)address, (void)memory, (void)length, (void)own;
   CHECK(!with_rma);
