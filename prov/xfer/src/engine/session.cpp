@@ -119,7 +119,7 @@ void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
 bool waits_for(const Peer& peer) {
   return peer.directed != 0 || !peer.backlog.empty() || !peer.awaiting_ack.empty() || !peer.offered.empty() ||
          !peer.answering.empty() || !peer.issued.empty() || !peer.pulls.empty() || peer.session.inbound.unfinished() ||
-         peer.session.transmitted != peer.session.sent;
+         peer.session.transmitted != peer.session.sent || !peer.session.queued.empty();
 }
 
 }  // namespace

@@ -489,12 +489,29 @@ void closing_waits_no_longer_than_the_deadline(void**) {
   assert_null(world.nodes[0].engine.get());
 }
 
+void a_frame_that_waits_for_credit_has_a_silent_peer_probed(void**) {
+  World world(2, {.credits = 1, .silent_failures = 100});
+  world.sessions_may_end = true;
+  world.send(0, 1);
+  world.run();
+  world.nodes[1].stopped = true;
+  world.send(0, 1);
+  world.run();
+  world.close(0);
+  world.run();
+  assert_false(world.peer(0, 1).session.queued.empty());
+  world.kill(1);
+  world.settle();
+  assert_null(world.nodes[0].engine.get());
+}
+
 }  // namespace
 }  // namespace xfer::sim
 
 int main() {
   using namespace xfer::sim;
   const CMUnitTest tests[] = {
+      cmocka_unit_test(a_frame_that_waits_for_credit_has_a_silent_peer_probed),
       cmocka_unit_test(the_first_send_makes_one_connection),
       cmocka_unit_test(a_thousand_peers_reach_one_endpoint),
       cmocka_unit_test(a_peer_that_starts_late_is_reached),
