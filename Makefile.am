@@ -5,13 +5,18 @@ XFER_LIBS = -lfabric -lrdmacm -libverbs
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_xfer.h
-dist_man_MANS = man/fi_xfer.7
+dist_man_MANS = man/fi_xfer.7 man/xfer-info.1
+dist_doc_DATA = README.md
+exampledir = $(docdir)/examples
+dist_example_DATA = examples/hello.c
 
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = README.md docs scripts fabtests/bench fabtests/mpi fabtests/packaging fabtests/upstream prov/xfer/test/fuzz
+EXTRA_DIST = .ci .clang-format .clang-tidy debian docs scripts prov/xfer/test/fuzz \
+  fabtests/bench fabtests/mpi fabtests/packaging fabtests/upstream
 
 include prov/xfer/Makefile.include
+include util/Makefile.include
 
 if WITH_TESTS
 include prov/xfer/test/unit/Makefile.include
@@ -20,6 +25,14 @@ include prov/xfer/test/strict/Makefile.include
 include fabtests/scenarios/Makefile.include
 endif
 
+.PHONY: planted-bug test-programs update-manual
+
 # Builds what the tests need without running them.
-.PHONY: test-programs
 test-programs: all $(check_PROGRAMS)
+
+install-data-hook:
+	@echo
+	@echo 'Unless it is libfabric'"'"'s own plugin directory, tell libfabric where xfer is, and then check the result:'
+	@echo '  export FI_PROVIDER=xfer FI_PROVIDER_PATH=$(plugindir)'
+	@echo '  $(bindir)/xfer-info'
+	@echo

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "fixture/host.hpp"
+#include "fixture/log.hpp"
 #include "fixture/process.hpp"
 #include "fixture/region.hpp"
 
@@ -21,14 +22,6 @@ constexpr uid_t kSomeUser = 47001;
 void become(uid_t user) {
   CHECK_OK(setresgid(user, user, user));
   CHECK_OK(setresuid(user, user, user));
-}
-
-std::string cause_of(const Node& node, const Completion& entry) {
-  return fi_cq_strerror(node.cq, entry.prov_errno, entry.err_data, nullptr, 0);
-}
-
-void check_says(const std::string& text, const char* part, Here here = Here()) {
-  if (text.find(part) == std::string::npos) fail_at(here, "\"%s\" is not in \"%s\"", part, text.c_str());
 }
 
 // Both sides call it: each tier, a write and a read of `largest` bytes, and an atomic.
@@ -217,7 +210,7 @@ SCENARIO(no_file_has_a_name, kAnyLink) {
           name.starts_with("/proc/"));
   }
   CHECK(read_file("/proc/self/maps").find("/dev/shm/") == std::string::npos);
-  check_says(read_file("/proc/net/unix"), ("@xfer/ipv4/" + std::to_string(ntohs(pair.a.name().v4.sin_port))).c_str());
+  check_says(read_file("/proc/net/unix"), "@xfer/ipv4/" + std::to_string(ntohs(pair.a.name().v4.sin_port)));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "fixture/log.hpp"
 #include "fixture/region.hpp"
 #include "fixture/strict.hpp"
 
@@ -30,8 +31,6 @@ class Gains {
   const Node& node_;
   fi_xfer_counts before_;
 };
-
-bool contains(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
 
 // Whether `number` is there, in either base.
 bool mentions(const std::string& text, uint64_t number) {

@@ -1,10 +1,11 @@
-/* xfer's extension to libfabric: operation counts of an endpoint.
+/* xfer's extension to libfabric: what an endpoint has carried, and what it is waiting for.
  *
  *   struct fi_xfer_ops *ops;
  *   struct fi_xfer_counts counts;
  *   if (!fi_open_ops(&ep->fid, FI_XFER_OPS, 0, (void **)&ops, NULL)) ops->counts(ep, &counts, sizeof counts);
  *
- * Structures grow only at their end, so a program keeps working with older and newer providers.
+ * Structures grow only at their end, so a program keeps working with older and newer providers. Any thread may make
+ * these calls, while others use the endpoint.
  */
 #ifndef FI_EXT_XFER_H
 #define FI_EXT_XFER_H
@@ -71,13 +72,73 @@ struct fi_xfer_counts {
   uint64_t lane_bytes;   /* that this endpoint read or wrote over them */
 
   uint64_t packed_frames; /* on verbs, messages and frames of the protocol that were gathered in a burst */
+
+  /* The sums of the same fields of fi_xfer_peer_counts. */
+  uint64_t bytes_sent;
+  uint64_t bytes_received;
+  uint64_t rma_bytes;
 };
 
+/* One peer's share of the fields with the same names, over all sessions since its address was inserted. */
+struct fi_xfer_peer_counts {
+  uint64_t inline_sends;
+  uint64_t eager_sends;
+  uint64_t rendezvous_sends;
+  uint64_t bytes_sent; /* the length of those messages */
+  uint64_t messages_received;
+  uint64_t bytes_received;
+
+  uint64_t rma_direct;
+  uint64_t rma_served;
+  uint64_t atomics;
+  uint64_t rma_bytes; /* that those operations cover at the target */
+
+  uint64_t refreshes;
+  uint64_t dumps;
+  uint64_t reconnects;
+  uint64_t peer_failures;
+};
+
+/* What an endpoint has posted to one port of an RDMA device. */
+struct fi_xfer_rail_counts {
+  char device[64];
+  uint64_t port;
+
+  uint64_t connections;  /* established, lanes included */
+  uint64_t failures;     /* of those, the ones that were lost to the path or the card */
+  uint64_t inline_limit; /* as in fi_xfer_counts */
+
+  uint64_t packets;
+  uint64_t signalled_packets;
+  uint64_t inline_packets;
+  uint64_t packet_bytes; /* headers included */
+
+  /* By RDMA: the payload of rendezvous messages that came, and RMA. */
+  uint64_t bytes_read;
+  uint64_t bytes_written;
+
+  /* Shared by the device's ports, and by the endpoints of a domain. */
+  uint64_t cache_hits;
+  uint64_t cache_misses;
+};
+
+/* The first three calls fill `size` bytes of `counts`; fields that the provider does not know are zero. They return
+ * 0 or -FI_E*. Test FI_XFER_HAS before any call but the first.
+ */
 struct fi_xfer_ops {
   size_t size;
-  /* Fills `size` bytes of `counts`; fields that the provider does not know are zero. Returns 0 or -FI_E*. */
   int (*counts)(struct fid_ep* ep, struct fi_xfer_counts* counts, size_t size);
+  /* A connected endpoint ignores `peer`. */
+  int (*peer_counts)(struct fid_ep* ep, fi_addr_t peer, struct fi_xfer_peer_counts* counts, size_t size);
+  /* Rails are numbered from 0. Past the last, it returns -FI_ENOENT. */
+  int (*rail_counts)(struct fid_ep* ep, size_t rail, struct fi_xfer_rail_counts* counts, size_t size);
+  /* Lines of text, for people, on what has not completed and on whom it waits: empty if there is nothing. It cuts,
+   * terminates and returns the whole length as snprintf does, or returns -FI_E*.
+   */
+  ssize_t (*pending)(struct fid_ep* ep, char* text, size_t size);
 };
+
+#define FI_XFER_HAS(ops, call) ((ops)->size > offsetof(struct fi_xfer_ops, call))
 
 #ifdef __cplusplus
 }

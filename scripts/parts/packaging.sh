@@ -12,9 +12,32 @@ prepare_packaging() {
 }
 
 installs_under_the_prefix() {
-  make -C "$build" install DESTDIR="$results/staged" prefix=/opt/xfer
-  [ -f "$installed/lib/libfabric/libxfer-fi.so" ] || fail "there is no lib/libfabric/libxfer-fi.so"
+  local file
+  make -C "$build" install DESTDIR="$results/staged" prefix=/opt/xfer | tee installed
+  grep -q 'FI_PROVIDER_PATH=/opt/xfer/lib/libfabric$' installed || fail "it does not say how libfabric finds the plugin"
+  for file in lib/libfabric/libxfer-fi.so bin/xfer-info share/man/man7/fi_xfer.7 share/man/man1/xfer-info.1; do
+    [ -s "$installed/$file" ] || fail "there is no $file"
+  done
   gcc -std=gnu99 -Wall -Werror -fsyntax-only -x c "$installed/include/rdma/fi_ext_xfer.h"
+}
+
+the_manual_has_the_table_of_settings() {
+  "$build/settings-manual" <"$root/man/fi_xfer.7" | diff -u "$root/man/fi_xfer.7" - || fail 'run "make update-manual"'
+}
+
+docs_name_only_real_settings() {
+  local name listed
+  listed=$(fi_info -e | tr -d '\0')
+  while read -r name; do
+    [[ $name == FI_XFER_OPS || $name == FI_XFER_HAS || $listed == *"# $name:"* ]] || fail "there is no setting $name"
+  done < <(grep -rohE 'FI_XFER_[A-Z_]+' "$root"/{README.md,docs,man} | sort -u)
+}
+
+the_tarball_has_every_file() {
+  make -C "$build" distdir distdir="$results/distributed"
+  git -C "$root" ls-files | while read -r file; do
+    [[ -e distributed/$file || $file == .gitignore ]] || fail "make dist leaves out $file"
+  done
 }
 
 exports_only_its_entry_point() {
@@ -45,6 +68,7 @@ includes_point_one_way() {
     ! grep -rnE "^#\s*include\s*[\"<]($above)/" $layer || fail "$layer/ includes from a layer above it"
     above+="|$layer"
   done
+  ! grep -rnE '^#\s*include\s*["<](api|engine)/' "$root/util" || fail "a command goes round libfabric to the engine"
 }
 
 only_the_verbs_link_sees_verbs() {
@@ -92,9 +116,11 @@ loads_in() {
 run_packaging() {
   local name system
   for name in installs_under_the_prefix exports_only_its_entry_point configure_names_missing_packages \
-    includes_point_one_way only_the_verbs_link_sees_verbs; do
+    includes_point_one_way only_the_verbs_link_sees_verbs the_manual_has_the_table_of_settings \
+    docs_name_only_real_settings; do
     check "packaging/$name" $name
   done
+  [ ! -e "$root/.git" ] || check packaging/the_tarball_has_every_file the_tarball_has_every_file
   system=$(fi_info --version | sed -n 's/^libfabric api: //p')
   check "packaging/loads_in_the_system_libfabric_$system" loads_in "$system"
   if among fabtests "$obtained"; then check packaging/loads_in_libfabric_2.1 loads_in 2.1 "$XFER_FABTESTS"; fi

@@ -2,6 +2,7 @@
 
 #include "base/random.hpp"
 #include "engine/farewell.hpp"
+#include "link/diagnosis.hpp"
 #include "link/self/self_link.hpp"
 #include "link/shm/shm_link.hpp"
 
@@ -24,18 +25,22 @@ std::optional<uint8_t> tos_of(uint32_t traffic_class) {
 // Stands last where there is no verbs link, to say why another host cannot be reached.
 class NoDevice final : public Link {
  public:
-  explicit NoDevice(const char* reason) : reason_(reason) {}
+  explicit NoDevice(const Settings& settings) : settings_(settings) {}
 
   Channel* dial(const Destination& to, Error& why_not) override {
-    if (!is_local(to.route)) why_not = {FI_EHOSTUNREACH, format("it is on another host, and %s", reason_)};
+    if (is_local(to.route)) return nullptr;
+    if (!reason_) reason_ = why_no_rdma(settings_);
+    why_not = {FI_EHOSTUNREACH, format("it is on another host, and %s", reason_->what()), reason_->remedy()};
     return nullptr;
   }
   void tick(Time /*now*/) override {}
   [[nodiscard]] Duration tick_interval() const override { return kForever; }
   void arm() override {}
+  [[nodiscard]] const char* medium() const override { return "no device"; }
 
  private:
-  const char* reason_;
+  const Settings& settings_;
+  std::optional<Error> reason_;
 };
 
 }  // namespace
@@ -47,10 +52,11 @@ Attachment::Attachment(const std::optional<Name>& wanted, const Settings& settin
       name_ = address.with_port(name_.port);
     if (!local.device.empty() && settings.use_verbs) with_devices_.push_back(local);
   }
+  if (!settings.use_shm && with_devices_.empty()) throw why_no_verbs(settings);
   require(!name_.is_wildcard(), FI_EADDRNOTAVAIL, "this host has no address that an endpoint could use");
   if (!is_local(name_)) throw Error(FI_EADDRNOTAVAIL, name_.ip_text() + " is not an address of this host");
-  require(settings.use_shm || !with_devices_.empty(), FI_ENODEV,
-          "FI_XFER_LINKS allows only verbs, and there is no active RDMA device");
+  if (with_devices_.empty() && settings.use_verbs && !rdma_device_names().empty())
+    XFER_FALLBACK(FI_LOG_EP_CTRL, "no RDMA, so only this host is reached: %s", why_no_rdma(settings).what());
   if (name_.port != 0) {
     bind(settings);
     return;
@@ -131,8 +137,7 @@ void Attachment::add_links(Engine& engine, Domain& domain, uint32_t traffic_clas
                                    engine.dumps};
     engine.links.push_back(verbs::make_link(*verbs_port_, config, domain.devices, engine, engine.counts));
   } else {
-    engine.links.push_back(std::make_unique<NoDevice>(settings.use_verbs ? "there is no active RDMA device"
-                                                                         : "FI_XFER_LINKS leaves out verbs"));
+    engine.links.push_back(std::make_unique<NoDevice>(settings));
   }
 }
 

@@ -7,7 +7,13 @@
 namespace xfer {
 
 int report_exception() noexcept {
-  const auto warn = [](const char* cause) { FI_WARN(&provider, FI_LOG_CORE, "%s\n", cause); };
+  const auto warn = [](const char* cause) {
+    try {
+      XFER_WARN(FI_LOG_CORE, "%s", cause);
+    } catch (const std::bad_alloc&) {
+      FI_WARN(&provider, FI_LOG_CORE, "%s\n", cause);
+    }
+  };
   try {
     throw;
   } catch (const Error& error) {

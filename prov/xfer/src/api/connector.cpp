@@ -114,8 +114,8 @@ void Connector::on_session_ended(Peer& peer, const Fate& fate) {
     events->report(FI_SHUTDOWN);
   } else {
     const bool hung_up = fate.orderly || fate.cause.code() == FI_ECONNRESET;
-    events->report_failure(
-        {hung_up ? (accepts_ ? FI_ECONNABORTED : FI_ECONNREFUSED) : fate.cause.code(), fate.cause.what()});
+    const Error cause = hung_up ? Error(accepts_ ? FI_ECONNABORTED : FI_ECONNREFUSED, fate.cause.what()) : fate.cause;
+    events->report_failure(cause.after(accepts_ ? "fi_accept failed" : "fi_connect failed"));
   }
   end(fate.orderly ? Error(FI_ECANCELED, fate.cause.what()) : fate.cause);
 }

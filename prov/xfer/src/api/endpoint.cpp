@@ -1,14 +1,15 @@
 #include "api/endpoint.hpp"
 
 #include "api/atomics.hpp"
-#include "api/counts.hpp"
 #include "api/endpoint_control.hpp"
 #include "api/hints.hpp"
 #include "api/limits.hpp"
 #include "api/memory_region.hpp"
 #include "api/messages.hpp"
 #include "api/rma.hpp"
+#include "api/stats.hpp"
 #include "base/random.hpp"
+#include "engine/counts.hpp"
 #include "engine/farewell.hpp"
 
 namespace xfer {
@@ -219,8 +220,8 @@ void Endpoint::set_min_multi_receive(size_t size) {
 
 fi_xfer_counts Endpoint::counts() const {
   const BiasedLock::Guard guard(progress.lock);
-  fi_xfer_counts result = engine ? engine->counts : fi_xfer_counts{};
-  const CacheCounts& cache = domain->devices.counts;
+  fi_xfer_counts result = engine ? total_counts(*engine) : fi_xfer_counts{};
+  const CacheCounts cache = domain->devices.cache_counts();
   result.cache_hits = cache.hits;
   result.cache_misses = cache.misses;
   result.cache_invalidations = cache.invalidations;
@@ -246,7 +247,10 @@ void Endpoint::shut_down() {
 void Endpoint::before_close() {
   if (!engine) return;
   close_engine(engine, progress, [&] {
-    if (settings_.stats) log_counts(attachment_->name(), counts());
+    if (!settings_.stats) return;
+    const fi_xfer_counts totals = counts();
+    const BiasedLock::Guard guard(progress.lock);
+    log_stats(*engine, totals);
   });
 }
 

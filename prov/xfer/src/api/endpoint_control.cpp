@@ -4,6 +4,7 @@
 #include <rdma/fi_collective.h>
 
 #include "api/endpoint.hpp"
+#include "api/extension.hpp"
 #include "engine/receive.hpp"
 
 namespace xfer {
@@ -30,25 +31,6 @@ int control(fid* handle, int command, void* argument) {
     if (command == FI_SETOPSFLAG) return endpoint.set_default_flags(*flags);
     *flags = (direction == FI_TRANSMIT ? endpoint.transmit : endpoint.receive).flags;
   });
-}
-
-int read_counts(fid_ep* handle, fi_xfer_counts* result, size_t size) {
-  if (handle == nullptr || handle->fid.ops->close != close_object<Endpoint> || result == nullptr) return -FI_EINVAL;
-  return with_endpoint(&handle->fid, [&](Endpoint& endpoint) {
-    const fi_xfer_counts counts = endpoint.counts();
-    std::memset(result, 0, size);
-    std::memcpy(result, &counts, std::min(size, sizeof counts));
-  });
-}
-
-fi_xfer_ops extension_ops = {sizeof(fi_xfer_ops), read_counts};
-
-int open_ops(fid* /*handle*/, const char* name, uint64_t flags, void** result, void* /*context*/) {
-  if (name == nullptr || result == nullptr) return -FI_EINVAL;
-  if (std::strcmp(name, FI_XFER_OPS) != 0) return -FI_ENOSYS;
-  if (flags != 0) return -FI_EBADFLAGS;
-  *result = &extension_ops;
-  return 0;
 }
 
 // Losing the race with a completion is no error.
@@ -100,7 +82,7 @@ int get_name(fid* handle, void* address, size_t* length) {
 }
 
 constexpr auto kNo = kUnsupported;
-fi_ops base_ops = object_ops<Endpoint>(bind, control, open_ops);
+fi_ops base_ops = object_ops<Endpoint>(bind, control, open_extension);
 fi_ops_ep endpoint_ops = {sizeof(fi_ops_ep), cancel, get_endpoint_option, set_endpoint_option, kNo, kNo, kNo, kNo};
 fi_ops_cm connection_ops = {sizeof(fi_ops_cm), set_name, get_name, get_peer, connect, kNo, accept, kNo, shut_down, kNo};
 fi_ops_collective collective_ops = {sizeof(fi_ops_collective), kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo, kNo};

@@ -53,7 +53,7 @@ void EventQueue::Binding::report(uint32_t type, Bytes data, OwnedInfo info) {
 
 void EventQueue::Binding::report_failure(const Error& cause) {
   queue_->push({.endpoint = &endpoint_,
-                .data = copy_of(bytes_of_text(cause.what())),
+                .data = copy_of(bytes_of_text(cause.explanation().c_str())),
                 .error = cause.code(),
                 .data_is_text = true});
 }

@@ -15,6 +15,8 @@
 #include "api/nic.hpp"
 #include "base/error.hpp"
 #include "base/parse.hpp"
+#include "base/spelling.hpp"
+#include "link/diagnosis.hpp"
 
 namespace xfer {
 namespace {
@@ -54,9 +56,17 @@ bool is_new(std::string_view message) {
 // times, and then report only that there is no provider.
 void report_bad_setup(const Error& error, bool named) {
   if (named && is_new(error.what())) {
-    log_always(format("%s", error.what()));
+    log_always(format("%s", error.explanation().c_str()));
   } else {
-    XFER_WARN(FI_LOG_CORE, "%s", error.what());
+    XFER_WARN(FI_LOG_CORE, "%s", error.explanation().c_str());
+  }
+}
+
+void warn_of_misspellings() {
+  if (fi_log_enabled(&provider, FI_LOG_WARN, FI_LOG_CORE) == 0) return;
+  for (const Misspelling& wrong : misspelt_settings()) {
+    if (is_new(wrong.given))
+      XFER_WARN(FI_LOG_CORE, "%s is no setting; the nearest is %s", quoted(wrong.given).c_str(), wrong.nearest.c_str());
   }
 }
 
@@ -64,10 +74,10 @@ void report_bad_setup(const Error& error, bool named) {
 std::vector<LocalAddress> usable_addresses(const Settings& settings, bool named) {
   std::vector<LocalAddress> locals = local_addresses(settings);
   if (locals.empty()) {
+    if (!settings.use_shm) throw why_no_verbs(settings);
     const std::string among = settings.devices.empty() ? "" : " among FI_XFER_DEVICES";
-    if (settings.use_shm) throw Error(FI_ENODEV, "no interface" + among + " is up and has an IP address");
-    throw Error(FI_ENODEV, "FI_XFER_LINKS allows only verbs, but no RDMA device" + among +
-                               " has an active port with an IP address");
+    throw Error(FI_ENODEV, "no interface" + among + " is up and has an IP address",
+                "bring one up, or let the setting name another");
   }
   if (!named) std::erase_if(locals, [](const LocalAddress& local) { return local.device.empty(); });
   if (locals.empty()) {
@@ -131,6 +141,7 @@ InfoList make_entries(const std::vector<EntryAddresses>& chosen, const fi_info& 
 int answer_getinfo(const AddressRequest& request, uint32_t api_version, fi_info** info) {
   const bool named = user_named_xfer(request.hints);
   try {
+    warn_of_misspellings();
     const Settings settings = read_settings();
     check_hints(request.hints, api_version, settings);  // before any device is opened or name resolved
     const std::vector<EntryAddresses> chosen = choose_addresses(request, usable_addresses(settings, named), settings);

@@ -103,7 +103,7 @@ void check(const fi_ep_attr& asked) {
   if (asked.protocol != FI_PROTO_UNSPEC && asked.protocol != kProtocol) {
     refuse("ep_attr.protocol", enum_text(asked.protocol, FI_TYPE_PROTOCOL), format("its own, 0x%x", kProtocol));
   }
-  check_limit("ep_attr.protocol_version", asked.protocol_version, kProtocolVersion);
+  check_limit("ep_attr.protocol_version", asked.protocol_version, kWireVersion);
   check_limit("ep_attr.max_msg_size", asked.max_msg_size, kMaxMessageSize);
   check_limit("ep_attr.max_order_raw_size", asked.max_order_raw_size, max_order_size(FI_ORDER_ATOMIC_RAW));
   check_limit("ep_attr.max_order_war_size", asked.max_order_war_size, max_order_size(FI_ORDER_ATOMIC_WAR));

@@ -56,7 +56,7 @@ void answer(const fi_rx_attr& asked, uint64_t caps, fi_rx_attr& reply) {
 void answer(const fi_ep_attr& asked, fi_ep_type type, fi_ep_attr& reply) {
   reply.type = type;
   reply.protocol = kProtocol;
-  reply.protocol_version = kProtocolVersion;
+  reply.protocol_version = kWireVersion;
   reply.max_msg_size = kMaxMessageSize;
   reply.max_order_raw_size = max_order_size(FI_ORDER_ATOMIC_RAW);
   reply.max_order_war_size = max_order_size(FI_ORDER_ATOMIC_WAR);

@@ -9,7 +9,7 @@
 
 #include "api/limits.hpp"
 #include "base/settings.hpp"
-#include "link/frame.hpp"
+#include "link/version.hpp"
 
 namespace xfer {
 
@@ -40,7 +40,6 @@ inline constexpr uint64_t kNotReceiveCaps =
     kDomainCaps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_MULTICAST | FI_NAMED_RX_CTX;
 
 inline constexpr uint32_t kProtocol = (1U << 31) | 0x78666572;  // the bit for provider-specific values, and "xfer"
-inline constexpr uint32_t kProtocolVersion = kWireVersion;
 inline constexpr size_t kObjectsPerDomain = 1024;
 
 constexpr size_t max_order_size(uint64_t order) { return (kMessageOrder & order) != 0 ? kMaxMessageSize : 0; }

@@ -102,7 +102,7 @@ template <uint8_t Flags>
                                          BiasedLock::QuickGuard::Token token, uint64_t data) {
   return guarded([&]() __attribute__((always_inline))->ssize_t {
     const BiasedLock::QuickGuard guard(token);
-    if (express::inject_by_call<Flags>(*endpoint.engine, peer, tag, data, start, length)) [[likely]]
+    if (express::inject_by_call<Flags>(peer, tag, data, start, length)) [[likely]]
       return 0;
     return send_to(endpoint, peer, injected(Flags, tag, data), start, length);
   });

@@ -1,5 +1,7 @@
 #include "api/queue.hpp"
 
+#include "engine/pending.hpp"
+
 namespace xfer {
 namespace {
 
@@ -52,7 +54,8 @@ ssize_t Queue::take_failure(fi_cq_err_entry& entry) {
     // The code says it all, and callers who expect these do not always initialise the entry.
     give_error_data(entry, {}, false, error_data_, sized);
   } else {
-    give_error_data(entry, bytes_of_text(failure.error.what()), true, error_data_, sized);
+    const std::string text = failure.error.after(format("%s failed", operation_name(entry.flags))).explanation();
+    give_error_data(entry, bytes_of_text(text.c_str()), true, error_data_, sized);
   }
   return 1;
 }

@@ -20,10 +20,11 @@ bool Dumps::admit(uint64_t subject) {
   }
   recent_.push_back(subject);
   ++counts_.dumps;
-  return shown_;
+  return true;
 }
 
 void Dumps::write(const std::string& line) const {
+  if (!shown_) return;
   // With no level set, libfabric's filter would hide even warnings.
   if (std::getenv("FI_LOG_LEVEL") == nullptr || fi_log_enabled(&provider, FI_LOG_WARN, FI_LOG_CORE) != 0)
     log_always(line);

@@ -15,8 +15,9 @@ class Dumps {
  public:
   Dumps(bool shown, fi_xfer_counts& counts) : shown_(shown), counts_(counts) {}
 
-  // Whether to write a dump about `subject`, a number that is the same for a repeat.
+  // Whether there is to be a dump about `subject`, a number that is the same for a repeat.
   bool admit(uint64_t subject);
+  // Unless a setting silences it.
   void write(const std::string& line) const;
 
   void tick(Time now);

@@ -15,7 +15,9 @@ namespace xfer {
 class Error : public std::exception {
  public:
   Error() = default;
-  Error(int code, std::string cause) : code_(code), cause_(std::move(cause)) {}
+  // `remedy` is a literal, for where the code does not imply what to do.
+  Error(int code, std::string cause, const char* remedy = nullptr)
+      : code_(code), remedy_(remedy), cause_(std::move(cause)) {}
 
   // After a system call that failed. If it ran into a limit, the cause names that.
   static Error from_errno(const char* what);
@@ -23,9 +25,17 @@ class Error : public std::exception {
   // A positive FI_E* value, or 0 for none.
   [[nodiscard]] int code() const { return code_; }
   [[nodiscard]] const char* what() const noexcept override { return cause_.c_str(); }
+  // What is most likely to help. Empty if nothing is known to.
+  [[nodiscard]] const char* remedy() const;
+  // The cause, and then the remedy.
+  [[nodiscard]] std::string explanation() const;
+
+  // The same failure, with `context` in front of its cause.
+  [[nodiscard]] Error after(const std::string& context) const { return {code_, context + ": " + cause_, remedy_}; }
 
  private:
   int code_ = 0;
+  const char* remedy_ = nullptr;
   std::string cause_;
 };
 

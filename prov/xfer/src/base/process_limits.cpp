@@ -1,6 +1,5 @@
 #include "base/process_limits.hpp"
 
-#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -11,22 +10,14 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "base/descriptor.hpp"
+#include "base/files.hpp"
 #include "base/log.hpp"
 
 namespace xfer {
 namespace {
 
-// The start of a file under /proc. Empty if it cannot be read.
-std::string read_proc(const char* path) {
-  std::array<char, 4096> text;
-  const Descriptor file(open(path, O_RDONLY | O_CLOEXEC));
-  const ssize_t size = file ? read(file.get(), text.data(), text.size()) : 0;
-  return {text.data(), size > 0 ? static_cast<size_t>(size) : 0};
-}
-
 bool maps_all_users() {
-  const std::string map = read_proc("/proc/self/uid_map");
+  const std::string map = read_start_of("/proc/self/uid_map");
   return map.find(" 4294967295") != std::string::npos || access("/proc/self/uid_map", F_OK) != 0;
 }
 
@@ -41,7 +32,7 @@ bool is_exempt_from_lock_limit() {
 // By the kernel's own count, which includes what other libraries and the card's queues hold.
 size_t pinned_bytes() {
   constexpr const char* kField = "VmPin:";
-  const std::string status = read_proc("/proc/self/status");
+  const std::string status = read_start_of("/proc/self/status");
   const size_t at = status.find(kField);
   return at == std::string::npos ? 0 : std::strtoull(&status[at + std::strlen(kField)], nullptr, 10) << 10;
 }
@@ -85,7 +76,7 @@ bool leaves_lock_reserve(size_t bytes) {
 
 bool stands_for_unmapped_users(uid_t user) {
   static const uid_t overflow = [] {
-    const std::string text = read_proc("/proc/sys/kernel/overflowuid");
+    const std::string text = read_start_of("/proc/sys/kernel/overflowuid");
     return text.empty() ? 65534 : static_cast<uid_t>(std::strtoul(text.c_str(), nullptr, 10));
   }();
   return user == overflow && !maps_all_users();

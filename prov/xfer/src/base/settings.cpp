@@ -18,6 +18,7 @@ struct Parser {
 };
 
 struct Setting {
+  const char* section;
   const char* name;           // after "FI_XFER_"
   const char* default_value;  // empty for none
   const char* help;
@@ -78,11 +79,15 @@ constexpr Parser yes_or_no() {
           [] { return std::string("yes, no, true, false, on, off, 1 or 0"); }};
 }
 
-bool store_deadline(std::string_view text, Settings& settings) {
-  const std::optional<Duration> value = parse_duration(text);
-  if (!value || *value > std::chrono::hours(1000)) return false;  // so that adding it to a time cannot overflow
-  settings.peer_deadline = *value;
-  return true;
+template <auto Member>
+constexpr Parser time() {
+  return {[](std::string_view text, Settings& settings) {
+            const std::optional<Duration> value = parse_duration(text);
+            if (!value || *value > std::chrono::hours(1000)) return false;  // so that adding it cannot overflow
+            settings.*Member = *value;
+            return true;
+          },
+          [] { return std::string("a time of at most 1000h, such as 500ms, 10s or 2min; a bare number is seconds"); }};
 }
 
 bool store_links(std::string_view text, Settings& settings) {
@@ -107,53 +112,92 @@ constexpr uint64_t kKibi = uint64_t{1} << 10;
 constexpr uint64_t kMebi = uint64_t{1} << 20;
 constexpr uint64_t kTebi = uint64_t{1} << 40;
 
+constexpr const char* kGeneral = "General";
+constexpr const char* kLookingInside = "Looking inside";
+constexpr const char* kSharedMemory = "Shared memory";
+constexpr const char* kVerbs = "Verbs";
+
+// After a change here, "make update-manual" rewrites the settings in man/fi_xfer.7.
 constexpr auto kSettings = std::to_array<Setting>({
-    {"LINKS",
+    {kGeneral,
+     "LINKS",
      "both",
      "The links that peers may be reached by.",
      {store_links, [] { return std::string("shm, verbs or both"); }}},
-    {"DEVICES",
+    {kGeneral,
+     "DEVICES",
      "",
-     "Where endpoints may take their addresses from, best first. Unset means anywhere.",
+     "Where endpoints may take their addresses from, best first, and so which ports may carry traffic. "
+     "An item that matches nothing is an error.",
      {store_devices,
-      [] { return std::string("a list of devices, device:port pairs, interfaces, subnets or addresses"); }}},
-    {"PROGRESS_THREAD", "yes", "Whether a thread moves accepted work while the application makes no call.",
-     yes_or_no<&Settings::progress_thread>()},
-    {"STATS", "no", "Whether an endpoint prints its operation counts when it closes.", yes_or_no<&Settings::stats>()},
-    {"PEER_DEADLINE",
-     "10s",
+      [] {
+        return std::string(
+            "a list of devices, device:port pairs, interfaces, subnets or addresses, such as mlx5_0:1,10.0.0.0/24");
+      }}},
+    {kGeneral, "PEER_DEADLINE", "10s",
      "How long a peer may be unreachable before its operations fail. 0 means for ever.",
-     {store_deadline,
-      [] { return std::string("a time of at most 1000h, such as 500ms, 10s or 2min; a bare number is seconds"); }}},
-    {"EAGER_LIMIT", "32k", "The largest message, in bytes, that is sent without waiting for its receive.",
+     time<&Settings::peer_deadline>()},
+    {kGeneral, "EAGER_LIMIT", "32k", "The largest message, in bytes, that is sent without waiting for its receive.",
      size<&Settings::eager_limit, 4 * kKibi, 16 * kMebi>()},
-    {"UNEXPECTED_BUDGET", "32m", "The bytes of payload that an endpoint holds for receives not yet posted.",
+    {kGeneral, "UNEXPECTED_BUDGET", "32m",
+     "The bytes of payload that an endpoint holds for receives not yet posted. "
+     "Messages of up to 64 bytes, and injects from a peer that is closing, are accepted beyond it.",
      size<&Settings::unexpected_budget, 0, kTebi>()},
-    {"MR_BASIC", "no", "Whether RMA and atomics require virtual addresses and the provider's keys, as verbs does.",
+    {kGeneral, "PROGRESS_THREAD", "yes",
+     "Whether a thread moves accepted work while the application makes no call. "
+     "With it, a burst of small messages on verbs shares packets, and its tail may wait 2 ms for the next poll. "
+     "Without it, xfer offers only FI_PROGRESS_MANUAL.",
+     yes_or_no<&Settings::progress_thread>()},
+    {kGeneral, "MR_BASIC", "no", "Whether RMA and atomics require FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY.",
      yes_or_no<&Settings::mr_basic>()},
-    {"DUMP", "yes", "Whether a lookup that fails twice logs what is known of the peer, even with FI_LOG_LEVEL unset.",
+
+    {kLookingInside, "STATS", "no",
+     "Whether an endpoint that closes logs its counts, and those of its rails and its 32 busiest peers, whatever "
+     "FI_LOG_LEVEL says.",
+     yes_or_no<&Settings::stats>()},
+    {kLookingInside, "STALL_DUMP", "0",
+     "How long an endpoint sends and receives nothing before it logs what is pending, whatever FI_LOG_LEVEL says. 0 "
+     "means never.",
+     time<&Settings::stall_dump>()},
+    {kLookingInside, "DUMP", "yes",
+     "Whether a lookup that fails twice logs what is known of the peer, even with FI_LOG_LEVEL unset.",
      yes_or_no<&Settings::dump>()},
-    {"SINGLE_COPY", "yes", "Whether large messages on one host are copied straight between the processes.",
+
+    {kSharedMemory, "SINGLE_COPY", "yes",
+     "Whether large messages and writes may be copied straight between the processes, by process_vm_readv. "
+     "Where the kernel refuses that they are copied twice, as are messages where that proves faster.",
      yes_or_no<&Settings::single_copy>()},
-    {"ALLOW_PTRACE", "no",
+    {kSharedMemory, "ALLOW_PTRACE", "no",
      "Whether to let the user's other processes trace this one, which single copy needs under Yama.",
      yes_or_no<&Settings::allow_ptrace>()},
-    {"TOS", "", "The type-of-service byte of RDMA connections. Unset means that the endpoint's tclass decides.",
+
+    {kVerbs, "TOS", "",
+     "The type-of-service byte of connections, dialled or accepted. "
+     "If it is unset, a DSCP value in the endpoint's or the domain's tclass sets the byte. "
+     "The named FI_TC_* labels leave the system's default.",
      number<&Settings::tos, 255>()},
-    {"MAX_INLINE", "220", "The bytes of inline data to ask of the card, which may grant fewer.",
+    {kVerbs, "MAX_INLINE", "220",
+     "The bytes of inline data to ask of the card. "
+     "The limit is the smaller of this and what is granted, and includes a header of 8 to 24 bytes.",
      size<&Settings::max_inline, 0, kKibi>()},
-    {"SRQ", "yes", "Whether to use a shared receive queue where the card has them.", yes_or_no<&Settings::srq>()},
-    {"RAILS", "8", "The most rails that carry traffic to one peer at a time.",
+    {kVerbs, "SRQ", "yes", "Whether to use a shared receive queue where the card has them. iWARP never uses one.",
+     yes_or_no<&Settings::srq>()},
+    {kVerbs, "RAILS", "8",
+     "The most rails that carry traffic to one peer at a time. With 1, traffic still moves to another rail after a "
+     "failure.",
      number<&Settings::rails, kMostRails, 1>()},
-    {"ACK_TIMEOUT", "15", "The card waits 4.096 us times two to this power for an acknowledgement. 0 means for ever.",
+    {kVerbs, "ACK_TIMEOUT", "15",
+     "The card waits 4.096 us times two to this power for an acknowledgement: 15 is 134 ms. 0 means for ever.",
      number<&Settings::ack_timeout, 31>()},
-    {"RETRY_COUNT", "6", "How often the card sends an unacknowledged packet again.",
+    {kVerbs, "RETRY_COUNT", "6", "How often the card sends an unacknowledged packet again.",
      number<&Settings::retry_count, 7>()},
-    {"RNR_TIMER", "12", "The pause after a receiver was not ready, in InfiniBand's encoding: 12 is 0.64 ms.",
+    {kVerbs, "RNR_TIMER", "12", "The pause after a receiver was not ready, in InfiniBand's encoding: 12 is 0.64 ms.",
      number<&Settings::rnr_timer, 31>()},
-    {"CACHE_COUNT", "1024", "The most registrations that the cache keeps. 0 turns it off.",
+    {kVerbs, "CACHE_COUNT", "1024",
+     "The most registrations that the cache keeps for each domain and device. "
+     "0 turns it off, as do libfabric's FI_MR_CACHE_MAX_COUNT=0 and FI_MR_CACHE_MONITOR=disabled.",
      size<&Settings::cache_count, 0, 16 * kMebi>()},
-    {"CACHE_SIZE", "16g", "The most bytes that the registration cache keeps pinned.",
+    {kVerbs, "CACHE_SIZE", "16g", "The most bytes that each registration cache keeps pinned.",
      size<&Settings::cache_size, 0, 1024 * kTebi>()},
 });
 
@@ -177,15 +221,31 @@ bool caches_are_disabled() {
          parse_number(trimmed(environment("FI_MR_CACHE_MAX_COUNT"))) == uint64_t{0};
 }
 
+std::string help_of(const Setting& setting) {
+  return std::string(setting.help) + " Takes " + setting.parser.accepted() + ".";
+}
+
+const char* default_of(const Setting& setting) {
+  return *setting.default_value == '\0' ? "unset" : setting.default_value;
+}
+
 }  // namespace
 
-void define_settings() {
+std::vector<SettingText> describe_settings() {
+  std::vector<SettingText> texts;
+  texts.reserve(kSettings.size());
   for (const Setting& setting : kSettings) {
-    // As strings, because libfabric would read "64k" as 64 and a mistake as 0.
-    fi_param_define(&provider, setting.name, FI_PARAM_STRING, "%s Takes %s. (default: %s)", setting.help,
-                    setting.parser.accepted().c_str(),
-                    *setting.default_value == '\0' ? "unset" : setting.default_value);
+    texts.push_back({variable_of(setting), setting.section, help_of(setting), default_of(setting),
+                     std::string(trimmed(given_value(setting)))});
   }
+  return texts;
+}
+
+void define_settings() {
+  // As strings, because libfabric would read "64k" as 64 and a mistake as 0.
+  for (const Setting& setting : kSettings)
+    fi_param_define(&provider, setting.name, FI_PARAM_STRING, "%s (default: %s)", help_of(setting).c_str(),
+                    default_of(setting));
 }
 
 Settings read_settings() {

@@ -1,4 +1,5 @@
-// The FI_XFER_* settings. One table in settings.cpp gives each its name, default and help text.
+// The FI_XFER_* settings. One table in settings.cpp gives each its name, default and help text, for fi_info -e and
+// the manual alike.
 #pragma once
 
 #include <cstddef>
@@ -21,6 +22,7 @@ struct Settings {
   std::vector<std::string> devices;  // devices, ports, interfaces or subnets; empty for all
   bool progress_thread = true;
   bool stats = false;
+  Duration stall_dump{};                              // zero for never
   Duration peer_deadline = std::chrono::seconds(10);  // zero for none
   size_t eager_limit = size_t{32} << 10;
   size_t unexpected_budget = size_t{32} << 20;
@@ -40,6 +42,16 @@ struct Settings {
   size_t cache_count = 1024;
   size_t cache_size = size_t{16} << 30;
 };
+
+// A row of the table, in words.
+struct SettingText {
+  std::string variable;
+  std::string section;        // of the manual
+  std::string help;           // whole sentences, the last of which says what values it takes
+  std::string default_value;  // or "unset"
+  std::string given;          // by the environment or libfabric's configuration file; empty for none
+};
+std::vector<SettingText> describe_settings();
 
 // Tells libfabric the names and help texts.
 void define_settings();

@@ -59,7 +59,7 @@ struct Core {
   Outlet writes;
   Outlet remote_reads;
   Outlet remote_writes;
-  fi_xfer_counts counts{};
+  fi_xfer_counts counts{};  // but for those that total_counts() gathers
   Dumps dumps{config.settings.dump, counts};
 
   Pool<Operation> operation_pool;
@@ -86,6 +86,7 @@ struct Core {
   uint64_t incarnation;
   uint64_t dials = 0;
   uint64_t serials = 0;
+  uint64_t transfers_ended = 0;
   bool closing = false;
   bool reports_strangers = false;  // FI_SOURCE_ERR
   Overseer* overseer = nullptr;

@@ -24,8 +24,7 @@ std::string request_text(const RemoteOperation& operation, const wire::Target& t
 // Why the regions in a refusal do not allow the request. Empty if they do, and it was for another one's sake.
 std::optional<Error> objection(const RemoteOperation& operation, const wire::Target& target, const Refusal& refusal) {
   const auto refused = [&](int code, const std::string& reason) {
-    return Error(code, "peer " + operation.peer->name.text() + " refused the " + request_text(operation, target) +
-                           ": " + reason);
+    return Error(code, operation.peer->text() + " refused the " + request_text(operation, target) + ": " + reason);
   };
   const auto region = std::find_if(refusal.nearest.begin(), refusal.nearest.end(),
                                    [&](const auto& each) { return each.key == target.key; });
@@ -41,8 +40,9 @@ std::optional<Error> objection(const RemoteOperation& operation, const wire::Tar
 }
 
 // The keys of cards are left out, since a log may be read by others.
-void dump(Core& core, const Peer& peer, const Error& failure, const Refusal& refusal) {
+void dump(Core& core, Peer& peer, const Error& failure, const Refusal& refusal) {
   if (!core.dumps.admit(NameHash()(peer.name) ^ refusal.key)) return;
+  ++peer.counts.dumps;
   core.dumps.write(std::string("failed after one refresh: ") + failure.what());
   core.dumps.write("  from " + core.config.name.text() + " over " + peer.connection->describe_rails());
   core.dumps.write(format("  the peer has %" PRIu64 " regions; the %zu with the nearest keys:", refusal.region_count,
@@ -65,7 +65,7 @@ Resolution miss(Core& core, RemoteOperation& operation, const wire::Target& targ
     }
   }
   const bool describing = operation.stage == RemoteOperation::Stage::kDescribing;
-  if (!describing) ++core.counts.refreshes;
+  if (!describing) ++peer.counts.refreshes;
   XFER_DEBUG(FI_LOG_MR, "asking %s about the %s", peer.name.text().c_str(), request_text(operation, target).c_str());
   session.lookup = {target.key, ++core.counts.lookups};
   const wire::Lookup lookup{target.key, target.address, target.length, operation.access, describing ? 1U : 0U};

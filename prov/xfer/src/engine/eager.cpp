@@ -31,7 +31,7 @@ bool post_eager(Core& core, Operation& operation) {
     operation.offset += part;
     const bool want_receipt = last && intent.level == Level::kTransmit;
     const bool inlined = commit_frame(peer, *peer.connection, frame_header(type, head + part, flags), want_receipt);
-    if (first) count_eager(core, peer, inlined);
+    if (first) count_eager(peer, length, inlined);
   } while (operation.offset != length);
   leave_backlog(operation);
   await_level(core, operation);

@@ -23,9 +23,10 @@ inline Envelope read_head(Peer& peer, uint8_t flags, wire::Reader& reader) {
 
 inline uint8_t ack_flag(const Intent& intent) { return intent.level == Level::kDelivery ? wire::kAckWanted : 0; }
 
-inline void count_eager(Core& core, Peer& peer, bool inlined) {
+inline void count_eager(Peer& peer, size_t length, bool inlined) {
   ++*peer.link_sends;
-  ++(inlined ? core.counts.inline_sends : core.counts.eager_sends);
+  ++(inlined ? peer.counts.inline_sends : peer.counts.eager_sends);
+  peer.counts.bytes_sent += length;
 }
 
 // The fast path: a contiguous message that leaves at once, in one frame. False if it has done nothing.
@@ -45,9 +46,10 @@ inline void count_eager(Core& core, Peer& peer, bool inlined) {
 
   copy_payload(write_head(frame, intent), payload, length);
   const FrameHeader header = frame_header(wire::kEager, size, intent.flags | ack_flag(intent));
-  count_eager(core, peer, commit_frame(peer, *connection, header, want_receipt));
+  count_eager(peer, length, commit_frame(peer, *connection, header, want_receipt));
   peer.session.allowance -= budget_cost(length);
   if (operation != nullptr) {
+    operation->buffer.assign(payload, length);
     await_level(core, *operation);
   } else {
     core.sends.succeed(intent.report, completion_of(intent, send_action(intent)));

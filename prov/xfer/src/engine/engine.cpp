@@ -38,12 +38,14 @@ void Engine::tick(Time now) {
     next_sweep_ = now + sweep_interval(config.settings);
     probe_peers(*this);
     peers.collect();
+    stall_watch_.tick(*this, now);
   }
   flush();
 }
 
 Duration Engine::tick_interval() const {
-  Duration interval = !unsettled.empty() ? 5ms : open_sessions != 0 ? sweep_interval(config.settings) : kForever;
+  const bool sweeps = open_sessions != 0 || config.settings.stall_dump != Duration::zero();
+  Duration interval = !unsettled.empty() ? 5ms : sweeps ? sweep_interval(config.settings) : kForever;
   for (const auto& link : links) interval = std::min(interval, link->tick_interval());
   return interval;
 }
@@ -174,6 +176,7 @@ void Engine::on_writable(Connection& connection) {
 }
 
 void Engine::on_transfer(Transfer& transfer, Transfer::Outcome outcome) {
+  ++transfers_ended;
   if (transfer.is_slice) return on_slice_transfer(*this, static_cast<Slice&>(transfer), outcome);
   if (!closing) on_pull_transfer(*this, static_cast<PullSlice&>(transfer), outcome);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/core.hpp"
+#include "engine/pending.hpp"
 #include "engine/transmit.hpp"
 #include "link/shm/connection.hpp"
 
@@ -48,6 +49,7 @@ class Engine final : public Core, public LinkEvents {
   void on_bad_frame(Connection& connection, const Error& cause);
 
   Time next_sweep_{};
+  StallWatch stall_watch_;
 };
 
 }  // namespace xfer

@@ -32,7 +32,8 @@ namespace xfer::express {
   std::byte* frame = connection.next_frame();
   ++peer.session.sent;
   ++core.counts.shm_sends;
-  ++core.counts.eager_sends;
+  ++peer.counts.eager_sends;
+  peer.counts.bytes_sent += length;
   if (intent.report) core.sends.queue->push_quietly(completion_of(intent, send_action(intent)));
   copy_short(write_head(frame, intent), payload, length);
   connection.publish(frame, size, wire::kEager, intent.flags);
@@ -41,15 +42,15 @@ namespace xfer::express {
 
 // For an inject on another link. This one calls that link.
 template <uint8_t Flags>
-[[gnu::always_inline]] inline bool inject_by_call(Core& core, Peer& peer, uint64_t tag, uint64_t data,
-                                                  const void* payload, size_t length) {
+[[gnu::always_inline]] inline bool inject_by_call(Peer& peer, uint64_t tag, uint64_t data, const void* payload,
+                                                  size_t length) {
   const HeaderWord header = HeaderWord::of(wire::head_size(Flags) + length, wire::kEager, Flags);
   const Connection::Sent sent =
       peer.clear->send_short(header, (Flags & wire::kTagged) != 0 ? tag : data, data, payload, length);
   if (sent == Connection::Sent::kNo) [[unlikely]]
     return false;
   ++peer.session.sent;
-  count_eager(core, peer, sent == Connection::Sent::kInline);
+  count_eager(peer, length, sent == Connection::Sent::kInline);
   return true;
 }
 
@@ -90,7 +91,7 @@ template <uint8_t Flags, typename Report>
   Matcher::take_next(*receive);
   if (receive->source != nullptr) --peer.directed;
   ++peer.session.received;
-  ++core.counts.messages_received;
+  count_arrival(peer, length);
   const uint64_t data = (Flags & wire::kHasData) != 0 ? load<uint64_t>(frame + sizeof(FrameHeader) + sizeof tag) : 0;
   std::byte* start = receive->buffer.start();
   report(receive_completion(receive->context, {&peer, tag, data, length, Flags}, start));

@@ -67,7 +67,7 @@ void open(Core& core, Peer& peer, const Greeted& theirs) {
   for (uint64_t frame = 0; frame < arrived; ++frame) session.queued.pop();
   session.sent += arrived;
   core.counts.replayed_frames += std::exchange(session.replayable, 0) - arrived;
-  ++(session.confirmed ? core.counts.reconnects : core.counts.sessions);
+  ++(session.confirmed ? peer.counts.reconnects : core.counts.sessions);
   if (!session.confirmed) session.allowance = theirs.allowance;
   session.confirmed = true;
   session.lossless = peer.connection->lossless;
@@ -75,6 +75,7 @@ void open(Core& core, Peer& peer, const Greeted& theirs) {
   peer.connection->peer_port = peer.name.port;
   session.remote = peer.connection->remote;
 
+  peer.note_carrier();
   peer.link_sends = &sends_on(core.counts, peer.connection->kind);
   peer.incarnation = theirs.incarnation;
   peer.last_void_dial = theirs.dial;
@@ -233,12 +234,16 @@ void on_welcome(Core& core, Peer& peer, const Greeted& welcome) {
     case wire::kAlias:
       if (peer.session.confirmed) break;
       if (welcome.name == peer.name)
-        return end_session(core, peer, {{FI_EADDRINUSE, "it has the same name as this endpoint"}});
+        return end_session(
+            core, peer,
+            {{FI_EADDRINUSE, "it has the same name as this endpoint", "give each host an address of its own"}});
       wire::require(welcome.name.is_complete(), "its name is impossible");
       return merge(core, peer, welcome.name);
     case wire::kUnknownSession: break;
     case wire::kWrongKey:
-      return end_session(core, peer, {{FI_EACCES, "it refused us, since the two auth_key values differ"}});
+      return end_session(core, peer,
+                         {{FI_EACCES, "it refused us, since the two auth_key values differ",
+                           "give every endpoint of the job the same auth_key"}});
     case wire::kWrongFeatures: return end_session(core, peer, {{FI_EOPNOTSUPP, "it lacks features that we need"}});
     default: wire::violated("its welcome has an unknown verdict");
   }

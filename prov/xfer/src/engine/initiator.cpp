@@ -32,8 +32,10 @@ void drop_slice(Core& core, Slice& slice) {
   core.slice_pool.destroy(slice);
 }
 
-void count_once(RemoteOperation& operation, uint64_t& count) {
-  if (!std::exchange(operation.counted, true)) ++count;
+void count_once(RemoteOperation& operation, uint64_t fi_xfer_peer_counts::*way) {
+  if (std::exchange(operation.counted, true)) return;
+  ++(operation.peer->counts.*way);
+  operation.peer->counts.rma_bytes += operation.length;
 }
 
 // What is left of the target that the operation's offset lies in.
@@ -88,7 +90,7 @@ Connection::Start start_transfer(Core& core, RemoteOperation& operation, const w
       whole.size() >= kSmallestStripe ? start_striped(slice, target, view, whole) : connection.start(slice);
   if (started == Connection::Start::kStarted || started == Connection::Start::kFinished) {
     operation.offset += slice.length;
-    count_once(operation, core.counts.rma_direct);
+    count_once(operation, &fi_xfer_peer_counts::rma_direct);
     // What follows a fence may take another rail, and so cannot count on pushing this write ahead of it.
     if (slice.write && !slice.until_visible && connection.lane_cards != 0)
       operation.peer->session.fenced = Session::kUnfenced;
@@ -194,7 +196,7 @@ bool issue_rma(Core& core, RemoteOperation& operation) {
     }
     if (!(writes(operation) ? request_write(core, operation, target) : request_read(core, operation, target)))
       return false;
-    count_once(operation, core.counts.rma_served);
+    count_once(operation, &fi_xfer_peer_counts::rma_served);
   }
   return true;
 }
@@ -211,7 +213,7 @@ bool issue_atomic(Core& core, RemoteOperation& operation) {
   copy_payload(next + targets.size(), operation.copy.data(), operation.operand_bytes);
   commit_frame(peer, *peer.connection, frame_header(wire::kAtomic, size, data_flag(operation)), false);
   operation.offset = operation.length;
-  count_once(operation, core.counts.atomics);
+  count_once(operation, &fi_xfer_peer_counts::atomics);
   return true;
 }
 
@@ -234,7 +236,7 @@ bool post_notice(Core& core, RemoteOperation& operation) {
   intent.level = std::min(intent.level, Level::kDelivery);
   commit_frame(peer, *peer.connection, frame_header(wire::kNotice, size, data_flag(operation) | ack_flag(intent)),
                intent.level == Level::kTransmit);
-  count_once(operation, core.counts.rma_served);
+  count_once(operation, &fi_xfer_peer_counts::rma_served);
   leave_backlog(operation);
   await_level(core, operation);
   return true;
@@ -248,8 +250,8 @@ void settle(Core& core, RemoteOperation& operation) {
   operation.unlink();
   if (operation.misaligned) {
     return fail(core, operation,
-                {FI_EINVAL, "peer " + operation.peer->name.text() +
-                                " refused an atomic whose target is not aligned for its datatype"});
+                {FI_EINVAL, operation.peer->text() + " refused an atomic whose target is not aligned for its datatype",
+                 "align the region and the offset"});
   }
   if (finished) return complete(core, operation);
   operation.stage = operation.repeat ? Stage::kIssuing : Stage::kNoticing;

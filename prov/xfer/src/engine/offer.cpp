@@ -101,7 +101,8 @@ bool post_offer(Core& core, Operation& operation) {
   commit_frame(peer, *peer.connection,
                frame_header(wire::kOffer, size, intent.flags | (intent.inject ? wire::kInjected : 0)), false);
   ++*peer.link_sends;
-  ++core.counts.rendezvous_sends;
+  ++peer.counts.rendezvous_sends;
+  peer.counts.bytes_sent += length;
   leave_backlog(operation);
   peer.offered.push_back(operation);
   // The copy is all that this level waits for.

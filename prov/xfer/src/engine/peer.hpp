@@ -106,6 +106,7 @@ struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
   Connection* clear = nullptr;
   uint64_t* link_sends = nullptr;        // the count for its link
   fi_addr_t address = FI_ADDR_NOTAVAIL;  // that completions report
+  fi_xfer_peer_counts counts{};
   Session session;
 
   // What keeps this object.
@@ -126,7 +127,8 @@ struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
   List<Pull> stalled_pulls;  // waiting for a connection, or for room on it
 
   Name name;
-  Name route;  // where it is dialled
+  Name route;           // where it is dialled
+  std::string carrier;  // the device or link of its last channel
   Phase phase = Phase::kIdle;
   Channel* channel = nullptr;
   Connection* connection = nullptr;  // the same, once established
@@ -152,6 +154,13 @@ struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
 
   [[nodiscard]] bool has_session() const { return session.id != 0; }
   [[nodiscard]] bool is_open() const { return phase == Phase::kOpen; }
+
+  // For messages.
+  [[nodiscard]] std::string route_text() const { return carrier.empty() ? "" : " over " + carrier; }
+  [[nodiscard]] std::string text() const { return "peer " + name.text() + route_text(); }
+  void note_carrier() {
+    if (std::string device = channel->describe_device(); !device.empty()) carrier = std::move(device);
+  }
 };
 
 }  // namespace xfer

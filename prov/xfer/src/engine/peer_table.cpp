@@ -3,6 +3,17 @@
 #include <algorithm>
 
 namespace xfer {
+namespace {
+
+void add(fi_xfer_peer_counts& total, const fi_xfer_peer_counts& more) {
+  using Numbers = std::array<uint64_t, sizeof total / sizeof(uint64_t)>;
+  auto sums = std::bit_cast<Numbers>(total);
+  const auto terms = std::bit_cast<Numbers>(more);
+  std::transform(sums.begin(), sums.end(), terms.begin(), sums.begin(), std::plus());
+  total = std::bit_cast<fi_xfer_peer_counts>(sums);
+}
+
+}  // namespace
 
 Peer& PeerTable::named(const Name& name) {
   if (const auto found = by_name_.find(name); found != by_name_.end()) return *found->second;
@@ -28,11 +39,19 @@ void PeerTable::merge(Peer& alias, Peer& peer) {
 }
 
 void PeerTable::collect() {
-  std::erase_if(by_name_, [](const auto& entry) {
+  std::erase_if(by_name_, [&](const auto& entry) {
     const Peer& peer = *entry.second;
-    return !peer.has_session() && peer.successor == nullptr && peer.addresses == 0 && peer.directed == 0 &&
-           peer.messages == 0;
+    const bool unused = !peer.has_session() && peer.successor == nullptr && peer.addresses == 0 &&
+                        peer.address == FI_ADDR_NOTAVAIL && peer.directed == 0 && peer.messages == 0;
+    if (unused) add(collected_, peer.counts);
+    return unused;
   });
+}
+
+fi_xfer_peer_counts PeerTable::total_counts() const {
+  fi_xfer_peer_counts total = collected_;
+  for (const auto& [name, peer] : by_name_) add(total, peer->counts);
+  return total;
 }
 
 void PeerTable::on_inserted(fi_addr_t address, const Name& name) {

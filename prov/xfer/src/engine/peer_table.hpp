@@ -29,8 +29,12 @@ class PeerTable final : AddressTable::Observer {
   // From now on the addresses of `alias` lead to `peer`.
   void merge(Peer& alias, Peer& peer);
 
-  // Destroys the peers that nothing refers to. The caller holds no pointer to one.
+  // Destroys the peers that nothing refers to, not even the address table.
+  // The caller holds no pointer to one.
   void collect();
+
+  // Those that have been destroyed included.
+  [[nodiscard]] fi_xfer_peer_counts total_counts() const;
 
   template <typename Visit>
   void for_each(Visit visit) {
@@ -46,6 +50,7 @@ class PeerTable final : AddressTable::Observer {
   std::vector<Peer*> by_address_;
   size_t address_count_ = 0;  // its size, which is quicker to read
   std::unordered_map<Name, std::unique_ptr<Peer>, NameHash> by_name_;
+  fi_xfer_peer_counts collected_{};
 };
 
 }  // namespace xfer

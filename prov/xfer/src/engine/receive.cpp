@@ -113,7 +113,7 @@ void complete_unusual(Core& core, Receive& receive, const Envelope& envelope) {
   }
   completion.entry.len = room;
   const std::string cause = format("a message of %zu bytes from %s met a receive buffer of %zu", envelope.length,
-                                   envelope.peer->name.text().c_str(), room);
+                                   envelope.peer->text().c_str(), room);
   core.receives.fail({completion.entry, envelope.length - room, {FI_ETRUNC, cause}});
 }
 

@@ -33,9 +33,14 @@ Receive* slice(Core& core, Receive& whole, size_t length);
   return nullptr;
 }
 
+inline void count_arrival(Peer& peer, size_t length) {
+  ++peer.counts.messages_received;
+  peer.counts.bytes_received += length;
+}
+
 // Takes the receive for a message that has just arrived, if one is posted.
 [[gnu::always_inline]] inline Receive* match(Core& core, const Envelope& envelope) {
-  ++core.counts.messages_received;
+  count_arrival(*envelope.peer, envelope.length);
   return take_receive(core, envelope);
 }
 

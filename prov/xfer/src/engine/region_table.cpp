@@ -22,7 +22,8 @@ Region::Pinned pin(const Region& region, Card& card) {
     } else if (piece.size() > smallest) {
       size = std::max(piece.size() / 2, smallest);
     } else {
-      XFER_INFO(FI_LOG_MR, "a region of %zu bytes cannot be pinned, so this host's CPU serves it", length);
+      XFER_FALLBACK(FI_LOG_MR, "a region of %zu bytes cannot be pinned, so this host's CPU serves it; see ulimit -l",
+                    length);
       return {&card, {}, {}};
     }
   }

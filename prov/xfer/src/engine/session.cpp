@@ -37,12 +37,12 @@ void fail_operations(Core& core, List<Operation>& operations, const Fate& fate, 
 // The peer has no channel.
 void finish(Core& core, Peer& peer) {
   const Fate fate = *std::exchange(peer.fate, std::nullopt);
-  const Error cause(fate.cause.code(), "peer " + peer.name.text() + ": " + fate.cause.what());
+  const Error cause = fate.cause.after(peer.text());
   if (fate.orderly) {
     XFER_DEBUG(FI_LOG_EP_CTRL, "%s", cause.what());
   } else {
     XFER_WARN(FI_LOG_EP_CTRL, "%s", cause.what());
-    ++core.counts.peer_failures;
+    ++peer.counts.peer_failures;
     fail_directed_receives(core, peer, cause);
   }
   drop_slices(core, peer);
@@ -148,11 +148,14 @@ void dial(Core& core, Peer& peer) {
   const Destination destination{peer.route, peer.name, peer.session.addresses, peer.session.remote};
   peer.abandon_dial_at.reset();
   for (const auto& link : core.links) {
+    const int code_before = why_not.code();
     try {
       peer.channel = link->dial(destination, why_not);
     } catch (const Error& cause) {
+      peer.carrier = link->medium();
       return end_session(core, peer, {cause});
     }
+    if (peer.channel != nullptr || why_not.code() != code_before) peer.carrier = link->medium();
     if (peer.channel != nullptr) {
       peer.channel->user = &peer;
       peer.phase = Phase::kDialling;
@@ -170,6 +173,7 @@ bool is_ignored(const Channel& channel) { return channel.user == &ignored_channe
 
 void hang_up(Peer& peer) {
   if (peer.channel == nullptr) return;
+  peer.note_carrier();
   ignore(*peer.channel);
   peer.channel->close();
   peer.channel = peer.connection = nullptr;
@@ -215,6 +219,7 @@ void retry(Core& core, Peer& peer, Ending ending, const Error& cause) {
 }
 
 void on_channel_closed(Core& core, Peer& peer, Ending ending, const Error& cause) {
+  peer.note_carrier();
   drain(core, peer);
   const bool carried_frames = peer.phase == Phase::kDraining;
   peer.channel = peer.connection = nullptr;

@@ -69,8 +69,7 @@ void deliver(Core& core, Unexpected& message, Receive& receive) {
       begin_pull(core, receive, envelope, wire::Reader({message.payload.data(), kEnvelopePayload}));
       break;
     case Form::kLost:
-      fail(core, receive,
-           {FI_ECONNRESET, "peer " + envelope.peer->name.text() + " went away before it sent the payload"});
+      fail(core, receive, {FI_ECONNRESET, envelope.peer->text() + ": it went away before it sent the payload"});
       break;
   }
   forget(core, message);

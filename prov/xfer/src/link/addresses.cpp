@@ -61,7 +61,8 @@ void check_exists(const std::string& item, const std::vector<Candidate>& candida
   if (!has_address && std::find(devices.begin(), devices.end(), device) != devices.end()) return;
   if (item == device && if_nametoindex(item.c_str()) != 0) return;  // the kernel would ignore a colon and all after it
   throw Error(FI_EINVAL,
-              "FI_XFER_DEVICES: " + quoted(item) + " matches nothing; this host has " + inventory(candidates, devices));
+              "FI_XFER_DEVICES: " + quoted(item) + " matches nothing; this host has " + inventory(candidates, devices),
+              "name one of those, or unset the variable");
 }
 
 }  // namespace

@@ -9,9 +9,6 @@ namespace xfer {
 
 static_assert(std::endian::native == std::endian::little, "the wire format is little-endian, and nothing swaps bytes");
 
-inline constexpr uint32_t kWireMagic = 0x52454658;  // "XFER"
-inline constexpr uint16_t kWireVersion = 1;
-
 struct FrameHeader {
   uint32_t link_word;  // the link's own: a ring's stamp, or credits
   uint16_t size;       // of the whole frame

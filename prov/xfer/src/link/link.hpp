@@ -4,6 +4,8 @@
 // its channels. The engine may call any channel from within an event.
 #pragma once
 
+#include <rdma/fi_ext_xfer.h>
+
 #include <array>
 #include <cstddef>
 #include <memory>
@@ -103,6 +105,9 @@ class Channel {
   // Ends it, at once for the peer's access to local memory. Frames that have arrived are still delivered, but
   // nothing more can be sent or started. It may be called again, and from within on_closed.
   virtual void close() = 0;
+
+  // For messages: the device and port that it leaves by. Empty if it has none, or none yet.
+  [[nodiscard]] virtual std::string describe_device() const { return {}; }
 
   void* user = nullptr;           // the engine's
   bool has_alternatives = false;  // if this dial is given up, the next takes another path
@@ -250,6 +255,10 @@ class Link {
 
   // Makes the reactor's descriptor readable when something arrives. The caller polls once more before it sleeps.
   virtual void arm() = 0;
+
+  // For messages: what carries its channels.
+  [[nodiscard]] virtual const char* medium() const { return "this endpoint's own memory"; }
+  [[nodiscard]] virtual std::vector<fi_xfer_rail_counts> rail_counts() const { return {}; }
 };
 
 }  // namespace xfer

@@ -41,7 +41,7 @@ bool Monitor::start() {
       if (mappings_in(kAllAddresses).empty()) throw Error(FI_ENOENT, "cannot read /proc/self/maps");
       events_ = new Userfault;
     } catch (const Error& error) {
-      XFER_WARN(FI_LOG_MR, "no registration cache, so each large transfer pins its buffer anew: %s", error.what());
+      XFER_FALLBACK(FI_LOG_MR, "no registration cache, so each large transfer pins its buffer anew: %s", error.what());
     }
   }
   return events_ != nullptr;

@@ -2,7 +2,6 @@
 
 #include <sys/resource.h>
 
-#include <atomic>
 #include <cerrno>
 #include <memory>
 
@@ -14,15 +13,13 @@ namespace xfer {
 namespace {
 
 void log_first_pin_failure(size_t length, int code) {
-  static std::atomic<bool> logged{false};
-  if (logged.exchange(true)) return;
   rlimit limit{};
   std::string advice;
   if ((code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
     advice = format("; RLIMIT_MEMLOCK is %ju bytes, raise it with ulimit -l", uintmax_t{limit.rlim_cur});
   }
-  XFER_WARN(FI_LOG_MR, "cannot pin %zu bytes: %s%s (further failures are only counted)", length,
-            error_text(code).c_str(), advice.c_str());
+  XFER_FALLBACK(FI_LOG_MR, "cannot pin %zu bytes, so such transfers go through bounce buffers: %s%s", length,
+                error_text(code).c_str(), advice.c_str());
 }
 
 }  // namespace

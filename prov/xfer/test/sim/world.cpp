@@ -249,7 +249,7 @@ void World::collect(int node) {
 
   Engine& core = *self.engine;
   SIM_CHECK(handed_over_ || core.granted + core.counts.unexpected_bytes <= settings.unexpected_budget);
-  SIM_CHECK(sessions_may_end || core.counts.peer_failures == 0);
+  SIM_CHECK(sessions_may_end || total_counts(core).peer_failures == 0);
   uint64_t granted = 0;
   size_t open = 0;
   core.peers.for_each([&](Peer& peer) {

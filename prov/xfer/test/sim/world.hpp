@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/reactor.hpp"
+#include "engine/counts.hpp"
 #include "engine/engine.hpp"
 #include "engine/transmit.hpp"
 #include "sim/network.hpp"
@@ -113,7 +114,7 @@ class World {
 
   static Name name_of(int node, bool alias = false);
   Engine& engine(int node) { return *nodes[node].engine; }
-  const fi_xfer_counts& counts(int node) { return engine(node).counts; }
+  fi_xfer_counts counts(int node) { return total_counts(engine(node)); }
   Peer& peer(int node, int other) { return engine(node).peers.named(name_of(other)); }
   [[nodiscard]] bool is_usable(int node) const { return nodes[node].engine && !nodes[node].engine->closing; }
 

@@ -109,7 +109,7 @@ void links_restrict_the_entries(void**) {
   const Variable verbs("FI_XFER_LINKS", "verbs");
   assert_true(domains({hints.get()}) == devices);
   const Variable loopback("FI_XFER_DEVICES", "127.0.0.1");
-  assert_refused({hints.get()}, {"FI_XFER_LINKS", "no RDMA device among FI_XFER_DEVICES"});
+  assert_refused({hints.get()}, {"FI_XFER_LINKS allows only verbs, but ", "Remedy: "});
 }
 
 void assert_fails_silently(const Query& query) {

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "base/spelling.hpp"
 #include "unit/environment.hpp"
 
 #include "cmocka.hpp"
@@ -18,7 +19,7 @@ using Texts = std::initializer_list<const char*>;
 auto fields(const Settings& s) {
   return std::tie(s.use_shm, s.use_verbs, s.devices, s.progress_thread, s.stats, s.peer_deadline, s.eager_limit,
                   s.unexpected_budget, s.single_copy, s.allow_ptrace, s.tos, s.max_inline, s.srq, s.ack_timeout,
-                  s.rails, s.retry_count, s.rnr_timer, s.cache_count, s.cache_size, s.mr_basic, s.dump);
+                  s.rails, s.retry_count, s.rnr_timer, s.cache_count, s.cache_size, s.mr_basic, s.dump, s.stall_dump);
 }
 
 // Each of `texts` gives `expected`, and so changes no other setting.
@@ -186,6 +187,24 @@ void a_message_is_one_short_line_whatever_the_value(void**) {
   assert_in_range(message.size(), 1, 200);
 }
 
+void misspellings_get_the_nearest_name(void**) {
+  const Variable right("FI_XFER_RAILS", "2");
+  const Variable other("FI_VERBS_IFACE", "ib0");
+  assert_true(misspelt_settings().empty());
+  for (const auto& [given, nearest] : {std::pair("FI_XFER_DEVICE", "FI_XFER_DEVICES"),
+                                       {"FI_XFER_EAGRE_LIMIT", "FI_XFER_EAGER_LIMIT"},
+                                       {"fi_xfer_stats", "FI_XFER_STATS"},
+                                       {"FI_XFER_DEADLINE", "FI_XFER_PEER_DEADLINE"},
+                                       {"FI_XFER_INLINE", "FI_XFER_MAX_INLINE"},
+                                       {"FI_XFERLINKS", "FI_XFER_LINKS"}}) {
+    const Variable wrong(given, "1");
+    const std::vector<Misspelling> found = misspelt_settings();
+    assert_int_equal(found.size(), 1);
+    assert_string_equal(found.front().given.c_str(), given);
+    assert_string_equal(found.front().nearest.c_str(), nearest);
+  }
+}
+
 }  // namespace
 }  // namespace xfer
 
@@ -205,6 +224,7 @@ int main() {
       cmocka_unit_test_setup(devices_are_a_list, clear),
       cmocka_unit_test_setup(libfabrics_own_switches_turn_the_cache_off, clear),
       cmocka_unit_test_setup(a_message_is_one_short_line_whatever_the_value, clear),
+      cmocka_unit_test_setup(misspellings_get_the_nearest_name, clear),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

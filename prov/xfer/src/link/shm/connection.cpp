@@ -13,6 +13,11 @@ constexpr uint64_t kWorthTrimming = 16 << 10;
 
 Error peer_gone() { return {FI_ECONNRESET, "its process has ended, or has dropped the connection"}; }
 
+Connection::Start copy_twice(const char* cause) {
+  XFER_FALLBACK(FI_LOG_EP_DATA, "no single copy, so large local messages are copied twice: %s", cause);
+  return Connection::Start::kRefused;
+}
+
 }  // namespace
 
 ShmConnection::ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dialler)
@@ -191,7 +196,8 @@ std::optional<Exposure> ShmConnection::expose(const void* start, size_t /*length
 }
 
 Connection::Start ShmConnection::start(Transfer& transfer) {
-  if (transfer.write || !hub_.single_copy || peer_process_ == 0) return Start::kRefused;
+  if (transfer.write || !hub_.single_copy) return Start::kRefused;
+  if (peer_process_ == 0) return copy_twice("the sender is in another PID namespace");
   // The cookie is read last. It shows that the offer still stood, and that the process is the one that made it.
   uint64_t cookie = 0;
   const std::array<iovec, 2> local{{{transfer.local, transfer.length}, {&cookie, sizeof cookie}}};
@@ -200,9 +206,8 @@ Connection::Start ShmConnection::start(Transfer& transfer) {
   const Time began = now();
   const ssize_t copied = process_vm_readv(peer_process_, local.data(), local.size(), remote.data(), remote.size(), 0);
   if (copied < 0 && errno != EFAULT && errno != ESRCH) {
-    XFER_INFO(FI_LOG_EP_DATA, "process_vm_readv: %s; large messages from process %d are copied twice",
-              error_text(errno).c_str(), peer_process_);
     peer_process_ = 0;
+    return copy_twice(errno == EPERM ? "process_vm_readv is not permitted" : "process_vm_readv does not work");
   }
   const bool whole = copied == static_cast<ssize_t>(transfer.length + sizeof cookie);
   if (whole) choice_.on_direct(transfer.length, now() - began);

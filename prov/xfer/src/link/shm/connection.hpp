@@ -88,6 +88,7 @@ class ShmConnection final : public Connection, public ListNode<> {
 
   std::byte* reserve(uint32_t size) override;
   bool commit(FrameHeader header, bool want_receipt) override;
+  [[nodiscard]] std::string describe_device() const override { return "shared memory"; }
   bool prefers_frames() override;
   void on_framed(size_t length) override { choice_.on_framed(length, now()); }
   std::optional<Exposure> expose(const void* start, size_t length) override;

@@ -68,6 +68,8 @@ class ShmLink final : public Link, Hub {
     std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
+  [[nodiscard]] const char* medium() const override { return "shared memory"; }
+
  private:
   ShmConnection& add(Descriptor socket, bool dialler) {
     if (free_slots_.empty()) {

@@ -67,7 +67,8 @@ Descriptor connect_to(const Name& name) {
   if (address.connect(socket)) return socket;
   if (errno != ECONNREFUSED) throw Error::from_errno("connecting to its socket");
   if (address.connect(make_socket(SOCK_DGRAM)))
-    throw Error(FI_EHOSTUNREACH, "its FI_XFER_LINKS leaves out shared memory");
+    throw Error(FI_EHOSTUNREACH, "its FI_XFER_LINKS leaves out shared memory",
+                "give both sides the same FI_XFER_LINKS");
   throw Error(FI_ECONNREFUSED, "no endpoint on this host has that port");
 }
 
@@ -78,7 +79,9 @@ pid_t check_peer(const Descriptor& socket) {
   // Where the id says nothing, the right to signal the process does.
   const bool ours =
       peer.uid == geteuid() && (!stands_for_unmapped_users(peer.uid) || (peer.pid != 0 && kill(peer.pid, 0) == 0));
-  if (!ours) throw Error(FI_EACCES, format("it belongs to user %u, with whom no memory is shared", peer.uid));
+  if (!ours)
+    throw Error(FI_EACCES, format("it belongs to user %u, with whom no memory is shared", peer.uid),
+                "run both as one user, or let them meet on an RDMA address");
   return peer.pid;
 }
 

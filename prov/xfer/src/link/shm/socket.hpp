@@ -9,7 +9,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/name.hpp"
-#include "link/frame.hpp"
+#include "link/version.hpp"
 
 namespace xfer::shm {
 

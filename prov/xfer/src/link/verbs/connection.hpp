@@ -18,6 +18,7 @@ class Host {
 
   // Throws if the settings leave out the id's device.
   virtual Rail& rail_for(const rdma_cm_id& id) = 0;
+  virtual fi_xfer_rail_counts& counts_of(const std::string& device, uint8_t port) = 0;
   // Starts to resolve the address, on a new id.
   virtual CmId resolve(const Path& path, uint16_t port) = 0;
   virtual void report_unresolved(const Path& path, uint16_t port, const Error& cause) = 0;
@@ -103,6 +104,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   Start start(Transfer& transfer) override;
   Start stripe(Transfer& transfer, const Stripe& stripe) override;
   void probe() override;
+  [[nodiscard]] std::string describe_device() const override;
   [[nodiscard]] std::string describe_rails() const override;
 
   void resolve();
@@ -168,7 +170,8 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   uint32_t window_ = 0;
   uint32_t backed_packets_ = 0;
 
-  Dial dial_;  // for one that was accepted, only the path and the leader
+  fi_xfer_rail_counts* rail_counts_ = nullptr;  // set with rail_
+  Dial dial_;                                   // for one that was accepted, only the path and the leader
   uint64_t token_;
   Time began_ = now();
   bool is_lane_;

@@ -46,6 +46,7 @@ void VerbsConnection::fail_dial(Ending ending, const Error& cause) {
 
 void VerbsConnection::fail_path(const Error& cause) {
   if (state_ == State::kDraining) return;
+  if (sends_) ++rail_counts_->failures;
   if (host_.paths.mark(dial_.path, Paths::Failure::kTraffic, now())) {
     XFER_WARN(FI_LOG_EP_CTRL, "lost the rail from %s to %s: %s", dial_.path.from.ip_text().c_str(),
               dial_.path.to.ip_text().c_str(), cause.what());

@@ -110,6 +110,7 @@ void VerbsConnection::on_unresolved(const Error& cause) {
 
 void VerbsConnection::make_queue_pair() {
   rail_ = &host_.rail_for(*id_);
+  rail_counts_ = &host_.counts_of(rail_->device.name(), id_->port_num);
   card = &rail_->device;
   const uint64_t token = is_lane_ && state_ == State::kConnecting ? dial_.leader->negotiation_->theirs().token : token_;
   negotiation_.emplace(id_.get(), *rail_, host_.options, Purpose{is_lane_, dial_.expects, token});
@@ -124,7 +125,8 @@ void VerbsConnection::make_queue_pair() {
 }
 
 void VerbsConnection::open(const Established& established) {
-  sends_.emplace(established, host_.counts);
+  sends_.emplace(established, *rail_counts_);
+  host_.counts.inline_limit = established.inline_limit();
   credits_ = established.peer().credits;
   kind = LinkKind::kVerbs;
   max_transfer =
@@ -193,6 +195,12 @@ void VerbsConnection::on_async_events() {
   // and rdma_destroy_id blocks until it has done.
   if (mailbox_->take(AsyncMailbox::kEstablished) && state_ != State::kDraining)
     rdma_notify(id_.get(), IBV_EVENT_COMM_EST);
+}
+
+std::string VerbsConnection::describe_device() const {
+  if (rail_counts_ != nullptr) return format("%s port %ju", rail_counts_->device, uintmax_t{rail_counts_->port});
+  const LocalAddress* local = host_.paths.local(dial_.path.from);
+  return local != nullptr ? format("%s port %u", local->device.c_str(), local->port) : "";
 }
 
 std::string VerbsConnection::describe_rails() const {

@@ -41,7 +41,7 @@ Device::Device(ibv_context* context, Devices& siblings)
       inline_request(siblings.settings.max_inline),
       domain_(open_domain(context)),
       siblings_(siblings),
-      cache_(*this, siblings.settings, siblings.counts),
+      cache_(*this, siblings.settings, cache_counts_),
       flush_region_(pin_buffers(&flush_byte_, 1, kRemoteRead)),
       async_watch_(siblings.reactor, context->async_fd, [this, context] {
         if (!read_async_events(context)) async_watch_.pause();
@@ -75,7 +75,7 @@ MemoryRegion Device::pin_at(void* start, size_t length, uint64_t address, unsign
     evict_from_siblings();
     region = ibv_reg_mr_iova2(domain(), start, length, address, verbs_access(access));
   }
-  if (region == nullptr) ++siblings_.counts.pin_failures;
+  if (region == nullptr) ++cache_counts_.pin_failures;
   return MemoryRegion(region);
 }
 
@@ -98,7 +98,7 @@ std::optional<Exposure> Device::expose_region(void* start, size_t length, unsign
   const uint64_t offset = reinterpret_cast<uintptr_t>(start) % kHugePage;
   const uint64_t address = next_region_address.fetch_add(round_up(offset + length, kHugePage)) + offset;
   if (!make_lock_room(length)) {
-    ++siblings_.counts.pin_failures;
+    ++cache_counts_.pin_failures;
     return std::nullopt;
   }
   MemoryRegion region = pin_at(start, length, address, access);

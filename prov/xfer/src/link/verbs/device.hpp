@@ -16,6 +16,7 @@ class Device final : public Card, Registrar {
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
   [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
   RegistrationCache& cache() { return cache_; }
+  [[nodiscard]] const CacheCounts& cache_counts() const { return cache_counts_; }
 
   // What the target of an RDMA read must allow.
   [[nodiscard]] unsigned read_target_access() const { return is_iwarp() ? kLocalWrite | kRemoteWrite : kLocalWrite; }
@@ -47,6 +48,7 @@ class Device final : public Card, Registrar {
   ibv_device_attr limits_{};
   ProtectionDomain domain_;
   Devices& siblings_;
+  CacheCounts cache_counts_;
   RegistrationCache cache_;
   std::byte flush_byte_{};
   MemoryRegion flush_region_;

@@ -33,7 +33,7 @@ bool PacketPool::try_grow() {
     grow();
     return true;
   } catch (const Error& cause) {
-    if (failure_.code() == 0) XFER_WARN(FI_LOG_EP_DATA, "going on with fewer buffers: %s", cause.what());
+    XFER_FALLBACK(FI_LOG_EP_DATA, "going on with fewer buffers: %s", cause.what());
     failure_ = cause;
     failed_ = true;
     return false;

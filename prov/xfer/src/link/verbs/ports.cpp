@@ -1,9 +1,13 @@
 #include "link/verbs/ports.hpp"
 
+#include <net/if.h>
+
 #include <algorithm>
 #include <cstring>
 
+#include "base/files.hpp"
 #include "base/numa.hpp"
+#include "base/parse.hpp"
 #include "link/verbs/handles.hpp"
 
 namespace xfer {
@@ -15,23 +19,6 @@ void for_each_device(Visit visit) {
   int count = 0;
   const verbs::Handle<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(&count));
   for (int index = 0; devices && index < count; ++index) visit(devices.get()[index]);
-}
-
-void describe_port(ibv_context* context, uint8_t number, std::vector<std::string>& lines) {
-  ibv_port_attr port{};
-  const bool known = ibv_query_port(context, number, &port) == 0;
-  lines.push_back(format("%s port %u: %s", ibv_get_device_name(context->device), number,
-                         known ? ibv_port_state_str(port.state) : "unknown"));
-  for (int index = 0; index < port.gid_tbl_len; ++index) {
-    ibv_gid_entry entry{};
-    if (ibv_query_gid_ex(context, number, index, &entry, 0) != 0) continue;
-    Name gid{.ip_version = 6};
-    std::copy(std::begin(entry.gid.raw), std::end(entry.gid.raw), gid.ip.begin());
-    const char* type = entry.gid_type == IBV_GID_TYPE_ROCE_V2   ? "RoCE v2"
-                       : entry.gid_type == IBV_GID_TYPE_ROCE_V1 ? "RoCE v1"
-                                                                : "InfiniBand";
-    lines.push_back(format("  GID %d: %s, %s", index, gid.ip_text().c_str(), type));
-  }
 }
 
 PortDetails details_of(ibv_context* context, const ibv_port_attr& port) {
@@ -47,6 +34,50 @@ PortDetails details_of(ibv_context* context, const ibv_port_attr& port) {
           .numa_node = numa_node_of_device(context->device->ibdev_path)};
 }
 
+const char* state_text(ibv_port_state state) {
+  switch (state) {
+    case IBV_PORT_ACTIVE: return "active";
+    case IBV_PORT_INIT: return "initialising";
+    case IBV_PORT_ARMED: return "armed, not active";
+    default: return "down";
+  }
+}
+
+// For a port whose GIDs name no interface: one of InfiniBand or iWARP, or one that is down.
+std::string interface_in_sysfs(const std::string& directory, uint8_t port) {
+  for (const std::string& name : list_directory(directory + "/device/net")) {
+    const std::string number = read_start_of(format("%s/device/net/%s/dev_port", directory.c_str(), name.c_str()));
+    if (parse_number(trimmed(number)) == uint64_t{port} - 1) return name;
+  }
+  const std::string parent(trimmed(read_start_of(directory + "/parent")));  // of a software device
+  return if_nametoindex(parent.c_str()) != 0 ? parent : "";
+}
+
+SurveyedPort survey(ibv_context* context, uint8_t number) {
+  ibv_port_attr port{};
+  if (ibv_query_port(context, number, &port) != 0) port = {};
+  SurveyedPort result{
+      {ibv_get_device_name(context->device), number, port.state == IBV_PORT_ACTIVE, details_of(context, port)},
+      state_text(port.state),
+      "",
+      {}};
+  for (int index = 0; index < port.gid_tbl_len; ++index) {
+    ibv_gid_entry entry{};
+    if (ibv_query_gid_ex(context, number, index, &entry, 0) != 0) continue;
+    Name gid{.ip_version = 6};
+    std::copy(std::begin(entry.gid.raw), std::end(entry.gid.raw), gid.ip.begin());
+    const char* type = entry.gid_type == IBV_GID_TYPE_ROCE_V2   ? "RoCE v2"
+                       : entry.gid_type == IBV_GID_TYPE_ROCE_V1 ? "RoCE v1"
+                                                                : "InfiniBand";
+    result.gids.push_back(format("GID %d: %s, %s", index, gid.ip_text().c_str(), type));
+    std::array<char, IF_NAMESIZE> name{};
+    if (result.interface.empty() && if_indextoname(entry.ndev_ifindex, name.data()) != nullptr)
+      result.interface = name.data();
+  }
+  if (result.interface.empty()) result.interface = interface_in_sysfs(context->device->ibdev_path, number);
+  return result;
+}
+
 }  // namespace
 
 std::vector<std::string> rdma_device_names() {
@@ -55,16 +86,16 @@ std::vector<std::string> rdma_device_names() {
   return names;
 }
 
-std::vector<std::string> describe_ports() {
-  std::vector<std::string> lines;
+std::vector<SurveyedPort> survey_ports() {
+  std::vector<SurveyedPort> ports;
   for_each_device([&](ibv_device* device) {
     const verbs::Handle<ibv_context, ibv_close_device> context(ibv_open_device(device));
     ibv_device_attr attributes{};
-    if (!context || ibv_query_device(context.get(), &attributes) != 0)
-      lines.push_back(format("%s cannot be opened", ibv_get_device_name(device)));
-    for (unsigned port = 1; port <= attributes.phys_port_cnt; ++port) describe_port(context.get(), port, lines);
+    if (const int code = context ? ibv_query_device(context.get(), &attributes) : errno; !context || code != 0)
+      ports.push_back({{ibv_get_device_name(device), 0, false, {}}, error_text(code), "", {}});
+    for (unsigned port = 1; port <= attributes.phys_port_cnt; ++port) ports.push_back(survey(context.get(), port));
   });
-  return lines;
+  return ports;
 }
 
 std::optional<RdmaPort> rdma_port_behind(const Name& address) {

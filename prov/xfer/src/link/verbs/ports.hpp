@@ -1,4 +1,4 @@
-// Which RDMA device and port is behind an IP address.
+// This host's RDMA ports, and which of them is behind an IP address.
 #pragma once
 
 #include <cstdint>
@@ -28,11 +28,18 @@ struct RdmaPort {
   PortDetails details;
 };
 
+// A port, whether or not it can be used.
+struct SurveyedPort : RdmaPort {
+  std::string state;      // or, with port 0, why the device cannot be opened
+  std::string interface;  // empty if this network namespace has none for it
+  std::vector<std::string> gids;
+};
+
 // Opens none of them.
 std::vector<std::string> rdma_device_names();
 
-// For a dump: a line for each port of each device, with its state, and one for each of its GIDs.
-std::vector<std::string> describe_ports();
+// Every port of every device.
+std::vector<SurveyedPort> survey_ports();
 
 // Asks rdma_cm, which also decides this for connections. librdmacm keeps the device open from then on, so call this
 // only where rdma_device_names() has found one.

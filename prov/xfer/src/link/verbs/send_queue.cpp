@@ -14,7 +14,7 @@ ibv_send_wr rdma_request(ibv_wr_opcode opcode, ibv_sge* part, uint64_t address, 
 
 }  // namespace
 
-SendQueue::SendQueue(const Established& established, fi_xfer_counts& counts)
+SendQueue::SendQueue(const Established& established, fi_xfer_rail_counts& counts)
     : queue_pair_(established.queue_pair()),
       inline_limit_(established.inline_limit()),
       counts_(counts),
@@ -23,6 +23,7 @@ SendQueue::SendQueue(const Established& established, fi_xfer_counts& counts)
   send_request_.sg_list = &send_part_;
   send_request_.num_sge = 1;
   counts.inline_limit = inline_limit_;
+  ++counts.connections;
 }
 
 SendQueue::~SendQueue() {
@@ -38,6 +39,7 @@ void SendQueue::transfer(Transfer& transfer, Packet* bounce) {
   ibv_send_wr request =
       rdma_request(transfer.write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, &part, transfer.address, transfer.key);
   if (writes_inline(transfer)) request.send_flags = IBV_SEND_INLINE;
+  (transfer.write ? counts_.bytes_written : counts_.bytes_read) += transfer.length;
   // A flush follows the writes that are to be visible.
   post(request, {Slot::Kind::kTransfer, bounce, &transfer}, !transfer.until_visible);
 }

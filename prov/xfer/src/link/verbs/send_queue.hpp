@@ -19,7 +19,7 @@ class SendQueue {
     uint16_t frames = 0;
   };
 
-  SendQueue(const Established& established, fi_xfer_counts& counts);
+  SendQueue(const Established& established, fi_xfer_rail_counts& counts);
   SendQueue(const SendQueue&) = delete;
   SendQueue& operator=(const SendQueue&) = delete;
   ~SendQueue();
@@ -36,9 +36,11 @@ class SendQueue {
     send_part_ = {reinterpret_cast<uintptr_t>(packet.bytes), size, packet.local_key};
     const bool inlined = size <= inline_limit_;
     send_request_.send_flags = inlined ? IBV_SEND_INLINE : 0;
-    ++counts_.verbs_packets;
+    ++counts_.packets;
+    counts_.inline_packets += inlined ? 1 : 0;
+    counts_.packet_bytes += size;
     if (post(send_request_, {Slot::Kind::kPacket, &packet, nullptr, frames}, want_completion))
-      ++counts_.verbs_signalled;
+      ++counts_.signalled_packets;
     return inlined;
   }
 
@@ -103,7 +105,7 @@ class SendQueue {
   uint64_t posted_ = 0;
   uint64_t retired_ = 0;
   uint64_t next_signal_ = kSignalInterval;
-  fi_xfer_counts& counts_;
+  fi_xfer_rail_counts& counts_;
   ibv_sge send_part_{};
   ibv_send_wr send_request_{};
   PrivateData peer_;

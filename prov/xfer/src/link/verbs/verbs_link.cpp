@@ -1,6 +1,7 @@
 #include "link/verbs/verbs_link.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 
 #include "base/random.hpp"
@@ -43,6 +44,17 @@ Port::~Port() = default;
 Devices::Devices(const Settings& chosen, Reactor& events) : settings(chosen), reactor(events) {}
 Devices::~Devices() = default;
 
+CacheCounts Devices::cache_counts(std::optional<std::string_view> card) const {
+  CacheCounts total;
+  for (const auto& device : opened) {
+    if (card && *card != device->name()) continue;
+    const CacheCounts& own = device->cache_counts();
+    total = {total.hits + own.hits, total.misses + own.misses, total.invalidations + own.invalidations,
+             total.pin_failures + own.pin_failures};
+  }
+  return total;
+}
+
 namespace {
 
 class VerbsLink final : public Link, Host {
@@ -56,6 +68,7 @@ class VerbsLink final : public Link, Host {
         dumps_(config.dumps),
         devices_(devices),
         watch_(devices.reactor, port_.channel->fd, [this] { read_cm_events(); }) {
+    for (const LocalAddress& local : config.usable) counts_of(local.device, local.port);
     set_path_options(port_.listener.get(), options);
     check(rdma_listen(port_.listener.get(), INT32_MAX), "rdma_listen");
   }
@@ -102,7 +115,29 @@ class VerbsLink final : public Link, Host {
     for (const auto& rail : rails_) rail->arm();
   }
 
+  [[nodiscard]] const char* medium() const override { return "RDMA"; }
+
+  [[nodiscard]] std::vector<fi_xfer_rail_counts> rail_counts() const override {
+    std::vector<fi_xfer_rail_counts> rails(rail_counts_.begin(), rail_counts_.end());
+    for (fi_xfer_rail_counts& rail : rails) {
+      const CacheCounts cache = devices_.cache_counts(rail.device);
+      rail.cache_hits = cache.hits;
+      rail.cache_misses = cache.misses;
+    }
+    return rails;
+  }
+
  private:
+  fi_xfer_rail_counts& counts_of(const std::string& device, uint8_t port) override {
+    for (fi_xfer_rail_counts& rail : rail_counts_) {
+      if (rail.device == device && rail.port == port) return rail;
+    }
+    fi_xfer_rail_counts& rail = rail_counts_.emplace_back();
+    device.copy(rail.device, sizeof rail.device - 1);
+    rail.port = port;
+    return rail;
+  }
+
   // A token is not to be guessed, since it admits a lane.
   template <typename Origin>
   VerbsConnection& keep(const Origin& origin) {
@@ -179,12 +214,16 @@ class VerbsLink final : public Link, Host {
     dumps_.write("  source address: " + (path.from.is_wildcard()
                                              ? "left to the route, since no RDMA interface shares the peer's subnet"
                                              : path.from.ip_text()));
-    for (const std::string& line : describe_ports()) dumps_.write("  " + line);
+    for (const SurveyedPort& each : survey_ports()) {
+      dumps_.write(format("  %s port %u: %s", each.device.c_str(), each.number, each.state.c_str()));
+      for (const std::string& gid : each.gids) dumps_.write("    " + gid);
+    }
   }
 
   Port::State& port_;
   Dumps& dumps_;
   Devices& devices_;
+  std::deque<fi_xfer_rail_counts> rail_counts_;
   std::vector<std::unique_ptr<Rail>> rails_;
   std::unordered_map<uint64_t, std::unique_ptr<VerbsConnection>> connections_;
   uint64_t async_events_seen_ = 0;

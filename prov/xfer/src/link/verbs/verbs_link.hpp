@@ -22,9 +22,11 @@ class Devices {
   Devices(const Settings& settings, Reactor& reactor);
   ~Devices();
 
+  // Of one card, or else of all.
+  [[nodiscard]] CacheCounts cache_counts(std::optional<std::string_view> card = std::nullopt) const;
+
   const Settings& settings;
   Reactor& reactor;
-  CacheCounts counts;
   std::vector<std::unique_ptr<Device>> opened;
 };
 

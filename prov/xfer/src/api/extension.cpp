@@ -1,0 +1,75 @@
+#include "api/extension.hpp"
+
+#include <cstdio>
+
+#include "api/endpoint.hpp"
+#include "engine/counts.hpp"
+#include "engine/pending.hpp"
+
+namespace xfer {
+namespace {
+
+// The table is not tied to an endpoint, so it may be handed another provider's.
+Endpoint& our_endpoint(fid_ep* handle) {
+  require(handle != nullptr && handle->fid.ops->close == close_object<Endpoint>, FI_EINVAL,
+          "fi_xfer_ops: that is not an endpoint of xfer's");
+  return endpoint_of(handle);
+}
+
+// The caller's structure may be shorter or longer than ours.
+template <typename Counts>
+int give(const Counts& counts, Counts* result, size_t size) {
+  require(result != nullptr, FI_EINVAL, "fi_xfer_ops: a null argument");
+  std::memset(result, 0, size);
+  std::memcpy(result, &counts, std::min(size, sizeof counts));
+  return 0;
+}
+
+int read_counts(fid_ep* handle, fi_xfer_counts* result, size_t size) {
+  return guarded([&] { return give(our_endpoint(handle).counts(), result, size); });
+}
+
+int read_peer_counts(fid_ep* handle, fi_addr_t address, fi_xfer_peer_counts* result, size_t size) {
+  return guarded([&] {
+    Endpoint& endpoint = our_endpoint(handle);
+    const BiasedLock::Guard guard(endpoint.progress.lock);
+    require(endpoint.engine.has_value(), FI_EOPBADSTATE, "fi_xfer_ops: the endpoint is not enabled");
+    return give(endpoint.peer_at(address).counts, result, size);
+  });
+}
+
+int read_rail_counts(fid_ep* handle, size_t index, fi_xfer_rail_counts* result, size_t size) {
+  return guarded([&] {
+    Endpoint& endpoint = our_endpoint(handle);
+    const BiasedLock::Guard guard(endpoint.progress.lock);
+    const auto rails = endpoint.engine ? rail_counts(*endpoint.engine) : std::vector<fi_xfer_rail_counts>{};
+    return index < rails.size() ? give(rails[index], result, size) : -FI_ENOENT;
+  });
+}
+
+ssize_t read_pending(fid_ep* handle, char* result, size_t size) {
+  return guarded([&]() -> ssize_t {
+    Endpoint& endpoint = our_endpoint(handle);
+    require(result != nullptr || size == 0, FI_EINVAL, "fi_xfer_ops: a null argument");
+    const BiasedLock::Guard guard(endpoint.progress.lock);
+    std::string text;
+    if (endpoint.engine) {
+      for (const std::string& line : describe_pending(*endpoint.engine)) text += line + "\n";
+    }
+    return std::snprintf(result, size, "%s", text.c_str());
+  });
+}
+
+fi_xfer_ops extension_ops = {sizeof(fi_xfer_ops), read_counts, read_peer_counts, read_rail_counts, read_pending};
+
+}  // namespace
+
+int open_extension(fid* /*endpoint*/, const char* name, uint64_t flags, void** result, void* /*context*/) {
+  if (name == nullptr || result == nullptr) return -FI_EINVAL;
+  if (std::strcmp(name, FI_XFER_OPS) != 0) return -FI_ENOSYS;
+  if (flags != 0) return -FI_EBADFLAGS;
+  *result = &extension_ops;
+  return 0;
+}
+
+}  // namespace xfer

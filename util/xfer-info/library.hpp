@@ -1,0 +1,20 @@
+// libfabric and the plugin: where they are, and what they log.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "report.hpp"
+
+namespace xfer::info {
+
+// Whether it matters what the user's FI_PROVIDER says.
+enum class Filter : uint8_t { kChecked, kIgnored };
+
+// Starts libfabric with xfer as its only provider, and reports on both. Returns the path of the plugin if it loaded.
+std::optional<std::string> load_plugin(Report& report, Filter filter);
+
+// xfer's latest warning since the last call, which tells why a call failed. Empty if there was none.
+std::string take_warning();
+
+}  // namespace xfer::info
