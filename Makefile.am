@@ -12,7 +12,7 @@ dist_example_DATA = examples/hello.c
 
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = .ci .clang-format .clang-tidy debian docs scripts prov/xfer/test/fuzz \
+EXTRA_DIST = .ci .clang-format .clang-tidy debian docs scripts prov/xfer/test/cmocka.hpp prov/xfer/test/fuzz \
   fabtests/bench fabtests/mpi fabtests/packaging fabtests/upstream
 
 include prov/xfer/Makefile.include

@@ -23,7 +23,7 @@ $1 == "shm" && $5 > 0 && (is_far($5) != far || is_far($6) != far) { next }
 function in_unit(workload, value,    field) {
   split(workload, field, ":")
   better = "lower"
-  if (field[1] ~ /^(instructions|packets)$/) { unit = field[1]; return value }
+  if (field[1] ~ /^(instructions|packets|doorbells)$/) { unit = field[1]; return value }
   if (field[1] == "pingpong") { unit = "µs"; return value * 1e6 }
   if (field[1] == "first") { unit = "ms"; return value * 1e3 }
   better = "higher"

@@ -17,7 +17,7 @@ function title(workload,    f) {
   if (f[1] == "instructions") return "The same with " f[3] " " f[2] (f[2] == "idle" ? " peers" : "")
   if (f[1] == "first") return "Open, connect and first message"
   if (f[1] == "overlap") return size_name(f[2]) " overlapped with computing"
-  if (f[1] == "packets") return size_name(f[2]) " ping-pong, per message"
+  if (f[1] ~ /^(packets|doorbells)$/) return size_name(f[2]) (f[3] > 1 ? " stream" : " ping-pong") ", per message"
   return size_name(f[2]) (f[1] == "pingpong" ? " ping-pong, one way" : " " f[1] ", window " f[3])
 }
 

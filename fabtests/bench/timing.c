@@ -5,6 +5,7 @@
 //   pingpong:BYTES                     seconds per message, one way
 //   stream:BYTES:WINDOW                seconds per message; write and read are the same by RMA
 //   packets:BYTES                      packets that the RDMA devices send per message of a ping-pong
+//   doorbells:BYTES:WINDOW             Soft-RoCE's doorbells per message: of a stream, or with window 1 a ping-pong
 //   overlap:BYTES                      the share of a message's time that passes while its receiver computes
 //   first                              seconds to open, connect and swap a first message
 //
@@ -206,6 +207,31 @@ static double packets_per_message(const Workload* work, double duration) {
   return (packets_sent() - before) / (2 * kRounds) * (getenv("BENCH_SIDE") ? 2 : 1);  // one host sends half
 }
 
+// Soft-RoCE's library rings the doorbell by a write to the device's file. This counts both sides' writes.
+static double doorbells_rung(void) {
+  char text[512] = "";
+  FILE* file = fopen("/proc/self/io", "r");
+  CHECK(file && fread(text, 1, sizeof text - 1, file) > 0 && strstr(text, "syscw:"));
+  fclose(file);
+  const double own = strtod(strstr(text, "syscw:") + strlen("syscw:"), NULL);
+  double other = 0;
+  pair_exchange(&own, &other, sizeof own, transport_poll);
+  return own + other;
+}
+
+static void ping_pong_or_stream(const Workload* work, long rounds) {
+  work->window == 1 ? ping_pong(work, rounds) : stream(work, rounds);
+}
+
+static double doorbells_per_message(const Workload* work, double duration) {
+  const long rounds = work->window == 1 ? 1000 : 50;
+  (void)duration;
+  time_batch(work, rounds / 10);
+  const double before = doorbells_rung();
+  time_batch(work, rounds);
+  return (doorbells_rung() - before) / (double)rounds / (double)(work->window == 1 ? 2 : work->window);
+}
+
 // The receiver computes for four times as long as the message takes, and at least 20 ms.
 static double share_overlapped(const Workload* work, double duration) {
   enum { kRounds = 3 };
@@ -221,11 +247,14 @@ static double time_to_first(const Workload* work, double duration) {
   return seconds_to_first;
 }
 
-static const Kind kKinds[] = {
-    {"pingpong", ping_pong, seconds_per_message, 2, false}, {"stream", stream, seconds_per_message, 1, false},
-    {"write", write_windows, seconds_per_message, 1, true}, {"read", read_windows, seconds_per_message, 1, true},
-    {"packets", ping_pong, packets_per_message, 2, false},  {"overlap", stream, share_overlapped, 1, false},
-    {"first", ping_pong, time_to_first, 2, false}};
+static const Kind kKinds[] = {{"pingpong", ping_pong, seconds_per_message, 2, false},
+                              {"stream", stream, seconds_per_message, 1, false},
+                              {"write", write_windows, seconds_per_message, 1, true},
+                              {"read", read_windows, seconds_per_message, 1, true},
+                              {"packets", ping_pong, packets_per_message, 2, false},
+                              {"overlap", stream, share_overlapped, 1, false},
+                              {"first", ping_pong, time_to_first, 2, false},
+                              {"doorbells", ping_pong_or_stream, doorbells_per_message, 1, false}};
 
 static Workload parse_workload(const char* name) {
   Workload work = {.name = name, .bytes = kWord, .window = 1};

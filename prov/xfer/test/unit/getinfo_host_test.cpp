@@ -107,9 +107,12 @@ void links_restrict_the_entries(void**) {
   assert_true(domains({hints.get()}, true).empty());
   assert_true(domains({}).empty());
   const Variable verbs("FI_XFER_LINKS", "verbs");
+  {
+    // First, since a message is shown once, and a host without a device gives this one below too.
+    const Variable loopback("FI_XFER_DEVICES", "127.0.0.1");
+    assert_refused({hints.get()}, {"FI_XFER_LINKS allows only verbs, but ", "Remedy: "});
+  }
   assert_true(domains({hints.get()}) == devices);
-  const Variable loopback("FI_XFER_DEVICES", "127.0.0.1");
-  assert_refused({hints.get()}, {"FI_XFER_LINKS allows only verbs, but ", "Remedy: "});
 }
 
 void assert_fails_silently(const Query& query) {
