@@ -53,7 +53,9 @@ names_an_interface_without_an_address() {
 
 names_a_port_that_is_down() {
   ip link set rail0 down
-  both_say 'rxe0 port 1 is down' 'check its cable'
+  FI_XFER_DEVICES=rxe0 both_say 'rxe0 port 1 is down' 'check its cable'
+  exits_with 61 fi_info
+  says 'rxe0 port 1 is down' 'rxe1 port 1 has no IP address'
   FI_XFER_LINKS=both FI_LOG_LEVEL=warn info 0
   says 'xfer can run, within this host only.'
 }

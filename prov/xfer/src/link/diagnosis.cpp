@@ -59,12 +59,17 @@ Error why_no_device() {
 
 Error why_no_rdma(const Settings& settings) {
   if (!settings.use_verbs) return {FI_ENODEV, "FI_XFER_LINKS leaves out verbs", "unset FI_XFER_LINKS"};
-  // The port that the user has chosen tells more than those that are left out.
-  std::optional<Error> chosen;
+  std::vector<Error> obstacles;
   for (const SurveyedPort& port : survey_ports()) {
-    if (!chosen || chosen->code() == FI_ENODATA) chosen = obstacle_of(port, {}, settings);
+    if (auto obstacle = obstacle_of(port, {}, settings)) obstacles.push_back(*obstacle);
   }
-  return chosen ? *chosen : why_no_device();
+  if (obstacles.empty()) return why_no_device();
+  // The ports that the user has chosen tell more than those that are left out.
+  const auto is_left_out = [](const Error& obstacle) { return obstacle.code() == FI_ENODATA; };
+  if (!std::all_of(obstacles.begin(), obstacles.end(), is_left_out)) std::erase_if(obstacles, is_left_out);
+  std::string causes;
+  for (const Error& obstacle : obstacles) causes += format("%s%s", causes.empty() ? "" : ", and ", obstacle.what());
+  return {obstacles.front().code(), causes, obstacles.front().remedy()};
 }
 
 Error why_no_verbs(const Settings& settings) {
