@@ -22,7 +22,8 @@ installs_under_the_prefix() {
 }
 
 the_manual_has_the_table_of_settings() {
-  "$build/settings-manual" <"$root/man/fi_xfer.7" | diff -u "$root/man/fi_xfer.7" - || fail 'run "make update-manual"'
+  "$build/settings-manual" <"$root/man/fi_xfer.7" >fi_xfer.7
+  diff -u "$root/man/fi_xfer.7" fi_xfer.7 || fail 'run "make update-manual"'
 }
 
 docs_name_only_real_settings() {
