@@ -253,13 +253,19 @@ SCENARIO(connection_request_fails_when_the_listener_is_killed, kNoTraffic) {
   check_refused(caller, on_verbs() ? "no endpoint" : "has ended");
 }
 
-SCENARIO(connection_accepted_after_the_caller_has_gone_fails, kNoTraffic) {
+SCENARIO(connection_accepted_after_the_caller_has_gone_ends, kNoTraffic) {
   const Listener listener;
   Node caller(kConnected);
   const Node taker = listener.connect_from(caller);
   caller.close_endpoint();
   CHECK_OK(fi_accept(taker.ep, nullptr, 0));
-  CHECK(next_failure(taker.eq).source == &taker.ep->fid);
+  Event end = await_event(taker.eq);
+  if (end.error == 0) {
+    // The caller's service thread had joined, and the acceptance has overtaken its goodbye.
+    CHECK_EQ(end.type, FI_CONNECTED);
+    end = next_event(taker.eq, FI_SHUTDOWN);
+  }
+  CHECK(end.source == &taker.ep->fid);
 }
 
 // What a node has under way when its connection ends. The peer has sent it kSmall bytes with the seed 1.

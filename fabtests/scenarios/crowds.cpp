@@ -86,7 +86,7 @@ SCENARIO(crowd_of_2000_comes_and_goes_and_leaves_nothing, kMeasuresMemory | kVer
 }
 
 // Each peer has had enough traffic to touch all of its buffers. What the first ones cost, all share.
-SCENARIO(crowd_of_idle_peers_costs_little, kMeasuresMemory) {
+SCENARIO(crowd_of_idle_peers_costs_little, kMeasuresMemory | kNotUnderStrict) {
   constexpr size_t kFirst = 16;
   constexpr size_t kMore = 32;
   const int messages = on_verbs() ? 2 : 20;
@@ -119,8 +119,8 @@ SCENARIO(crowd_of_idle_peers_costs_little, kMeasuresMemory) {
     }
   }
   poll_for(on_verbs() ? 0 : 2000);
-  POLL_UNTIL(resident() < before + kMore * (on_verbs() ? 32 : 64) * kKiB);
   std::printf("an idle peer costs %zu bytes\n", (resident() - std::min(before, resident())) / kMore);
+  POLL_UNTIL(resident() < before + kMore * (on_verbs() ? 32 : 64) * kKiB);
   crowd.signal();
 }
 

@@ -104,8 +104,9 @@ void check_logged_once(const char* words, const std::function<void(Pair&)>& prov
   std::array<char, 65> host{};
   gethostname(host.data(), host.size() - 1);
   const std::string text = warnings.text();
-  check_says(text, std::string("[") + host.data() + " rank 17] " + words);
-  CHECK_EQ(occurrences(text, words), 1);
+  const std::string start = std::string("[") + host.data() + " rank 17] " + words;
+  check_says(text, start);
+  CHECK_EQ(occurrences(text, start), 1);
 }
 
 SCENARIO(fallback_to_two_copies_is_logged_once, kShmOnly) {

@@ -29,6 +29,11 @@ with_allocator() {
     scenarios mlx5 pages_replaced_by_the_allocator card_traffic_survives_forks
 }
 
+without_strict_verbs() {
+  local link_environment=()
+  scenarios mlx5 "$1"
+}
+
 prepare_scenarios() {
   if among shm "${links[@]}" && checks_leaks; then obtain valgrind || true; fi
   if checks_allocators; then obtain allocators || true; fi
@@ -51,6 +56,9 @@ run_scenarios() {
   fi
   if checks_allocators && among allocators "${obtained-}"; then
     for name in libjemalloc.so.2 libmimalloc.so.2; do check_cases "$link/scenarios-${name%%.*}" with_allocator $name; done
+  fi
+  if [[ $link == verbs && crowd_of_idle_peers_costs_little == *"$match"* ]]; then
+    check_cases verbs/scenarios-bare without_strict_verbs crowd_of_idle_peers_costs_little
   fi
   [[ $link == verbs && (-z $match || $match == card*) ]] || return 0
   for card in irdma bnxt_re; do

@@ -70,11 +70,12 @@ run_two-hosts() {
   # Appends to one file from two machines would overwrite each other.
   local results=$results/host$RXE_HOST time_limit=$((time_limit * 3)) name
   mkdir -p "$results/logs"
+  # These come first, since removing a device sets its packet count back.
+  [[ $match == ping* || $match == names* ]] || check_cases "verbs/two-hosts/host$RXE_HOST" with_traffic \
+    limited env "${link_environment[@]}" "$build/fabtests/scenarios/scenarios.test" ${full:+--full} --two-hosts "*$match*"
   for name in ping_checks_each_rail ping_names_an_unreachable_rail; do
     [[ $name != *"$match"* ]] || check "verbs/two-hosts/host$RXE_HOST/$name" $name
   done
-  [[ $match == ping* || $match == names* ]] || check_cases "verbs/two-hosts/host$RXE_HOST" with_traffic \
-    limited env "${link_environment[@]}" "$build/fabtests/scenarios/scenarios.test" ${full:+--full} --two-hosts "*$match*"
   # Each leaves the host worse for the next.
   [[ $RXE_HOST == 0 && names == "$match"* ]] || return 0
   for name in names_an_interface_without_an_address names_a_port_that_is_down names_the_lack_of_a_device; do

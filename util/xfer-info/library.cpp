@@ -149,7 +149,7 @@ std::string version_text(uint32_t version) { return format("%u.%u", FI_MAJOR(ver
 std::optional<std::string> load_plugin(Report& report, Filter filter) {
   const Finding about_filter = check_filter();
   const std::optional<uint32_t> version = plugin_version();
-  const std::optional<std::string> plugin = version ? loaded_path(kPluginFile) : std::nullopt;
+  std::optional<std::string> plugin = version ? loaded_path(kPluginFile) : std::nullopt;
   capture_warnings();
   define_settings();  // for this program's own copy of the table
 

@@ -5,15 +5,19 @@
 #include "api/limits.hpp"
 
 namespace xfer {
+namespace {
+
+void warn(const char* cause) noexcept {
+  try {
+    XFER_WARN(FI_LOG_CORE, "%s", cause);
+  } catch (const std::bad_alloc&) {
+    FI_WARN(&provider, FI_LOG_CORE, "%s\n", cause);
+  }
+}
+
+}  // namespace
 
 int report_exception() noexcept {
-  const auto warn = [](const char* cause) {
-    try {
-      XFER_WARN(FI_LOG_CORE, "%s", cause);
-    } catch (const std::bad_alloc&) {
-      FI_WARN(&provider, FI_LOG_CORE, "%s\n", cause);
-    }
-  };
   try {
     throw;
   } catch (const Error& error) {

@@ -42,8 +42,8 @@ int read_rail_counts(fid_ep* handle, size_t index, fi_xfer_rail_counts* result, 
   return guarded([&] {
     Endpoint& endpoint = our_endpoint(handle);
     const BiasedLock::Guard guard(endpoint.progress.lock);
-    const auto rails = endpoint.engine ? rail_counts(*endpoint.engine) : std::vector<fi_xfer_rail_counts>{};
-    return index < rails.size() ? give(rails[index], result, size) : -FI_ENOENT;
+    const auto rail = endpoint.engine ? rail_counts(*endpoint.engine, index) : std::nullopt;
+    return rail ? give(*rail, result, size) : -FI_ENOENT;
   });
 }
 

@@ -49,9 +49,9 @@ uint64_t traffic(const Peer* peer) {
 
 void log_stats(Core& core, const fi_xfer_counts& counts) {
   log_fields("counts of " + core.config.name.text(), counts, kEndpointFields);
-  for (const fi_xfer_rail_counts& rail : rail_counts(core)) {
+  for (size_t index = 0; const auto rail = rail_counts(core, index); ++index) {
     log_fields<offsetof(fi_xfer_rail_counts, connections)>(
-        format("  rail %s port %ju", rail.device, uintmax_t{rail.port}), rail, kRailFields);
+        format("  rail %s port %ju", rail->device, uintmax_t{rail->port}), *rail, kRailFields);
   }
   std::vector<const Peer*> peers;
   core.peers.for_each([&](const Peer& peer) {

@@ -18,19 +18,18 @@ fi_xfer_counts total_counts(const Core& core) {
   total.refreshes = peers.refreshes;
   total.reconnects = peers.reconnects;
   total.peer_failures = peers.peer_failures;
-  for (const fi_xfer_rail_counts& rail : rail_counts(core)) {
-    total.verbs_packets += rail.packets;
-    total.verbs_signalled += rail.signalled_packets;
+  for (size_t index = 0; const auto rail = rail_counts(core, index); ++index) {
+    total.verbs_packets += rail->packets;
+    total.verbs_signalled += rail->signalled_packets;
   }
   return total;
 }
 
-std::vector<fi_xfer_rail_counts> rail_counts(const Core& core) {
-  std::vector<fi_xfer_rail_counts> rails;
+std::optional<fi_xfer_rail_counts> rail_counts(const Core& core, size_t index) {
   for (const auto& link : core.links) {
-    for (const fi_xfer_rail_counts& rail : link->rail_counts()) rails.push_back(rail);
+    if (auto rail = link->rail_counts(index)) return rail;  // only one link has rails
   }
-  return rails;
+  return std::nullopt;
 }
 
 }  // namespace xfer

@@ -8,6 +8,7 @@ namespace xfer {
 // All but those that a domain's endpoints share.
 fi_xfer_counts total_counts(const Core& core);
 
-std::vector<fi_xfer_rail_counts> rail_counts(const Core& core);
+// Nothing past the last rail.
+std::optional<fi_xfer_rail_counts> rail_counts(const Core& core, size_t index);
 
 }  // namespace xfer

@@ -59,14 +59,21 @@ Error why_no_device() {
 
 Error why_no_rdma(const Settings& settings) {
   if (!settings.use_verbs) return {FI_ENODEV, "FI_XFER_LINKS leaves out verbs", "unset FI_XFER_LINKS"};
+  // The ports that the user has chosen tell more than those that are left out.
+  std::vector<SurveyedPort> ports = survey_ports();
+  const auto is_unnamed = [&](const SurveyedPort& port) {
+    return std::none_of(settings.devices.begin(), settings.devices.end(), [&](const std::string& item) {
+      return item == port.device || item == port.interface || item == format("%s:%u", port.device.c_str(), port.number);
+    });
+  };
+  if (!std::all_of(ports.begin(), ports.end(), is_unnamed)) std::erase_if(ports, is_unnamed);
   std::vector<Error> obstacles;
-  for (const SurveyedPort& port : survey_ports()) {
+  for (const SurveyedPort& port : ports) {
     if (auto obstacle = obstacle_of(port, {}, settings)) obstacles.push_back(*obstacle);
   }
   if (obstacles.empty()) return why_no_device();
-  // The ports that the user has chosen tell more than those that are left out.
-  const auto is_left_out = [](const Error& obstacle) { return obstacle.code() == FI_ENODATA; };
-  if (!std::all_of(obstacles.begin(), obstacles.end(), is_left_out)) std::erase_if(obstacles, is_left_out);
+  std::stable_partition(obstacles.begin(), obstacles.end(),
+                        [](const Error& each) { return each.code() != FI_ENODATA; });
   std::string causes;
   for (const Error& obstacle : obstacles) causes += format("%s%s", causes.empty() ? "" : ", and ", obstacle.what());
   return {obstacles.front().code(), causes, obstacles.front().remedy()};

@@ -258,7 +258,7 @@ class Link {
 
   // For messages: what carries its channels.
   [[nodiscard]] virtual const char* medium() const { return "this endpoint's own memory"; }
-  [[nodiscard]] virtual std::vector<fi_xfer_rail_counts> rail_counts() const { return {}; }
+  [[nodiscard]] virtual std::optional<fi_xfer_rail_counts> rail_counts(size_t /*index*/) const { return {}; }
 };
 
 }  // namespace xfer

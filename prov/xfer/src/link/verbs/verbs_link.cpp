@@ -117,14 +117,13 @@ class VerbsLink final : public Link, Host {
 
   [[nodiscard]] const char* medium() const override { return "RDMA"; }
 
-  [[nodiscard]] std::vector<fi_xfer_rail_counts> rail_counts() const override {
-    std::vector<fi_xfer_rail_counts> rails(rail_counts_.begin(), rail_counts_.end());
-    for (fi_xfer_rail_counts& rail : rails) {
-      const CacheCounts cache = devices_.cache_counts(rail.device);
-      rail.cache_hits = cache.hits;
-      rail.cache_misses = cache.misses;
-    }
-    return rails;
+  [[nodiscard]] std::optional<fi_xfer_rail_counts> rail_counts(size_t index) const override {
+    if (index >= rail_counts_.size()) return std::nullopt;
+    fi_xfer_rail_counts rail = rail_counts_[index];
+    const CacheCounts cache = devices_.cache_counts(rail.device);
+    rail.cache_hits = cache.hits;
+    rail.cache_misses = cache.misses;
+    return rail;
   }
 
  private:
