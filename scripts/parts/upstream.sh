@@ -39,6 +39,7 @@ results_in() {
 # check_sets SETS PASSES [OPTION...]: each case of the sets counts as one, and so does the number that passed.
 check_sets() {
   local group=$link/upstream/$1 log status began=$SECONDS result name passed=0
+  [[ $1 == *"$match"* ]] || return 0
   logged "$group" within_card_rules runner "$1" "${@:3}"
   while read -r result name; do
     case $result in
@@ -59,11 +60,11 @@ check_sets() {
 }
 
 run_upstream() {
-  among fabtests "$obtained" && [ -z "$match" ] || return 0
+  among fabtests "$obtained" || return 0
   check_sets unit,functional,short 84
   [ -n "$full" ] || return 0
   local capped=()
-  [ -z "${RXE_HOST-}" ] || capped=(-C '-I 20 -W 8' -L '-I 20 -W 8')
+  [ -z "${RXE_HOST-}" ] || capped=(-C '-I 20' -L '-I 20')
   check_sets standard 32 "${capped[@]}"
   check_sets multinode 2
   check_sets regression 1

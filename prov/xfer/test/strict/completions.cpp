@@ -121,7 +121,10 @@ int strict::poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
   }
   if (queue != nullptr) {
     queue->polled_since_armed = true;
-    if (emptied) ++queue->times_emptied;
+    if (emptied) {
+      ++queue->times_emptied;
+      queue->departed.clear();
+    }
   }
   return kept;
 }

@@ -95,7 +95,7 @@ struct CompletionQueue {
   size_t outstanding = 0;  // not counting shared receives
   bool overrun = false;
   std::unordered_map<uint32_t, QueuePair*> queue_pairs;
-  std::unordered_set<uint32_t> departed;
+  std::unordered_set<uint32_t> departed;  // since it was last empty
   std::unordered_set<SharedQueue*> shared;
   uint64_t times_emptied = 0;
   bool polled_since_armed = true;
