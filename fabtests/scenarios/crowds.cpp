@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <optional>
 
+#include "fixture/extension.hpp"
 #include "fixture/host.hpp"
 #include "fixture/process.hpp"
 #include "fixture/strict.hpp"
@@ -48,6 +49,20 @@ struct Holdings {
   uint64_t queue_pairs = on_verbs() ? strict_stats().queue_pairs_live : 0;
 };
 
+// A rail's queues and buffers are made with its first lane, which a client may not stay for.
+void open_every_rail(Node& server) {
+  constexpr size_t kDefaultRails = 8;
+  const auto all_are_open = [&] {
+    const auto rails = rails_of(server);
+    const size_t open = std::count_if(rails.begin(), rails.end(), [](const auto& rail) { return rail.connections; });
+    return open >= std::min(rails.size(), kDefaultRails);
+  };
+  Node visitor;
+  const fi_addr_t address = visitor.insert(server.name());
+  for (Deadline deadline("a connection on every rail"); !all_are_open(); deadline.pause())
+    transfer(visitor, address, server, kLarge, 0);
+}
+
 // The server knows no addresses, as is usual.
 void serve_clients(uint64_t clients) {
   const uint64_t warm_up = clients / 10;
@@ -62,6 +77,8 @@ void serve_clients(uint64_t clients) {
   });
   set("PEER_DEADLINE", "2s");  // peers that have left are forgotten within a fortieth of it
   Node server;
+  if (on_verbs()) open_every_rail(server);
+  const uint64_t earlier_sessions = server.counts().sessions;
   crowd.meet(server);
   const size_t descriptors = open_descriptors().size();
   std::optional<Holdings> early;
@@ -76,7 +93,7 @@ void serve_clients(uint64_t clients) {
   POLL_UNTIL(Holdings().descriptors == early->descriptors && Holdings().queue_pairs == 0);
   // Buffers are kept for the most clients that were ever there at once.
   POLL_UNTIL(heap_bytes() <= early->heap + 32 * kKiB && Holdings().mapped <= early->mapped + 2 * kMiB);
-  CHECK_EQ(server.counts().sessions, warm_up + clients);
+  CHECK_EQ(server.counts().sessions - earlier_sessions, warm_up + clients);
 }
 
 SCENARIO(crowd_comes_and_goes_and_leaves_nothing, kMeasuresMemory) { serve_clients(on_verbs() ? 50 : 2000); }

@@ -1,6 +1,7 @@
 // Looking inside an endpoint: counts by peer and by rail, what is pending, and the settings that log them.
 #include <cstring>
 
+#include "fixture/extension.hpp"
 #include "fixture/log.hpp"
 #include "fixture/process.hpp"
 #include "fixture/region.hpp"
@@ -9,26 +10,10 @@
 namespace scenarios {
 namespace {
 
-const fi_xfer_ops& ops_of(const Node& node) {
-  void* ops = nullptr;
-  CHECK_OK(fi_open_ops(&node.ep->fid, FI_XFER_OPS, 0, &ops, nullptr));
-  CHECK(FI_XFER_HAS(static_cast<fi_xfer_ops*>(ops), pending));
-  return *static_cast<fi_xfer_ops*>(ops);
-}
-
 fi_xfer_peer_counts counts_for(const Node& node, fi_addr_t peer) {
   fi_xfer_peer_counts counts{};
   CHECK_OK(ops_of(node).peer_counts(node.ep, peer, &counts, sizeof counts));
   return counts;
-}
-
-std::vector<fi_xfer_rail_counts> rails_of(const Node& node) {
-  std::vector<fi_xfer_rail_counts> rails;
-  fi_xfer_rail_counts rail{};
-  int result = 0;
-  while ((result = ops_of(node).rail_counts(node.ep, rails.size(), &rail, sizeof rail)) == 0) rails.push_back(rail);
-  CHECK_EQ(result, -FI_ENOENT);
-  return rails;
 }
 
 uint64_t over_rails(const Node& node, uint64_t fi_xfer_rail_counts::*field) {
