@@ -128,7 +128,8 @@ SCENARIO(cntr_wait_wakes_at_its_threshold, kAnyLink) {
 SCENARIO(cntr_wait_wakes_for_an_error, kNoTraffic) {
   set("PEER_DEADLINE", "300ms");
   Node node({.counters = true});
-  CHECK_OK(node.sendmsg({.peer = node.insert(Node().name()), .context = context(1)}, 0));
+  const fi_addr_t gone = node.insert(Node().name());  // a statement of its own, so that it closes before the send
+  CHECK_OK(node.sendmsg({.peer = gone, .context = context(1)}, 0));
   CHECK_EQ(fi_cntr_wait(node.sent, 1, patience_ms()), -FI_EAVAIL);
   CHECK_EQ(fi_cntr_readerr(node.sent), 1);
   CHECK_EQ(fi_cntr_read(node.sent), 0);

@@ -66,6 +66,7 @@ RegistrationCache::~RegistrationCache() {
 }
 
 Registration RegistrationCache::acquire(const void* start, size_t length, unsigned access) {
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the Registration that is returned owns the entry
   return acquire_part(start, length, {}, access);
 }
 
