@@ -56,7 +56,8 @@ SCENARIO(a_send_to_a_peer_that_never_answers_can_be_cancelled, kNoTraffic) {
   set("PEER_DEADLINE", "0");
   Node node;
   Buffer source(kLarge, 1);
-  node.send(source, node.insert(Node().name()), 1);
+  const fi_addr_t gone = node.insert(Node().name());
+  node.send(source, gone, 1);
   poll_for(20);
   CHECK_OK(fi_cancel(&node.ep->fid, source.data()));
   node.failed(source.data(), FI_ECANCELED);

@@ -136,7 +136,8 @@ SCENARIO(completed_sends_survive_their_senders_exit, kAnyLink) {
 SCENARIO(close_gives_up_on_injects_at_the_deadline, kNoTraffic) {
   set("PEER_DEADLINE", "200ms");
   Node node;
-  node.inject({}, node.insert(Node().name()), 1);
+  const fi_addr_t gone = node.insert(Node().name());
+  node.inject({}, gone, 1);
   const int64_t start = now_ms();
   node.close_endpoint();
   CHECK_LE(now_ms() - start, patience_ms());
