@@ -23,6 +23,8 @@ Peer* owner_of(const Channel& channel) {
 
 bool carries_session(const Peer& peer) { return peer.is_open() || peer.phase == Peer::Phase::kDraining; }
 
+void log_dropped(const Error& cause) { XFER_WARN(FI_LOG_EP_CTRL, "dropped an incoming connection: %s", cause.what()); }
+
 }  // namespace
 
 Engine::~Engine() {
@@ -155,7 +157,7 @@ void Engine::on_bad_frame(Connection& connection, const Error& cause) {
     end_session(*this, *peer, {cause});
     return admit_successor(*this, *peer);
   }
-  XFER_WARN(FI_LOG_EP_CTRL, "dropped an incoming connection: %s", cause.what());
+  log_dropped(cause);
   if (connection.user == nullptr) ignore(connection);
   connection.close();
 }
@@ -190,8 +192,10 @@ void Engine::on_unconfirmed(Connection& connection, Bytes frame) {
 void Engine::on_closed(Channel& channel, Ending ending, const Error& cause) {
   if (Peer* peer = owner_of(channel)) {
     on_channel_closed(*this, *peer, ending, cause);
-  } else if (channel.user != nullptr && !is_ignored(channel)) {
-    static_cast<Peer*>(channel.user)->successor = nullptr;
+  } else if (!is_ignored(channel)) {
+    if (channel.user != nullptr) static_cast<Peer*>(channel.user)->successor = nullptr;
+    // The link has found it malformed, and there is no session whose end would say so.
+    if (ending == Ending::kFatal && cause.code() == FI_EIO) log_dropped(cause);
   }
 }
 

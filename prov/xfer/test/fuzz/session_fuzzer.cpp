@@ -1,7 +1,9 @@
-// Handshakes, frames and directory entries: the fuzzer is the other end of an engine's connections, and their link.
+// Handshakes, packets, frames and directory entries: the fuzzer is the other end of an engine's connections, and
+// their link.
 #include <list>
 
 #include "fuzz/victim.hpp"
+#include "link/verbs/pack.hpp"
 
 namespace xfer::fuzz {
 namespace {
@@ -71,6 +73,7 @@ class PuppetLink final : public Link {
     if (action == 2) return greet(puppet, input);
     if (action == 3) return confirm(puppet);
     if (action == 4) return end_transfer(puppet, static_cast<Transfer::Outcome>(input.below(2)));
+    if (action == 5) return hear_pack(puppet, input);
     hear(puppet, input.frame());
   }
 
@@ -96,6 +99,24 @@ class PuppetLink final : public Link {
 
   void hear(Puppet& puppet, const std::vector<std::byte>& frame) {
     events_.on_frame(puppet, load<FrameHeader>(frame.data()), frame.data());
+  }
+
+  // Some frames, whose headers may lie about their sizes, cut off anywhere.
+  void hear_pack(Puppet& puppet, Input& input) {
+    std::vector<std::byte> frames;
+    for (unsigned count = 1 + input.below(4); count != 0; --count) {
+      std::vector<std::byte> frame = input.frame();
+      if (input.below(4) == 3) store(&frame[offsetof(FrameHeader, size)], static_cast<uint16_t>(input.word()));
+      frames.resize(round_up(frames.size(), verbs::kPackAlignment));
+      frames.insert(frames.end(), frame.begin(), frame.end());
+    }
+    const size_t size = std::min<size_t>(frames.size() - input.word() % frames.size(), kMaxFrame);
+    const std::vector packet(frames.data(), frames.data() + size);  // exactly, so that a sanitizer sees an overrun
+    const auto deliver = [&](FrameHeader header, const std::byte* frame) {
+      insist(header.size >= sizeof header && frame + header.size <= packet.data() + size);
+      events_.on_frame(puppet, header, frame);
+    };
+    if (!verbs::unpack(packet, deliver)) end(puppet, Ending::kFatal);
   }
 
   // A sound greeting with some bytes changed, since the fuzzer would not guess a session's number.

@@ -37,9 +37,6 @@ class Host {
   ~Host() = default;
 };
 
-// Of the frames in a packet.
-inline constexpr size_t kPackAlignment = 8;
-
 struct Dial {
   Path path;
   uint16_t port;

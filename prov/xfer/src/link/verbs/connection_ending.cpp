@@ -1,4 +1,5 @@
 #include "link/verbs/connection.hpp"
+#include "link/verbs/pack.hpp"
 
 namespace xfer::verbs {
 namespace {

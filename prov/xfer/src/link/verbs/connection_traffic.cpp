@@ -1,4 +1,5 @@
 #include "link/verbs/connection.hpp"
+#include "link/verbs/pack.hpp"
 
 namespace xfer::verbs {
 namespace {
@@ -102,13 +103,8 @@ void VerbsConnection::send_pack() {
 }
 
 void VerbsConnection::deliver_pack(const std::byte* packet, uint32_t size) {
-  for (size_t start = 0; start < size;) {
-    const auto header = size - start >= sizeof(FrameHeader) ? load<FrameHeader>(packet + start) : FrameHeader{};
-    if (header.size < sizeof header || header.size > size - start)
-      return violated("a packet and its frames differ in size");
-    host_.events.on_frame(*this, header, packet + start);
-    start = round_up(start + header.size, kPackAlignment);
-  }
+  const auto deliver = [&](FrameHeader header, const std::byte* frame) { host_.events.on_frame(*this, header, frame); };
+  if (!unpack({packet, size}, deliver)) violated("a packet and its frames differ in size");
 }
 
 bool VerbsConnection::post_receive(Packet& packet) {
