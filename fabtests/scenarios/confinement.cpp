@@ -13,6 +13,7 @@
 #include "fixture/log.hpp"
 #include "fixture/process.hpp"
 #include "fixture/region.hpp"
+#include "fixture/two_hosts.hpp"
 
 namespace scenarios {
 namespace {
@@ -109,6 +110,12 @@ SCENARIO(confined_to_another_user_namespace, kShmOnly) {
   run_confined([](int side) {
     if (side == 1) enter_namespaces(CLONE_NEWUSER);
   });
+}
+
+// Shared memory does not lead from one to the other, so verbs is chosen. Each host does this by itself.
+SCENARIO(confined_to_two_network_namespaces, kTwoHosts) {
+  const std::array containers{Container(1), Container(2)};
+  Process([&](const Wire& /*wire*/) { run_confined([&](int side) { containers.at(side).enter(); }); }).join();
 }
 
 SCENARIO(another_users_endpoint_shares_no_memory, kShmOnly | kNeedsRoot | kNoTraffic) {

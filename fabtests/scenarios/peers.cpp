@@ -2,6 +2,8 @@
 #include <arpa/inet.h>
 #include <unistd.h>
 
+#include <cinttypes>
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -203,7 +205,7 @@ void doomed_peer(const Wire& wire) {
 
 SCENARIO(card_a_killed_peer_fails_its_sends_and_directed_receives, kAnyLink) {
   Process peer(doomed_peer);
-  set("PEER_DEADLINE", "2s");
+  set("PEER_DEADLINE", "0");  // so only the kernel can tell
   Pair pair({.counters = true});
   Node& node = pair.a;
   const fi_addr_t to_peer = peer.meet(node);
@@ -217,11 +219,13 @@ SCENARIO(card_a_killed_peer_fails_its_sends_and_directed_receives, kAnyLink) {
   CHECK_OK(node.recvmsg({.tag = 4, .context = context(2)}, 0));
   CHECK_OK(node.recvmsg({.peer = pair.to_b, .tag = 4, .context = context(3)}, 0));
   poll_for(10);
+  const int64_t start = now_ms();
   peer.kill();
 
   for (const void* failing : {static_cast<void*>(source.data()), context(0), context(1)}) {
     CHECK_GE(node.outcome(failing).err, 1);
   }
+  std::printf("its operations ended %" PRId64 " ms after the kill\n", now_ms() - start);
   CHECK_EQ(fi_cntr_readerr(node.sent), 1);
   CHECK_EQ(fi_cntr_readerr(node.received), 2);
   CHECK_EQ(node.counts().peer_failures, 1);

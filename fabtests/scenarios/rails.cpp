@@ -49,9 +49,10 @@ SCENARIO(rails_open_only_for_large_transfers, kTwoHosts) {
   CHECK_EQ(station.counts().refreshes, 2);
 }
 
-// The lane opens, and its keys come, while these are under way.
+// The lane opens, and its keys come, while these are under way: the first rail alone would take seven seconds.
 SCENARIO(rails_share_even_the_first_transfer, kTwoHosts) {
   wait_for_late_peers();
+  const PoorCable narrow(0, "rate 20mbit");
   for (const bool message : {true, false}) {
     Station station(message ? "47112" : "47113", kOneSidedOptions);
     Buffer source(16 * kMiB, 1);
@@ -69,6 +70,28 @@ SCENARIO(rails_share_even_the_first_transfer, kTwoHosts) {
     if (this_host() == 1) target.check_holds(1);
     if (this_host() == (message ? 1 : 0)) CHECK_GE(station.counts().lane_bytes, 1);
   }
+}
+
+// The cut outlasts the lane's first dial.
+SCENARIO(rails_that_return_join_a_transfer_under_way, kTwoHosts) {
+  wait_for_late_peers();
+  const PoorCable narrow(0, "rate 20mbit");
+  Station station("47123", kOneSidedOptions);
+  Buffer memory(32 * kMiB, this_host());
+  const Region region(station, memory, 1);
+  station.barrier();
+  if (this_host() == 0) {
+    {
+      const PoorCable cut(1, "loss 100%");
+      start_write(station, memory, region.at(station.other));
+      poll_for(1500);
+    }
+    station.done(memory);
+    CHECK_GE(station.counts().lane_bytes, 1);
+    CHECK_EQ(station.counts().reconnects, 0);
+  }
+  station.barrier();
+  memory.check_holds(0);
 }
 
 SCENARIO(rails_are_no_more_than_either_side_allows, kTwoHosts) {
@@ -99,8 +122,8 @@ SCENARIO(rails_ride_out_silent_loss_and_are_used_again, kTwoHosts) {
   for (const int rail : {1, 0, 1}) {
     stream_until_both_rails_carry(station, stream);
     stream.start_window();
-    std::optional<PacketLoss> cut;
-    if (this_host() == rail) cut.emplace(rail, "100%");
+    std::optional<PoorCable> cut;
+    if (this_host() == rail) cut.emplace(rail, "loss 100%");
     stream_through_failure(station, stream, "silent loss");
   }
   stream_until_both_rails_carry(station, stream);
@@ -109,7 +132,7 @@ SCENARIO(rails_ride_out_silent_loss_and_are_used_again, kTwoHosts) {
 
 SCENARIO(rails_that_lead_nowhere_are_passed_over, kTwoHosts) {
   wait_for_late_peers();
-  std::optional<PacketLoss> dead_end(std::in_place, 1, "100%");
+  std::optional<PoorCable> dead_end(std::in_place, 1, "loss 100%");
   Station station("47116", kOneSidedOptions);
   Stream stream(station);
   stream.run_windows(4);
@@ -126,11 +149,12 @@ SCENARIO(rails_all_silent_fail_everything_at_the_deadline, kTwoHosts) {
   witness.barrier();
   set("PEER_DEADLINE", nullptr);
   Station station("47118");
+  const int64_t before_any_cut = now_ms();  // the other host may be the first by far
   station.barrier();
   witness.barrier();
   {
-    const PacketLoss first(0, "100%");
-    const PacketLoss second(1, "100%");
+    const PoorCable first(0, "loss 100%");
+    const PoorCable second(1, "loss 100%");
     const int64_t start = now_ms();
     // One host only waits, so that nothing but a probe can tell it.
     Buffer source(kLarge, 1);
@@ -139,7 +163,7 @@ SCENARIO(rails_all_silent_fail_everything_at_the_deadline, kTwoHosts) {
     station.failed(context(0), FI_ETIMEDOUT);
     if (this_host() == 0) station.failed(source.data(), FI_ETIMEDOUT);
     std::printf("a silent host was given up after %" PRId64 " ms\n", now_ms() - start);
-    CHECK_GE(now_ms() - start, 8000);
+    CHECK_GE(now_ms() - before_any_cut, 8000);
   }
   witness.barrier();
 }

@@ -53,7 +53,7 @@ SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts) {
   Stream stream(station);
   stream.run_windows(1);
   {
-    const PacketLoss loss(0, "2%");
+    const PoorCable loss(0, "loss 2%");
     stream.run_windows(3);
   }
   stream.check_whole();
@@ -70,8 +70,8 @@ SCENARIO(hosts_stream_rides_out_a_cut_cable, kTwoHosts) {
   // Each host cuts in turn. The other's messages still arrive, and their acknowledgements do not.
   for (const int cutter : {0, 1}) {
     stream.run_windows(2);
-    std::optional<PacketLoss> cut;
-    if (this_host() == cutter) cut.emplace(0, "100%");
+    std::optional<PoorCable> cut;
+    if (this_host() == cutter) cut.emplace(0, "loss 100%");
     stream.start_window();
     if (cut) poll_for(3000);
     cut.reset();

@@ -53,7 +53,9 @@ void Bundle::dial_lanes(Time now) {
   }
   if (ours_.size() >= std::min<size_t>(leader_.most_rails(), leader_.peer_addresses.size())) return;
   std::vector<Path> paths = host_.paths.towards(leader_.remote, leader_.peer_addresses);
-  std::erase_if(paths, [&](const Path& path) { return is_taken(path) || host_.paths.is_resting(path, now); });
+  std::erase_if(paths, [&](const Path& path) { return is_taken(path); });
+  has_spare_path_ = !paths.empty();
+  std::erase_if(paths, [&](const Path& path) { return host_.paths.is_resting(path, now); });
   std::stable_partition(paths.begin(), paths.end(),
                         [&](const Path& path) { return !is_far(host_.paths.local(path.from)->details.numa_node); });
   for (const Path& path : paths) {
@@ -81,7 +83,8 @@ Start Bundle::stripe(Transfer& transfer, const Stripe& stripe) {
   const Time time = now();
   locate(stripe.whole);
   if (time >= next_look_) dial_lanes(time);
-  if (ours_.size() == 1) return leader_.start_part(transfer, stripe.whole);
+  // What is posted whole cannot be shared with a lane that opens later.
+  if (ours_.size() == 1 && !has_spare_path_) return leader_.start_part(transfer, stripe.whole);
 
   Cards keyed = 0;
   for (const Stripe::Place& place : stripe.places()) keyed |= card_of(place.key);

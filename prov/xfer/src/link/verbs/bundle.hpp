@@ -50,6 +50,7 @@ class Bundle {
   std::vector<Member> ours_;  // the leader, and the lanes that this side dialled
   std::vector<VerbsConnection*> theirs_;
   Time next_look_{};
+  bool has_spare_path_ = false;  // at the last look
   const std::byte* located_ = nullptr;
   int buffer_node_ = -1;
 };

@@ -20,7 +20,7 @@ class Host {
   virtual Rail& rail_for(const rdma_cm_id& id) = 0;
   virtual fi_xfer_rail_counts& counts_of(const std::string& device, uint8_t port) = 0;
   // Starts to resolve the address, on a new id.
-  virtual CmId resolve(const Path& path, uint16_t port) = 0;
+  virtual CmId resolve(const Path& path, uint16_t port, int milliseconds) = 0;
   virtual void report_unresolved(const Path& path, uint16_t port, const Error& cause) = 0;
   virtual VerbsConnection& dial_lane(VerbsConnection& leader, const Path& path) = 0;
   // Null if there is none.

@@ -6,6 +6,11 @@ namespace {
 
 constexpr int kNoListener = 8;  // InfiniBand's "invalid service ID"
 
+// Linux can miss a neighbour's quick answer, and then finds it only when the time is up. So the first try is short.
+constexpr int kFirstAddressMilliseconds = 200;
+constexpr int kSecondAddressMilliseconds = 3800;
+constexpr int kRouteMilliseconds = 2000;
+
 Name address_of(const sockaddr* address) { return Name::from_sockaddr(address).value_or(Name{}).with_port(0); }
 
 // A send on a lane then fails it, rather than being tried for ever. The completion passes for that of no request.
@@ -90,9 +95,9 @@ VerbsConnection::~VerbsConnection() {
 }
 
 void VerbsConnection::resolve() {
-  ++resolutions_;
+  const int milliseconds = ++resolutions_ == 1 ? kFirstAddressMilliseconds : kSecondAddressMilliseconds;
   try {
-    id_ = host_.resolve(dial_.path, dial_.port);
+    id_ = host_.resolve(dial_.path, dial_.port, milliseconds);
     id_->context = this;
   } catch (const Error& cause) {
     on_unresolved(cause);
@@ -160,7 +165,7 @@ void VerbsConnection::on_cm_event(const CmEvent& event) {
   try {
     switch (event.type) {
       case RDMA_CM_EVENT_ADDR_RESOLVED:
-        if (rdma_resolve_route(id_.get(), kResolveMilliseconds) != 0)
+        if (rdma_resolve_route(id_.get(), kRouteMilliseconds) != 0)
           on_unresolved(Error::from_errno("rdma_resolve_route"));
         return;
       case RDMA_CM_EVENT_ROUTE_RESOLVED:

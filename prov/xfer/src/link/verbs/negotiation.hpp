@@ -47,8 +47,6 @@ struct CmEvent {
 
 std::optional<CmEvent> next_cm_event(rdma_event_channel* channel);
 
-inline constexpr int kResolveMilliseconds = 2000;
-
 struct PathOptions {
   std::optional<uint8_t> tos;
   uint8_t ack_timeout;

@@ -195,12 +195,12 @@ class VerbsLink final : public Link, Host {
     return rail;
   }
 
-  CmId resolve(const Path& path, uint16_t port) override {
+  CmId resolve(const Path& path, uint16_t port, int milliseconds) override {
     CmId id = make_id(port_.channel.get());
     set_path_options(id.get(), options);
     SocketAddress from = path.from.to_sockaddr();
     SocketAddress to = path.to.with_port(port).to_sockaddr();
-    check(rdma_resolve_addr(id.get(), path.from.is_wildcard() ? nullptr : &from.any, &to.any, kResolveMilliseconds),
+    check(rdma_resolve_addr(id.get(), path.from.is_wildcard() ? nullptr : &from.any, &to.any, milliseconds),
           "rdma_resolve_addr");
     return id;
   }
