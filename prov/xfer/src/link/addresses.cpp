@@ -30,9 +30,7 @@ std::optional<Interface> parse_subnet(const std::string& text) {
 
 bool names(const std::string& item, const Candidate& candidate) {
   if (item == candidate.interface.name) return true;
-  if (const std::optional<RdmaPort>& port = candidate.port) {
-    if (item == port->device || item == port->device + ":" + std::to_string(port->number)) return true;
-  }
+  if (candidate.port && names_port(item, *candidate.port)) return true;
   const std::optional<Interface> subnet = parse_subnet(item);
   return subnet && subnet->subnet_contains(candidate.interface.address);
 }
@@ -66,6 +64,10 @@ void check_exists(const std::string& item, const std::vector<Candidate>& candida
 }
 
 }  // namespace
+
+bool names_port(const std::string& item, const RdmaPort& port) {
+  return item == port.device || item == port.device + ":" + std::to_string(port.number);
+}
 
 std::vector<LocalAddress> local_addresses(const Settings& settings) {
   const std::vector<std::string>& items = settings.devices;

@@ -17,6 +17,9 @@ struct LocalAddress {
   PortDetails details{};
 };
 
+// Whether an item of FI_XFER_DEVICES is the port's device, or the port itself.
+bool names_port(const std::string& item, const RdmaPort& port);
+
 // Best first: those with a device, then the default route's, then the rest, and loopback last; in each group IPv4
 // before IPv6. Only those with a device if FI_XFER_LINKS leaves out shared memory.
 // FI_XFER_DEVICES leaves only those that it names, and its order then counts before the default route. Throws an

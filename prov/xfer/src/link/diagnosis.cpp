@@ -62,9 +62,8 @@ Error why_no_rdma(const Settings& settings) {
   // The ports that the user has chosen tell more than those that are left out.
   std::vector<SurveyedPort> ports = survey_ports();
   const auto is_unnamed = [&](const SurveyedPort& port) {
-    return std::none_of(settings.devices.begin(), settings.devices.end(), [&](const std::string& item) {
-      return item == port.device || item == port.interface || item == format("%s:%u", port.device.c_str(), port.number);
-    });
+    return std::none_of(settings.devices.begin(), settings.devices.end(),
+                        [&](const std::string& item) { return item == port.interface || names_port(item, port); });
   };
   if (!std::all_of(ports.begin(), ports.end(), is_unnamed)) std::erase_if(ports, is_unnamed);
   std::vector<Error> obstacles;
