@@ -209,10 +209,8 @@ SCENARIO(no_file_has_a_name, kAnyLink) {
   pair.transfer(kLarge);
   for (const int fd : open_descriptors()) {
     if (std::count(before.begin(), before.end(), fd) != 0) continue;
-    std::array<char, 256> target{};
-    CHECK_GE(readlink(("/proc/self/fd/" + std::to_string(fd)).c_str(), target.data(), target.size() - 1), 1);
-    const std::string_view name = target.data();
-    const Note note(target.data());
+    const std::string name = target_of(fd);
+    const Note note(name.c_str());
     CHECK(!name.starts_with('/') || name.starts_with("/memfd:") || name.starts_with("/dev/infiniband/") ||
           name.starts_with("/proc/"));
   }
