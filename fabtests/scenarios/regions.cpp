@@ -66,6 +66,7 @@ SCENARIO(regions_use_addresses_and_provider_keys_when_the_setting_asks, kOneSide
 }
 
 SCENARIO(regions_must_be_mapped, kNoTraffic) {
+  set("PROGRESS_THREAD", "0");  // a thread that starts might map something into the hole
   Node node(kOneSidedOptions);
   const auto page = static_cast<size_t>(getpagesize());
   const Pages pages(3 * page);
