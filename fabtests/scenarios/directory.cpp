@@ -320,7 +320,8 @@ SCENARIO(card_directory_a_closed_region_cannot_be_touched, kOneSided) {
 }
 
 // Register, use once and close, at one address and key. A second region takes turns at the same rkeys.
-void churn(uint64_t rounds) {
+// Once in `race_period` rounds the write races the invalidation, which on verbs costs a new connection.
+void churn(uint64_t rounds, uint64_t race_period) {
   const std::unique_ptr<FILE, int (*)(FILE*)> keys(fdopen(memfd_create("keys", 0), "w"), fclose);
   if (on_verbs()) CHECK_EQ(strict().recycle_keys(("/proc/self/fd/" + std::to_string(fileno(keys.get()))).c_str()), 0);
   Pair pair(kOneSidedOptions);
@@ -333,6 +334,7 @@ void churn(uint64_t rounds) {
   for (uint64_t round = 0; round < rounds; ++round) {
     const Note note("round", round);
     if (round == rounds / 5) heap_when_warm = heap_in_use();
+    if (round % race_period != 0) pair.round_trip();
     Buffer traffic(kSmall, ~round);
     start_write(pair.a, traffic, steady.at(pair.to_b));
     std::optional<Region> other;
@@ -343,16 +345,15 @@ void churn(uint64_t rounds) {
     window.check_holds(round);
     steady_window.check_holds(~round);
     decoy.check_untouched();
-    // Otherwise the next write races the invalidation, which on verbs costs a new connection.
-    if (round % std::max<uint64_t>(16, rounds / 100) != 0) pair.round_trip();
   }
   CHECK_LE(heap_in_use(), heap_when_warm + 256 * kKiB);
   CHECK_EQ(pair.a.counts().dumps + pair.a.counts().peer_failures, 0);
+  CHECK_LE(pair.a.counts().reconnects, rounds / race_period + 1);
 }
 
-SCENARIO(directory_survives_churn, kOneSided) { churn(100); }
+SCENARIO(directory_survives_churn, kOneSided) { churn(100, 3); }
 
-SCENARIO(directory_stays_flat_over_100000_registrations, kOneSided | kFullOnly) { churn(100000); }
+SCENARIO(directory_stays_flat_over_100000_registrations, kOneSided | kFullOnly) { churn(100000, 101); }
 
 SCENARIO(addresses_dump_only_at_the_second_failed_resolution, kVerbsOnly) {
   for (const auto step : {STRICT_VERBS_ADDRESS, STRICT_VERBS_ROUTE}) {
