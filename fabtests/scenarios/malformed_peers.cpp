@@ -64,7 +64,9 @@ class RawCaller {
     CHECK_OK(ibv_post_send(id_->qp, &request, &refused));
     ibv_wc completion{};
     POLL_UNTIL(ibv_poll_cq(queue_.get(), 1, &completion) == 1);
-    CHECK_EQ(next_event(), RDMA_CM_EVENT_DISCONNECTED);
+    // It is a rejection if the packet has overtaken the end of rdma_cm's handshake.
+    const rdma_cm_event_type end = next_event();
+    CHECK(end == RDMA_CM_EVENT_DISCONNECTED || end == RDMA_CM_EVENT_REJECTED);
     rdma_disconnect(id_.get());
   }
 

@@ -142,6 +142,7 @@ SCENARIO(regions_that_cannot_be_pinned_are_served_by_the_cpu, kOneSided) {
 }
 
 SCENARIO(regions_are_split_where_the_card_refuses_them_whole, kOneSided | kVerbsOnly) {
+  set("RAILS", "1");  // each card would refuse, and have keys to look up
   constexpr size_t kHalf = 17 * kMiB;
   Pair pair(kOneSidedOptions);
   const Pages window(2 * kHalf);
