@@ -1,10 +1,12 @@
 // That a sleeper is woken for everything, and for nothing else.
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <ctime>
 #include <thread>
 
@@ -96,12 +98,23 @@ SCENARIO(wake_ups_by_descriptor_are_never_missed, kNoRnr) { exchange_pings(by_de
 SCENARIO(wake_ups_by_sread_in_100000_pings, kVerbsOnly | kFullOnly) { exchange_pings(by_sread, kAllPings); }
 SCENARIO(wake_ups_by_descriptor_in_100000_pings, kVerbsOnly | kFullOnly) { exchange_pings(by_descriptor, kAllPings); }
 
-// A busy host can inflate any one measurement, but a provider that polls fails them all.
-bool used_under_one_percent() {
+long sleeps_so_far() {
+  rusage usage{};
+  CHECK_OK(getrusage(RUSAGE_SELF, &usage));
+  return usage.ru_nvcsw;
+}
+
+// A busy host can inflate any one measurement, but a provider that polls fails them all. In a guest the time is the
+// emulator's, and tells only whether a thread spins; the count of wake-ups is the same as anywhere.
+bool is_idle_for_a_while() {
   constexpr int kWindow = 500;  // ms
+  constexpr long kMostWakeUps = 50;
+  const int percent = std::getenv("RXE_HOST") != nullptr ? 20 : 1;
+  const long sleeps = sleeps_so_far();
   const std::clock_t before = std::clock();
   sleep_ms(kWindow);
-  return (std::clock() - before) * 100 < kWindow * (CLOCKS_PER_SEC / 1000);
+  return (std::clock() - before) * 100 < percent * (kWindow * (CLOCKS_PER_SEC / 1000)) &&
+         sleeps_so_far() - sleeps <= kMostWakeUps;
 }
 
 // One domain is left to its service thread, and the others have a thread in each of the blocking calls.
@@ -128,7 +141,7 @@ SCENARIO(wake_ups_cease_in_an_idle_process, kAnyLink) {
     fi_freeinfo(buffer.info);
   });
 
-  IDLE_UNTIL(used_under_one_percent());
+  IDLE_UNTIL(is_idle_for_a_while());
 
   rdm.a.inject({}, rdm.to_b, 0);
   connected.b.close_endpoint();
