@@ -5,14 +5,20 @@
 namespace xfer {
 namespace {
 
-// Small, so that thousands of quiet peers fit in the budget. It grows for a peer that asks.
+// Small, so that thousands of quiet peers fit in the budget. It grows for a peer that uses it.
 constexpr uint64_t kFirstTarget = 8 << 10;
 // More than a link holds in flight, so that a steady stream never waits for a grant.
 constexpr uint64_t kLargestTarget = 4 << 20;
 
+uint64_t committed(const Core& core) { return core.granted + core.counts.unexpected_bytes; }
+
+uint64_t fair_share(const Core& core) {
+  return std::min(kLargestTarget, core.config.settings.unexpected_budget / 4 / std::max<size_t>(core.open_sessions, 1));
+}
+
 uint64_t shortfall(const Core& core, const Session& session) {
   const uint64_t budget = core.config.settings.unexpected_budget;
-  const uint64_t room = budget - std::min(budget, core.granted + core.counts.unexpected_bytes);
+  const uint64_t room = budget - std::min(budget, committed(core));
   return std::min(room, session.grant_target - session.granted);
 }
 
@@ -49,8 +55,11 @@ void charge(Core& core, Peer& peer, const Envelope& envelope) {
 }
 
 void top_up(Core& core, Peer& peer) {
-  const Session& session = peer.session;
+  Session& session = peer.session;
   if (session.granted >= session.grant_target / 2) return;
+  // A grant costs a packet, so they grow. None can be taken back, so most of the budget is left for those who ask.
+  if (committed(core) < core.config.settings.unexpected_budget / 4)
+    session.grant_target = std::max(session.grant_target, std::min(session.grant_target * 2, fair_share(core)));
   const uint64_t bytes = shortfall(core, session);
   if (bytes >= session.grant_target / 4) grant(core, peer, {bytes, wire::kUnasked});
 }
@@ -61,10 +70,8 @@ void ask_for_allowance(Peer& peer, size_t length) {
 
 void on_want(Core& core, Peer& peer, uint64_t length) {
   Session& session = peer.session;
-  const uint64_t budget = core.config.settings.unexpected_budget;
-  const uint64_t fair_share = std::min(kLargestTarget, budget / 4 / std::max<size_t>(core.open_sessions, 1));
-  const uint64_t needed = std::min(length, budget);
-  const uint64_t grown = std::min(std::max(session.grant_target, needed) * 8, fair_share);
+  const uint64_t needed = std::min<uint64_t>(length, core.config.settings.unexpected_budget);
+  const uint64_t grown = std::min(std::max(session.grant_target, needed) * 8, fair_share(core));
   session.grant_target = std::max({session.grant_target, needed, grown});
   const uint64_t bytes = shortfall(core, session);
   grant(core, peer, {bytes, session.granted + bytes >= length ? wire::kEnough : wire::kBudgetSpent});
