@@ -8,7 +8,9 @@
 #include <chrono>
 #include <cstdlib>
 #include <ctime>
+#include <optional>
 #include <thread>
+#include <utility>
 
 #include "fixture/connection.hpp"
 #include "fixture/process.hpp"
@@ -115,6 +117,40 @@ bool is_idle_for_a_while() {
   sleep_ms(kWindow);
   return (std::clock() - before) * 100 < percent * (kWindow * (CLOCKS_PER_SEC / 1000)) &&
          sleeps_so_far() - sleeps <= kMostWakeUps;
+}
+
+// The wake-ups in two of the service thread's intervals. Empty if a busy host took the core away meanwhile.
+std::optional<long> wake_ups_while_polling() {
+  using namespace std::chrono_literals;
+  const long sleeps = sleeps_so_far();
+  const auto start = std::chrono::steady_clock::now();
+  for (auto time = start; time - start < 2ms;) {
+    poll_all();
+    const auto before = std::exchange(time, std::chrono::steady_clock::now());
+    if (time - before > 200us) return std::nullopt;
+  }
+  return sleeps_so_far() - sleeps;
+}
+
+SCENARIO(polling_lets_the_service_thread_sleep, kShmOnly) {
+  constexpr int kQuietInARow = 20;
+  Pair pair;
+  pair.round_trip();
+  Deadline deadline("polling in which no thread wakes");
+  for (int quiet = 0; quiet < kQuietInARow; deadline.pause()) {
+    if (const auto wake_ups = wake_ups_while_polling()) quiet = *wake_ups == 0 ? quiet + 1 : 0;
+  }
+
+  // That holds only for a domain that is polled.
+  pair.b.polled = false;
+  Buffer source(kLarge, 1);
+  Buffer target(kLarge);
+  pair.b.post(target, 1);
+  pair.a.send(source, pair.to_b, 1);
+  pair.a.done(source);
+  target.check_holds(1);
+  pair.b.polled = true;
+  pair.b.done(target);
 }
 
 // One domain is left to its service thread, and the others have a thread in each of the blocking calls.

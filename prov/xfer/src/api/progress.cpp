@@ -44,6 +44,10 @@ void Progress::consider_upkeep() {
     last_event_ = time;
     next_upkeep_ = std::min(next_upkeep_, time + kShortestUpkeepInterval);
   }
+  if (service_alarm != nullptr && time >= next_putting_off_) {
+    next_putting_off_ = time + kServiceInterval * 3 / 4;
+    service_alarm->set(kServiceInterval);
+  }
   if (time >= next_upkeep_) upkeep(time);
 }
 

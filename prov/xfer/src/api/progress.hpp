@@ -12,6 +12,9 @@
 
 namespace xfer {
 
+// How long a domain may go without a poll before the service thread looks at it.
+inline constexpr Duration kServiceInterval = std::chrono::milliseconds(1);
+
 // A thread or a wait descriptor that is to hear of the next change.
 struct Sleeper : ListNode<> {
   Doorbell bell;
@@ -104,6 +107,8 @@ class Progress final : public Watched::Sleeper {
 
   size_t blocked_threads = 0;  // in wait(), and so making progress by themselves
   uint64_t service_polls = 0;
+  // Polling puts it off, which costs the application far less than to give its core to the service thread.
+  const Timer* service_alarm = nullptr;
 
  private:
   // Upkeep is considered every 32 polls that find nothing, or 1024 that find something.
@@ -138,6 +143,7 @@ class Progress final : public Watched::Sleeper {
   std::atomic<bool> polled_{false};
   int patience_ = 0;
   Time next_upkeep_{};
+  Time next_putting_off_{};
   Time last_event_ = now();
   List<xfer::Sleeper> sleepers_;
   std::vector<std::unique_ptr<xfer::Sleeper>> spare_sleepers_;

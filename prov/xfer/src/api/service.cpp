@@ -8,10 +8,6 @@
 
 namespace xfer {
 
-namespace {
-constexpr Duration kCheckInterval = std::chrono::milliseconds(1);
-}
-
 // The thread runs while there is a domain to look after.
 class Service {
  public:
@@ -21,7 +17,6 @@ class Service {
     domains_.reserve(domains_.size() + 1);
     if (!thread_.joinable()) {
       bell_.emplace();
-      alarm_.emplace();
       thread_ = start_thread("xfer-service", [this] { run(); });
     }
     domains_.push_back(&domain);
@@ -37,14 +32,11 @@ class Service {
     lock.unlock();
     thread_.join();
     bell_.reset();
-    alarm_.reset();
   }
 
-  void wake() { bell_->ring(); }
-  // At once it would take the core from an application that has just come back for its messages.
-  void wake_soon() { alarm_->set(kCheckInterval); }
-
  private:
+  void wake() { bell_->ring(); }
+
   void run() {
     watched_.clear();
     for (bool running = true; running;) {
@@ -52,7 +44,7 @@ class Service {
         running = step();
         return 0;
       });
-      if (error != 0) std::this_thread::sleep_for(kCheckInterval);
+      if (error != 0) std::this_thread::sleep_for(kServiceInterval);
     }
   }
 
@@ -68,15 +60,15 @@ class Service {
                            [&](const pollfd& entry) { return entry.fd == fd; });
       };
       if (is_ready(bell_->fd())) bell_->clear();
-      if (is_ready(alarm_->fd())) alarm_->set(kForever);
-      const Time time = now();
       for (Serviced* domain : domains_) {
         const int fd = domain->progress_.reactor.fd();
-        interval = std::min(interval, domain->look_after(is_ready(fd), time));
+        domain->look_after(is_ready(fd), is_ready(domain->alarm_.fd()));
+        if (domain->has_work_) interval = Duration::zero();
+        watched_.push_back({domain->alarm_.fd(), POLLIN, 0});
         if (domain->state_ == Serviced::State::kArmed) watched_.push_back({fd, POLLIN, 0});
       }
       watched_.erase(watched_.begin(), watched_.begin() + static_cast<ptrdiff_t>(ready));
-      for (const int fd : {bell_->fd(), alarm_->fd()}) watched_.push_back({fd, POLLIN, 0});
+      watched_.push_back({bell_->fd(), POLLIN, 0});
     }
     sleep_on(watched_, interval);
     return true;
@@ -86,52 +78,52 @@ class Service {
   std::mutex mutex_;
   std::vector<Serviced*> domains_;
   std::optional<Doorbell> bell_;
-  std::optional<Timer> alarm_;
   std::vector<pollfd> watched_;  // the thread's own
   std::thread thread_;
 };
 
-Serviced::Serviced(Progress& progress) : progress_(progress) { per_process<Service>().add(*this); }
+Serviced::Serviced(Progress& progress) : progress_(progress) {
+  per_process<Service>().add(*this);
+  const BiasedLock::Guard guard(progress_.lock);
+  progress_.service_alarm = &alarm_;
+}
 
 Serviced::~Serviced() {
   // Taking the lock uses up a request to be told of that, and no other is made.
   {
     const BiasedLock::Guard guard(progress_.lock);
     leaving_ = true;
+    progress_.service_alarm = nullptr;
   }
   per_process<Service>().remove(*this);
 }
 
+// To wake the thread at once would take the core from an application that has just come back for its messages.
 void Serviced::on_owner_back() {
   state_ = State::kChecking;
-  per_process<Service>().wake_soon();
+  alarm_.set(kServiceInterval);
 }
 
-Duration Serviced::look_after(bool readable, Time time) {
+// While checking, either there is work or the alarm is set. In the other states neither is so.
+void Serviced::look_after(bool readable, bool alarmed) {
   const State state = state_;
-  if (state == State::kResting || (state == State::kArmed && !readable)) return kForever;
-  if (state == State::kChecking) {
-    if (time < next_check_) return next_check_ - time;
-    if (progress_.take_polled()) {
-      next_check_ = time + kCheckInterval;
-      return kCheckInterval;
-    }
-  }
+  const bool due = state == State::kChecking ? alarmed || has_work_ : state == State::kArmed && readable;
+  if (!due) return;
+  has_work_ = false;
+  if (state == State::kChecking && progress_.take_polled()) return alarm_.set(kServiceInterval);
   state_ = State::kChecking;
   const std::unique_lock lock(progress_.lock, std::try_to_lock);
-  if (!lock || leaving_) {
-    next_check_ = time + kCheckInterval;
-    return kCheckInterval;
-  }
+  if (!lock || leaving_) return alarm_.set(kServiceInterval);
   if (progress_.blocked_threads == 0) {
     ++progress_.service_polls;
     // The lock is let go between rounds, so that the application never waits long for it.
-    if (progress_.poll_thoroughly() || !progress_.arm()) return Duration::zero();
+    has_work_ = true;  // also if the poll throws
+    if (progress_.poll_thoroughly() || !progress_.arm()) return;
+    has_work_ = false;
   }
   state_ = progress_.blocked_threads == 0 ? State::kArmed : State::kResting;
-  next_check_ = time + kCheckInterval;
+  alarm_.set(kForever);
   progress_.lock.tell(*this);
-  return kForever;
 }
 
 }  // namespace xfer

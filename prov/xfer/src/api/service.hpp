@@ -17,19 +17,19 @@ class Serviced final : BiasedLock::Visitor {
   friend class Service;
 
   enum class State : uint8_t {
-    kChecking,  // on a timer, whether the application still polls
+    kChecking,  // at the alarm, whether the application still polls
     kArmed,     // it does not, so the thread sleeps on the domain's descriptor
     kResting,   // a thread of the application sleeps on it
   };
 
-  // Returns how soon it must be called again.
-  Duration look_after(bool readable, Time time);
+  void look_after(bool readable, bool alarmed);
   void on_owner_back() override;
 
   Progress& progress_;
   std::atomic<State> state_{State::kChecking};
   bool leaving_ = false;  // under the domain's lock
-  Time next_check_{};
+  bool has_work_ = true;  // so the thread comes back at once
+  Timer alarm_;
 };
 
 }  // namespace xfer
