@@ -141,16 +141,16 @@ SCENARIO(polling_lets_the_service_thread_sleep, kShmOnly) {
     if (const auto wake_ups = wake_ups_while_polling()) quiet = *wake_ups == 0 ? quiet + 1 : 0;
   }
 
-  // That holds only for a domain that is polled.
+  // That holds only for a domain that is polled: a large send completes only once its receiver has pulled it.
   pair.b.polled = false;
   Buffer source(kLarge, 1);
   Buffer target(kLarge);
   pair.b.post(target, 1);
   pair.a.send(source, pair.to_b, 1);
   pair.a.done(source);
-  target.check_holds(1);
   pair.b.polled = true;
   pair.b.done(target);
+  target.check_holds(1);
 }
 
 // One domain is left to its service thread, and the others have a thread in each of the blocking calls.
