@@ -214,10 +214,50 @@ SCENARIO(a_peer_can_be_inserted_by_host_and_service, kAnyLink) {
   fi_addr_t to_peer = 0;
   CHECK_EQ(fi_av_insertsvc(node.av, host.c_str(), "0", &to_peer, 0, nullptr), 0);
   CHECK_EQ(to_peer, FI_ADDR_NOTAVAIL);
-  CHECK_EQ(fi_av_insertsvc(node.av, nullptr, port.c_str(), &to_peer, 0, nullptr), -FI_EINVAL);
+  CHECK_EQ(fi_av_insertsvc(node.av, nullptr, nullptr, &to_peer, 0, nullptr), -FI_EINVAL);
   CHECK_EQ(fi_av_insertsvc(node.av, host.c_str(), port.c_str(), &to_peer, 0, nullptr), 1);
   transfer(node, to_peer, peer, kSmall, 1);
   CHECK_EQ(transfer(peer, peer.insert(node.name()), node, kSmall, 2).source, to_peer);
+}
+
+SCENARIO(a_host_and_service_are_read_as_fi_getinfo_reads_them, kNoTraffic) {
+  const Node node;
+  const std::string host = inet_ntoa(node.name().v4.sin_addr);
+  const Address name = node.name();
+  std::array<char, 80> printed{};
+  size_t size = printed.size();
+  fi_av_straddr(node.av, &name, printed.data(), &size);
+  const std::string padded = " " + host + "\n";
+  struct Spelling {
+    const char* node;
+    const char* service;
+    bool is_valid;
+  };
+  for (const Spelling& each : {Spelling{host.c_str(), "47640", true},
+                               {padded.c_str(), " 47640 ", true},
+                               {printed.data(), nullptr, true},
+                               {printed.data(), "", true},
+                               {printed.data(), "47640", false},
+                               {host.c_str(), "113176", false},
+                               {host.c_str(), "-17896", false},
+                               {host.c_str(), "47640x", false}}) {
+    const Note of_node(each.node);
+    const Note of_service(each.service != nullptr ? each.service : "no service");
+    fi_info* hints = fi_allocinfo();
+    hints->addr_format = FI_SOCKADDR_IN;
+    fi_info* info = nullptr;
+    CHECK_EQ(fi_getinfo(FI_VERSION(1, 17), each.node, each.service, 0, hints, &info), each.is_valid ? 0 : -FI_ENODATA);
+    fi_addr_t index = 0;
+    CHECK_EQ(fi_av_insertsvc(node.av, each.node, each.service, &index, 0, nullptr), each.is_valid);
+    if (each.is_valid) {
+      Address inserted{};
+      size = sizeof inserted;
+      CHECK_OK(fi_av_lookup(node.av, index, &inserted, &size));
+      CHECK_OK(std::memcmp(&inserted, info->dest_addr, size));
+    }
+    fi_freeinfo(info);
+    fi_freeinfo(hints);
+  }
 }
 
 SCENARIO(a_port_belongs_to_one_endpoint_at_a_time, kAnyLink) {

@@ -100,6 +100,27 @@ SCENARIO(an_error_entry_waits_for_readerr, kAnyLink) {
   CHECK(entry.op_context == context(2));
 }
 
+SCENARIO(an_error_entry_has_a_source_from_api_1_20_and_not_before, kAnyLink) {
+  Pair pair({.counters = true});
+  pair.b.polled = false;
+  uint64_t errors = 0;
+  for (const uint32_t version : {FI_VERSION(1, 19), FI_VERSION(1, 20)}) {
+    Buffer source(kSmall, 1);
+    pair.a.inject(source, pair.to_b, 1);
+    CHECK_OK(pair.b.recvmsg({.tag = 1, .context = context(0)}, 0));
+    ++errors;
+    POLL_UNTIL(fi_cntr_readerr(pair.b.received) == errors);
+
+    // The installed libfabric may be older than the field, and would refuse the version in fi_getinfo.
+    pair.b.fabric->api_version = version;
+    constexpr size_t kSource = offsetof(fi_cq_err_entry, err_data_size) / sizeof(uint64_t) + 1;
+    std::array<uint64_t, kSource + 1> entry{};
+    entry[kSource] = 99;
+    CHECK_EQ(fi_cq_readerr(pair.b.cq, reinterpret_cast<fi_cq_err_entry*>(entry.data()), 0), 1);
+    CHECK_EQ(entry[kSource], version == FI_VERSION(1, 20) ? pair.to_a : 99);
+  }
+}
+
 SCENARIO(error_data_fits_the_callers_buffer_or_is_lent, kNoTraffic) {
   set("PEER_DEADLINE", "100ms");
   Node node({.counters = true});

@@ -242,6 +242,18 @@ void check_describes(const Completion& entry, size_t length, uint64_t tag) {
   CHECK_EQ(entry.flags & kFlags, kFlags);
 }
 
+SCENARIO(a_peek_finds_only_what_an_earlier_call_has_taken_in, kShmOnly) {
+  set("PROGRESS_THREAD", "0");
+  Pair pair;
+  pair.round_trip();
+  Buffer source(kSmall, 1);
+  pair.a.inject(source, pair.to_b, 1);
+  for (const int peek : {0, 1}) CHECK_OK(pair.b.recvmsg({.tag = 1, .context = context(peek)}, FI_PEEK));
+  pair.b.failed(context(0), FI_ENOMSG);
+  pair.b.done(context(1));
+  pair.b.receive_and_check(kSmall, 1);
+}
+
 SCENARIO(a_peek_describes_the_message_and_leaves_it, kAnyLink) {
   Pair pair;
   for (const size_t size : kTierSizes) {

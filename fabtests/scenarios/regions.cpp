@@ -90,6 +90,34 @@ SCENARIO(regions_keep_their_domain_open, kNoTraffic) {
   CHECK_OK(fi_close(&domain->fid));
 }
 
+SCENARIO(regions_refuse_an_auth_key_that_would_not_guard_them, kNoTraffic) {
+  const Node node(kOneSidedOptions);
+  std::array<uint8_t, 3> key{'j', 'o', 'b'};
+  std::array<uint8_t, 3> another{'j', 'o', 'g'};
+  fi_info* info = fi_dupinfo(node.info);
+  info->domain_attr->auth_key = key.data();
+  info->domain_attr->auth_key_size = key.size();
+  fid_domain* keyed = nullptr;
+  CHECK_OK(fi_domain(node.fabric, info, &keyed, nullptr));
+  info->domain_attr->auth_key = nullptr;
+  fi_freeinfo(info);
+
+  Buffer window(kSmall);
+  const iovec piece{window.data(), window.size()};
+  fi_mr_attr attributes{};
+  attributes.mr_iov = &piece;
+  attributes.iov_count = 1;
+  attributes.access = kRemoteAccess;
+  attributes.auth_key_size = key.size();
+  attributes.auth_key = another.data();
+  fid_mr* mr = nullptr;
+  for (fid_domain* domain : {node.domain, keyed}) CHECK_EQ(fi_mr_regattr(domain, &attributes, 0, &mr), -FI_EINVAL);
+  attributes.auth_key = key.data();
+  CHECK_OK(fi_mr_regattr(keyed, &attributes, 0, &mr));
+  CHECK_OK(fi_close(&mr->fid));
+  CHECK_OK(fi_close(&keyed->fid));
+}
+
 SCENARIO(regions_may_be_read_only_memory, kOneSided) {
   Pair pair(kOneSidedOptions);
   const Pages window(kLarge);

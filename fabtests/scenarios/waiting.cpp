@@ -1,10 +1,13 @@
 // Calls that block, and descriptors to block on. The peer is another process, which acts only after a pause.
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/time.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <thread>
 
+#include "fixture/connection.hpp"
 #include "fixture/process.hpp"
 
 namespace scenarios {
@@ -102,6 +105,28 @@ SCENARIO(a_signal_wakes_sread_whether_it_came_before_or_during, kNoTraffic) {
   CHECK_EQ(fi_cq_sread(node.cq, &entry, 1, nullptr, -1), -FI_EAGAIN);
   CHECK_GE(now_ms() - start, kPause);  // the first signal was spent
   signaller.join();
+}
+
+SCENARIO(a_handled_signal_ends_sread_and_not_a_counters_wait, kNoTraffic) {
+  const Node node({.wait = FI_WAIT_UNSPEC, .counters = true});
+  fid_eq* events = open_event_queue(node.fabric, FI_WAIT_UNSPEC);
+  std::signal(SIGALRM, [](int) {});
+  const itimerval often{{0, kPause * 1000L}, {0, kPause * 1000L}};
+  CHECK_OK(setitimer(ITIMER_REAL, &often, nullptr));
+
+  int64_t start = now_ms();
+  fi_cq_tagged_entry entry{};
+  CHECK_EQ(fi_cq_sread(node.cq, &entry, 1, nullptr, patience_ms()), -FI_EAGAIN);
+  uint32_t event = 0;
+  CHECK_EQ(fi_eq_sread(events, &event, &entry, sizeof entry, patience_ms(), 0), -FI_EAGAIN);
+  CHECK_LE(now_ms() - start, patience_ms() - 1);
+
+  start = now_ms();
+  CHECK_EQ(fi_cntr_wait(node.received, 1, 4 * kPause), -FI_ETIMEDOUT);
+  CHECK_GE(now_ms() - start, 4 * kPause);
+  const itimerval never{};
+  CHECK_OK(setitimer(ITIMER_REAL, &never, nullptr));
+  CHECK_OK(fi_close(&events->fid));
 }
 
 SCENARIO(sread_wakes_for_an_entry_from_another_thread, kNoTraffic) {

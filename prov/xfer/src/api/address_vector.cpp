@@ -1,8 +1,8 @@
 #include "api/address_vector.hpp"
 
-#include <netdb.h>
-
 #include <cstdio>
+
+#include "api/resolve.hpp"
 
 namespace xfer {
 
@@ -60,23 +60,25 @@ int insert(fid_av* handle, const void* addresses, size_t count, fi_addr_t* resul
   });
 }
 
+// The first name of the domain's IP version, or else an incomplete one.
 Name look_up_host(const AddressVector& vector, const char* node, const char* service) {
-  addrinfo hints{};
-  if (const auto& source = vector.domain->source) hints.ai_family = source->to_sockaddr().any.sa_family;
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(node, service, &hints, &found); error != 0) {
-    XFER_WARN(FI_LOG_AV, "cannot resolve %s: %s", quoted(node).c_str(), gai_strerror(error));
-    return {};
+  const std::optional<Name>& source = vector.domain->source;
+  try {
+    for (const Name& name : resolve_names(node, service, 0)) {
+      if (!source || name.ip_version == source->ip_version) return name;
+    }
+    XFER_WARN(FI_LOG_AV, "fi_av_insertsvc: %s has no address of the domain's IP version",
+              quoted(text_of(node)).c_str());
+  } catch (const Error& cause) {
+    XFER_WARN(FI_LOG_AV, "fi_av_insertsvc: %s", cause.what());
   }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
-  return Name::from_sockaddr(found->ai_addr, found->ai_addrlen).value_or(Name{});
+  return {};
 }
 
 int insert_service(fid_av* handle, const char* node, const char* service, fi_addr_t* result, uint64_t flags,
                    void* context) {
   return guarded([&] {
-    require(node != nullptr && service != nullptr, FI_EINVAL, "fi_av_insertsvc: it needs a node and a service");
+    require(node != nullptr || service != nullptr, FI_EINVAL, "fi_av_insertsvc: it needs a node or a service");
     const Name name = look_up_host(vector_of(handle), node, service);
     return insert_names(vector_of(handle), {&name, 1}, result, flags, context);
   });

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "api/endpoint.hpp"
+#include "api/posting.hpp"
 
 namespace xfer {
 
@@ -41,12 +42,15 @@ inline Vector check_vector(const iovec* pieces, size_t count) {
   return vector;
 }
 
-// Whether an operation can be accepted now. Only injects are ever held back, by what polling clears.
-inline bool admit(Endpoint& endpoint, const Peer& peer, const Intent& intent, size_t length) {
-  if (!intent.inject) return true;
-  require(length <= kInjectSize, FI_EMSGSIZE, "an injected buffer is longer than inject_size");
-  if (peer.queued_inject_bytes >= kMaxQueuedInjectBytes) endpoint.progress.poll();
-  return peer.queued_inject_bytes < kMaxQueuedInjectBytes;
+// With the lock. Only injects are ever held back, by what polling clears, and then the peer is looked up anew.
+template <typename Queue>
+Posted admit(Endpoint& endpoint, fi_addr_t to, const Intent& intent, size_t length, Queue queue) {
+  for (bool polled = false;; polled = true) {
+    const Posted posted = post_operation(*endpoint.engine, endpoint.index_of(to), intent, length, queue);
+    if (posted == Posted::kAwaitsConnection) endpoint.progress.expect_events();
+    if (posted != Posted::kNotYet || polled) return posted;
+    endpoint.progress.poll();
+  }
 }
 
 }  // namespace xfer

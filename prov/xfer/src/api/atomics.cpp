@@ -53,7 +53,7 @@ ssize_t perform(fid_ep* handle, Form form, const Intent& intent, const fi_msg_at
               (form != Form::kCompare || request.compared.length() == length),
           FI_EINVAL, "the buffers of an atomic differ in their number of elements");
   return submit(endpoint_of(handle), message.addr, intent, length,
-                [&](Engine& engine, Peer& peer) { queue_atomic(engine, peer, intent, request, targets.all()); });
+                [&](Core& core, Peer& peer) { queue_atomic(core, peer, intent, request, targets.all()); });
 }
 
 struct Where {

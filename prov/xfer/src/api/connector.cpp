@@ -24,13 +24,13 @@ void Connector::require_state(State state, const char* otherwise) const {
 
 void Connector::connect(const Name& listener, Bytes data) {
   require_state(State::kFresh, "fi_connect: the endpoint has been used for a connection already");
-  names_ = {listener, engine_->config.name, engine_->random()};
+  names_ = {listener, core_->config.name, core_->random()};
   partner_ = listener;
   state_ = State::kAsking;
   // As for any first contact, a refusal is tried again: programs start a server and its client together.
-  Peer& peer = engine_->peers.named(listener);
+  Peer& peer = core_->peers.named(listener);
   send_frame(peer, wire::kControl, bytes_of(Control{names_.token, Control::kRequest, {}}), data);
-  if (!peer.has_session()) begin_session(*engine_, peer);
+  if (!peer.has_session()) begin_session(*core_, peer);
 }
 
 void Connector::accept(Bytes data) {
@@ -38,9 +38,9 @@ void Connector::accept(Bytes data) {
                 "fi_accept: the endpoint was not opened from a connection request, or has accepted it");
   state_ = State::kAccepting;
   acceptance_.assign(data.begin(), data.end());
-  Peer& peer = engine_->peers.named(partner_);
+  Peer& peer = core_->peers.named(partner_);
   if (joined_) return finish_accepting(peer);
-  reach(*engine_, peer);  // which shows whether the caller has gone
+  reach(*core_, peer);  // which shows whether the caller has gone
 }
 
 // The event comes first, so that it is ahead of any request that the caller makes next.
@@ -48,13 +48,13 @@ void Connector::finish_accepting(Peer& peer) {
   addresses.insert(partner_);
   state_ = State::kConnected;
   events->report(FI_CONNECTED);
-  send_control(*engine_, peer, bytes_of(Control{names_.token, Control::kAccept, {}}), acceptance_);
+  send_control(*core_, peer, bytes_of(Control{names_.token, Control::kAccept, {}}), acceptance_);
 }
 
 void Connector::end(const Error& for_receives) {
   state_ = State::kEnded;
   addresses.remove(kPeer);
-  fail_receives(*engine_, for_receives);
+  fail_receives(*core_, for_receives);
 }
 
 void Connector::shut_down() {
@@ -94,7 +94,7 @@ void Connector::on_control(Peer& peer, wire::Reader reader) {
     wire::require(control.taker.is_complete(), "it named an impossible endpoint");
     partner_ = control.taker;
     state_ = State::kReferred;
-    send_control(*engine_, engine_->peers.named(partner_), bytes_of(Control{names_.token, Control::kJoin, {}}), {});
+    send_control(*core_, core_->peers.named(partner_), bytes_of(Control{names_.token, Control::kJoin, {}}), {});
   } else if (control.kind == Control::kJoin && (state_ == State::kIntroduced || state_ == State::kAccepting)) {
     joined_ = true;
     if (state_ == State::kAccepting) finish_accepting(peer);

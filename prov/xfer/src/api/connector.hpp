@@ -38,7 +38,7 @@ class Connector final : public Overseer {
   static constexpr fi_addr_t kPeer = 0;
 
   void introduce(const Introduction& introduction);
-  void attach(Engine& engine) { (engine_ = &engine)->overseer = this; }
+  void attach(Core& core) { (core_ = &core)->overseer = this; }
 
   void connect(const Name& listener, Bytes data);
   void accept(Bytes data);
@@ -64,7 +64,7 @@ class Connector final : public Overseer {
   void finish_accepting(Peer& peer);
   void end(const Error& for_receives);
 
-  Engine* engine_ = nullptr;
+  Core* core_ = nullptr;
   State state_ = State::kFresh;
   bool accepts_ = false;
   bool joined_ = false;

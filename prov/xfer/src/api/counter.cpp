@@ -9,7 +9,7 @@ int CounterObject::wait(uint64_t threshold, int timeout) {
     return counter.errors();
   }();
   int result = -FI_ETIMEDOUT;
-  progress.wait(&counter, timeout_of(timeout), [&] {
+  progress.wait(&counter, timeout_of(timeout), Progress::OnSignal::kGoOn, [&] {
     if (counter.errors() != errors) result = -FI_EAVAIL;
     if (counter.successes() >= threshold) result = 0;
     return result != -FI_ETIMEDOUT;

@@ -28,6 +28,11 @@ struct Domain : fid_domain, Used {
   // An endpoint's own, or else the domain's.
   [[nodiscard]] Identity identity_of(const fi_info& endpoint) const;
 
+  [[nodiscard]] bool has_auth_key(std::span<const uint8_t> key) const {
+    return key.data() != nullptr &&
+           std::equal(key.begin(), key.end(), identity_.auth_key.begin(), identity_.auth_key.end());
+  }
+
   Use<Fabric> fabric;
   const Settings settings = read_settings();
   std::optional<Name> source;

@@ -64,11 +64,6 @@ void Endpoint::take_request(PassiveEndpoint::Request& request) {
   request.listener->hand_over(request, attachment_->name());
 }
 
-void Endpoint::refuse_address() const {
-  if (connector) refuse(FI_ENOTCONN, "the endpoint is not connected");
-  refuse(FI_EINVAL, "the peer's address is not in the endpoint's address vector");
-}
-
 Name Endpoint::name() const {
   return connector ? connector->borrowed_name().value_or(attachment_->name()) : attachment_->name();
 }

@@ -63,14 +63,6 @@ class Endpoint : public fid_ep, public Used {
 
   [[nodiscard]] fi_addr_t index_of(fi_addr_t address) const { return address & address_mask_; }
 
-  // Throws if the address is not in the vector.
-  Peer& peer_at(fi_addr_t address) {
-    Peer* peer = engine->peers.at(index_of(address));
-    if (peer == nullptr) [[unlikely]]
-      refuse_address();
-    return *peer;
-  }
-
   Use<Domain> domain;
   Progress& progress;
   const uint64_t caps;
@@ -87,7 +79,6 @@ class Endpoint : public fid_ep, public Used {
   void install_ops();
   void start_engine();
   void connect_outlets();
-  [[noreturn, gnu::cold]] void refuse_address() const;
 
   fi_addr_t address_mask_ = ~fi_addr_t{0};  // turns every address into the peer's, if there is only one
   bool enabled_ = false;

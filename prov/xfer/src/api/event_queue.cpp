@@ -136,10 +136,11 @@ ssize_t EventQueue::read_failure(fi_eq_err_entry* entry, uint64_t flags) {
 
 ssize_t EventQueue::wait_and_read(uint32_t* event, void* data, size_t length, int timeout, uint64_t flags) {
   std::array<pollfd, 1> readable{{{descriptor(), POLLIN, 0}}};
+  bool signalled = false;
   for (const Time end = now() + std::chrono::milliseconds(timeout);;) {
     const ssize_t result = read(event, data, length, flags);
-    if (result != -FI_EAGAIN || (timeout >= 0 && now() >= end)) return result;
-    if (try_wait()) sleep_on(readable, timeout < 0 ? kForever : end - now());
+    if (result != -FI_EAGAIN || signalled || (timeout >= 0 && now() >= end)) return result;
+    signalled = try_wait() && !sleep_on(readable, timeout < 0 ? kForever : end - now());
   }
 }
 

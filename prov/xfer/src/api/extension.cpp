@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "api/endpoint.hpp"
+#include "api/posting.hpp"
 #include "engine/counts.hpp"
 #include "engine/pending.hpp"
 
@@ -34,7 +35,7 @@ int read_peer_counts(fid_ep* handle, fi_addr_t address, fi_xfer_peer_counts* res
     Endpoint& endpoint = our_endpoint(handle);
     const BiasedLock::Guard guard(endpoint.progress.lock);
     require(endpoint.engine.has_value(), FI_EOPBADSTATE, "fi_xfer_ops: the endpoint is not enabled");
-    return give(endpoint.peer_at(address).counts, result, size);
+    return give(counts_at(*endpoint.engine, endpoint.index_of(address)), result, size);
   });
 }
 

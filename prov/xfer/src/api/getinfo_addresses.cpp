@@ -1,12 +1,10 @@
 #include "api/getinfo_addresses.hpp"
 
-#include <netdb.h>
-
 #include <algorithm>
-#include <memory>
 #include <string_view>
 
 #include "api/hints_offer.hpp"
+#include "api/resolve.hpp"
 #include "base/error.hpp"
 #include "base/parse.hpp"
 
@@ -19,12 +17,6 @@ struct End {
   std::string field;
   std::string asked;
 };
-
-std::string_view text_of(const char* text) { return text == nullptr ? "" : text; }
-
-[[noreturn]] void refuse(const std::string& field, const std::string& asked, const std::string& why) {
-  throw Error(FI_ENODATA, field + ": asked for " + asked + ", but " + why);
-}
 
 template <typename Describe>
 std::string offer_text(const std::vector<LocalAddress>& locals, Describe describe) {
@@ -49,64 +41,22 @@ void keep_those_with(const char* field, std::string_view asked, std::string (*de
                      std::vector<LocalAddress>& locals) {
   if (asked.empty()) return;
   const auto differs = [&](const LocalAddress& local) { return describe(local) != asked; };
-  if (std::all_of(locals.begin(), locals.end(), differs)) refuse(field, quoted(asked), offer_text(locals, describe));
+  if (std::all_of(locals.begin(), locals.end(), differs))
+    refuse_field(field, quoted(asked), offer_text(locals, describe));
   std::erase_if(locals, differs);
 }
 
-// Takes apart "fi_sockaddr_in://10.0.0.1:7" or "fi_sockaddr_in6://[::1]:7", as fi_av_straddr writes them.
-void split_address_string(std::string& host, std::string& service) {
-  const std::string whole = host;
-  const size_t scheme_end = whole.find("://");
-  const std::string scheme = whole.substr(0, scheme_end);
-  if (scheme != "fi_sockaddr" && scheme != "fi_sockaddr_in" && scheme != "fi_sockaddr_in6") {
-    refuse("node", quoted(whole), "xfer offers fi_sockaddr://, fi_sockaddr_in:// and fi_sockaddr_in6://");
-  }
-  if (!service.empty()) refuse("service", quoted(service), "a node such as " + quoted(whole) + " takes none");
-  host = whole.substr(scheme_end + 3);
-  host = host.substr(0, host.find_first_of("/?"));
-  if (const size_t colon = host.find_last_of(":]"); colon != std::string::npos && host[colon] == ':') {
-    service = host.substr(colon + 1);
-    host.resize(colon);
-  }
-}
-
 End resolve(const AddressRequest& request) {
-  std::string host(trimmed(text_of(request.node)));
-  std::string service(trimmed(text_of(request.service)));
-  End end{{}, host.empty() ? "service" : "node", quoted(host.empty() ? service : host)};
-  if (host.find("://") != std::string::npos) split_address_string(host, service);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  if (service.empty()) service.push_back('0');
-  // getaddrinfo would take any number, modulo 65536.
-  if (service.find_first_not_of("+-0123456789") == std::string::npos &&
-      parse_number(service).value_or(UINT64_MAX) > UINT16_MAX) {
-    refuse("service", quoted(service), "xfer offers ports from 0 to 65535");
-  }
-
-  addrinfo wanted{};
-  wanted.ai_socktype = SOCK_STREAM;
-  if ((request.flags & FI_SOURCE) != 0) wanted.ai_flags |= AI_PASSIVE;
-  if ((request.flags & FI_NUMERICHOST) != 0) wanted.ai_flags |= AI_NUMERICHOST;
-  addrinfo* first = nullptr;
-  if (const int code = getaddrinfo(host.empty() ? nullptr : host.c_str(), service.c_str(), &wanted, &first);
-      code != 0) {
-    const std::string why = std::string("it does not resolve: ") + gai_strerror(code);
-    if (code == EAI_SERVICE) refuse("service", quoted(service), why);
-    refuse(end.field, end.asked, why);
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    if (const std::optional<Name> name = Name::from_sockaddr(entry->ai_addr, entry->ai_addrlen))
-      end.names.push_back(*name);
-  }
-  if (end.names.empty()) refuse(end.field, end.asked, "it has no IP address");
-  return end;
+  const std::string_view host = trimmed(text_of(request.node));
+  return {resolve_names(request.node, request.service, request.flags), host.empty() ? "service" : "node",
+          quoted(host.empty() ? trimmed(text_of(request.service)) : host)};
 }
 
 End hinted(const char* field, const void* address, size_t size) {
   if (address == nullptr) return {};
   const std::optional<Name> name = Name::from_sockaddr(address, size);
-  if (!name) refuse(field, format("an unknown address of %zu bytes", size), "xfer offers sockaddr_in and sockaddr_in6");
+  if (!name)
+    refuse_field(field, format("an unknown address of %zu bytes", size), "xfer offers sockaddr_in and sockaddr_in6");
   return {{*name}, field, name->text()};
 }
 
@@ -177,7 +127,7 @@ std::vector<EntryAddresses> choose_addresses(const AddressRequest& request, std:
     if (const std::optional<Name> name = source_on(local.interface, source))
       entries.push_back({local, *name, std::nullopt});
   }
-  if (entries.empty()) refuse(source.field, source.asked + " as the source", offer_text(locals, ip_of));
+  if (entries.empty()) refuse_field(source.field, source.asked + " as the source", offer_text(locals, ip_of));
   if (destination.names.empty()) return entries;
 
   const bool chosen = !domain.empty() || !fabric.empty() || !settings.devices.empty() ||
@@ -186,8 +136,8 @@ std::vector<EntryAddresses> choose_addresses(const AddressRequest& request, std:
   if (reaching.empty()) {
     locals.clear();
     for (const EntryAddresses& entry : entries) locals.push_back(entry.local);
-    refuse(destination.field, destination.asked + " as the destination",
-           offer_text(locals, ip_of) + ", with no route to it");
+    refuse_field(destination.field, destination.asked + " as the destination",
+                 offer_text(locals, ip_of) + ", with no route to it");
   }
   return reaching;
 }

@@ -102,6 +102,9 @@ int register_described(fid* handle, const fi_mr_attr* attributes, uint64_t flags
     const bool has_interface = object_of<Domain>(handle).fabric->api_version >= FI_VERSION(1, 10);
     require(!has_interface || load<int>(&attributes->iface) == FI_HMEM_SYSTEM, FI_ENOSYS,
             "fi_mr_regattr: device memory is not supported, so iface must be FI_HMEM_SYSTEM");
+    require(object_of<Domain>(handle).fabric->api_version < FI_VERSION(1, 5) || attributes->auth_key_size == 0 ||
+                object_of<Domain>(handle).has_auth_key({attributes->auth_key, attributes->auth_key_size}),
+            FI_EINVAL, "fi_mr_regattr: a region is open to all of its domain, so its auth_key must be the domain's");
     return register_vector(handle, attributes->mr_iov, attributes->iov_count, attributes->access, attributes->offset,
                            attributes->requested_key, flags, result, attributes->context);
   });

@@ -33,6 +33,13 @@ int close_request(fid* handle) {
   });
 }
 
+void send_answer(Core& core, const PassiveEndpoint::Request& request, const Control& answer, Bytes data) {
+  Peer& peer = core.peers.named(request.introduction.caller);
+  if (peer.session.id != request.session) return;
+  send_control(core, peer, bytes_of(answer), data);
+  say_goodbye(peer);
+}
+
 fi_ops request_ops = {sizeof(fi_ops), close_request, kUnsupported, kUnsupported, kUnsupported, nullptr, nullptr};
 
 }  // namespace
@@ -104,11 +111,7 @@ void PassiveEndpoint::answer(const struct fid* handle, Control::Kind kind, const
   const auto request =
       std::find_if(requests_.begin(), requests_.end(), [&](const Request& each) { return &each == handle; });
   require(request != requests_.end(), FI_EINVAL, "the handle is no pending request of this listener");
-  Peer& peer = engine_->peers.named(request->introduction.caller);
-  if (peer.session.id == request->session) {
-    send_control(*engine_, peer, bytes_of(Control{request->introduction.token, kind, taker}), data);
-    say_goodbye(peer);
-  }
+  send_answer(*engine_, *request, {request->introduction.token, kind, taker}, data);
   requests_.erase(request);
 }
 

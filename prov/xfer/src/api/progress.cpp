@@ -126,10 +126,11 @@ bool Progress::Wait::arm_if_tired() {
   return true;
 }
 
-void Progress::Wait::pause() {
+void Progress::Wait::pause(OnSignal on_signal) {
   if (!armed_) return;
   std::array<pollfd, 2> readable{{{progress_.reactor.fd(), POLLIN, 0}, {sleeper_->bell.fd(), POLLIN, 0}}};
-  sleep_on(readable, end_ == Time::max() ? kForever : end_ - now());
+  const bool slept = sleep_on(readable, end_ == Time::max() ? kForever : end_ - now());
+  if (!slept && on_signal == OnSignal::kEnd) end_ = now();
 }
 
 WaitDescriptor::WaitDescriptor(Progress& progress)

@@ -80,10 +80,13 @@ class Progress final : public Watched::Sleeper {
 
   // These are without the lock.
 
-  // Polls and sleeps until `done`, which runs with the lock, returns true. False if the time is up first.
+  // What a signal's handler does to a wait in which it has run.
+  enum class OnSignal : uint8_t { kGoOn, kEnd };
+
+  // Polls and sleeps until `done`, which runs with the lock, returns true. False if the wait ends first.
   template <typename Done>
-  bool wait(Watched* watched, Duration timeout, Done done) {
-    for (Wait waiting(*this, watched, timeout);; waiting.pause()) {
+  bool wait(Watched* watched, Duration timeout, OnSignal on_signal, Done done) {
+    for (Wait waiting(*this, watched, timeout);; waiting.pause(on_signal)) {
       const BiasedLock::Guard guard(lock);
       waiting.poll();
       if (done()) return true;
@@ -92,12 +95,13 @@ class Progress final : public Watched::Sleeper {
     }
   }
 
-  // The same for a condition that another thread's poll may bring about unannounced.
+  // The same for a condition that another thread's poll may bring about unannounced. Only running time counts.
   template <typename Done>
   bool wait_polling(Duration timeout, Done done) {
     constexpr Duration kStep = std::chrono::milliseconds(5);
-    for (const Time start = now(); !wait(nullptr, kStep, done);) {
-      if (now() - start >= timeout) return false;
+    RunningClock clock(std::max(timeout / 10, kStep * 2));
+    for (const Time start = clock.at(now()); !wait(nullptr, kStep, OnSignal::kGoOn, done);) {
+      if (clock.at(now()) - start >= timeout) return false;
     }
     return true;
   }
@@ -122,7 +126,7 @@ class Progress final : public Watched::Sleeper {
     void poll();
     [[nodiscard]] bool expired() const { return now() >= end_; }
     bool arm_if_tired();
-    void pause();
+    void pause(OnSignal on_signal);
 
    private:
     Progress& progress_;

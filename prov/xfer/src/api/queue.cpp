@@ -8,6 +8,12 @@ namespace {
 // As prov_errno: the error data is an address, and not text.
 constexpr int kStranger = 0;
 
+// From API 1.20 an error entry ends in src_addr, which older headers lack.
+constexpr size_t kSourceOffset = offsetof(fi_cq_err_entry, err_data_size) + sizeof(size_t);
+#if FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) >= FI_VERSION(1, 20)
+static_assert(kSourceOffset == offsetof(fi_cq_err_entry, src_addr));
+#endif
+
 }  // namespace
 
 // Each format is a prefix of the tagged one.
@@ -30,7 +36,7 @@ template <typename Entry>
 ssize_t Queue::wait_and_take(void* buffer, size_t count, fi_addr_t* sources, int timeout) {
   require_wait_object();
   ssize_t result = -FI_EAGAIN;
-  progress.wait(&completions, timeout_of(timeout), [&] {
+  progress.wait(&completions, timeout_of(timeout), Progress::OnSignal::kEnd, [&] {
     result = take<Entry>(buffer, count, sources);
     return result != -FI_EAGAIN || std::exchange(signalled_, false);
   });
@@ -45,6 +51,8 @@ ssize_t Queue::take_failure(fi_cq_err_entry& entry) {
   std::memcpy(&entry, &failure.entry, sizeof failure.entry);
   entry.olen = failure.lost_bytes;
   entry.err = entry.prov_errno = failure.error.code();
+  if (domain->fabric->api_version >= FI_VERSION(1, 20))
+    store(reinterpret_cast<std::byte*>(&entry) + kSourceOffset, failure.source);
   const bool sized = domain->fabric->api_version >= FI_VERSION(1, 5);
   if (failure.stranger) {
     const SocketAddress address = failure.stranger->to_sockaddr();

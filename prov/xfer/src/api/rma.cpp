@@ -34,9 +34,8 @@ ssize_t transfer(fid_ep* handle, uint64_t action, Intent intent, const Vector& l
     intent.inject = false;
     intent.flags = 0;
   }
-  return submit(endpoint_of(handle), to, intent, local.length, [&](Engine& engine, Peer& peer) {
-    queue_rma(engine, peer, intent, action, local.pieces, targets.all());
-  });
+  return submit(endpoint_of(handle), to, intent, local.length,
+                [&](Core& core, Peer& peer) { queue_rma(core, peer, intent, action, local.pieces, targets.all()); });
 }
 
 ssize_t transfer_vector(fid_ep* handle, uint64_t action, const Intent& intent, const iovec* pieces, size_t count,

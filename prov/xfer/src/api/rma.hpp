@@ -39,14 +39,12 @@ Intent default_remote_intent(fid_ep* handle, void* context);
 // For the injects, which count only once they have reached the endpoint's default level.
 Intent injected_remote_intent(fid_ep* handle);
 
-// Runs `queue` on the engine and the peer, unless the operation has to be tried again.
+// Runs `queue` on the core and the peer, unless the operation has to be tried again.
 template <typename Queue>
 ssize_t submit(Endpoint& endpoint, fi_addr_t to, const Intent& intent, size_t length, Queue queue) {
   const BiasedLock::Guard guard(endpoint.progress.lock);
-  Peer& peer = endpoint.peer_at(to);
-  if (!admit(endpoint, peer, intent, length)) return -FI_EAGAIN;
-  queue(*endpoint.engine, peer);
-  peer.is_open() ? endpoint.progress.wake() : endpoint.progress.expect_events();
+  if (admit(endpoint, to, intent, length, queue) == Posted::kNotYet) return -FI_EAGAIN;
+  endpoint.progress.wake();
   return 0;
 }
 

@@ -51,9 +51,10 @@ void Timer::set(Duration from_now) const {
   timerfd_settime(fd(), 0, &setting, nullptr);
 }
 
-void sleep_on(std::span<pollfd> descriptors, Duration longest) {
+bool sleep_on(std::span<pollfd> descriptors, Duration longest) {
   const timespec limit = to_timespec(std::max(longest, Duration::zero()));
-  ppoll(descriptors.data(), descriptors.size(), longest == kForever ? nullptr : &limit, nullptr);
+  return ppoll(descriptors.data(), descriptors.size(), longest == kForever ? nullptr : &limit, nullptr) >= 0 ||
+         errno != EINTR;
 }
 
 }  // namespace xfer

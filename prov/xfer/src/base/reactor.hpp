@@ -56,7 +56,7 @@ class Timer {
   Descriptor timer_;
 };
 
-// Returns when a descriptor is ready, the time is up, or a signal has been handled.
-void sleep_on(std::span<pollfd> descriptors, Duration longest);
+// Returns when a descriptor is ready or the time is up. False if a signal's handler has ended it sooner.
+bool sleep_on(std::span<pollfd> descriptors, Duration longest);
 
 }  // namespace xfer

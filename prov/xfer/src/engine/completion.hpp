@@ -49,6 +49,7 @@ struct Failure {
   size_t lost_bytes = 0;
   Error error;
   std::optional<Name> stranger{};  // a sender that is not in the address table
+  fi_addr_t source = FI_ADDR_NOTAVAIL;
 };
 
 // It grows, so it never overruns. Failures keep their place among the successes.

@@ -97,6 +97,7 @@ View take_view(wire::Reader reader) {
     }
     wire::require(extent.length <= uncovered, "the pieces of a region are longer than the region");
     view.covers.back().push_back(extent);
+    wire::require(card_of(extent.key) == card_of(view.covers.back().front().key), "a region's pieces change cards");
     uncovered -= extent.length;
   }
   wire::require(uncovered == 0, "the pieces of a region do not cover it");

@@ -35,6 +35,9 @@ class Engine final : public Core, public LinkEvents {
   void arm();
 
  private:
+  // A poll may destroy or merge peers. So whoever can poll reaches none, and code that holds one takes only the Core.
+  using Core::peers;
+
   void on_established(Connection& connection) override;
   void on_frame(Connection& connection, FrameHeader header, const std::byte* frame) override;
   void on_transmitted(Connection& connection, uint32_t count) override;

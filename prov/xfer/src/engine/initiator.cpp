@@ -185,8 +185,10 @@ bool issue_rma(Core& core, RemoteOperation& operation) {
     const bool one_frame = event && operation.length <= kMaxFramePayload;
     if (operation.direct && !view->covers.empty() && !one_frame) {
       const View::Cover* cover = own_cover(*view, *operation.peer->connection);
-      if (cover == nullptr) {  // the session has moved to another rail
-        operation.peer->session.directory.erase(target.key);
+      if (cover == nullptr) {
+        // The session has moved to another rail. If a fresh entry names no usable card either, the CPU serves it.
+        if (std::exchange(operation.lacked_cover, true)) operation.direct = false;
+        if (operation.direct) operation.peer->session.directory.erase(target.key);
         continue;
       }
       const Connection::Start started = start_transfer(core, operation, target, *view, *cover);

@@ -114,7 +114,7 @@ void complete_unusual(Core& core, Receive& receive, const Envelope& envelope) {
   completion.entry.len = room;
   const std::string cause = format("a message of %zu bytes from %s met a receive buffer of %zu", envelope.length,
                                    envelope.peer->text().c_str(), room);
-  core.receives.fail({completion.entry, envelope.length - room, {FI_ETRUNC, cause}});
+  core.receives.fail({completion.entry, envelope.length - room, {FI_ETRUNC, cause}, {}, completion.source});
 }
 
 void fail(Core& core, Receive& receive, const Error& cause) {

@@ -35,6 +35,7 @@ struct RemoteOperation : Operation {
   Slice* streaming = nullptr;  // a write whose frames have not all gone
   bool counted = false;
   bool direct = true;  // the link may move its bytes
+  bool lacked_cover = false;
   bool notice_due = false;
   bool repeat = false;
   bool stale = false;

@@ -157,6 +157,14 @@ class Connection : public Channel {
   // Whether start() can use the key.
   [[nodiscard]] bool reaches(uint64_t key) const { return card == nullptr || card_of(key) == peer_card; }
 
+  // Null if start() can use none of them.
+  [[nodiscard]] const Stripe::Place* place_among(const Stripe& stripe) const {
+    for (const Stripe::Place& place : stripe.places()) {
+      if (reaches(place.key)) return &place;
+    }
+    return nullptr;
+  }
+
   // Makes a dead path show itself, by on_closed.
   virtual void probe() {}
 

@@ -39,11 +39,13 @@ struct Puppet final : Connection {
     return card->expose_source(start, length);
   }
   Start start(Transfer& transfer) override {
+    insist(reaches(transfer.key));
     if (closed || transfers.size() >= 4) return Start::kBusy;
     transfers.push_back(&transfer);
     return Start::kStarted;
   }
-  Start stripe(Transfer& transfer, const Stripe& /*stripe*/) override {
+  Start stripe(Transfer& transfer, const Stripe& stripe) override {
+    insist(place_among(stripe) != nullptr);
     transfer.length = std::min<size_t>(transfer.length, 30000);
     return start(transfer);
   }
@@ -74,6 +76,7 @@ class PuppetLink final : public Link {
     if (action == 3) return confirm(puppet);
     if (action == 4) return end_transfer(puppet, static_cast<Transfer::Outcome>(input.below(2)));
     if (action == 5) return hear_pack(puppet, input);
+    if (action == 6) return answer_lookup(puppet, input);
     hear(puppet, input.frame());
   }
 
@@ -131,6 +134,24 @@ class PuppetLink final : public Link {
     }
     std::vector<std::byte> frame = input.frame(bytes_of(greeting));
     store(frame.data(), frame_header(puppet.user == nullptr ? wire::kHello : wire::kWelcome, frame.size()));
+    hear(puppet, frame);
+  }
+
+  // An entry whose pieces add up, on any cards.
+  void answer_lookup(Puppet& puppet, Input& input) {
+    constexpr uint64_t kLength = 1 << 17;
+    const auto& lookup = victim_.peer().session.lookup;
+    const wire::RegionInfo info{lookup ? lookup->key : 0, 1, 0, kLength, kRemoteRead | kRemoteWrite, 0};
+    std::vector<wire::Extent> pieces;
+    for (unsigned covers = input.below(3); covers != 0; --covers) {
+      const uint64_t first = input.word() % kLength;
+      for (const uint64_t length : {first, kLength - first})
+        pieces.push_back({0, uint64_t{input.below(3)} << kCardShift, length});
+    }
+    const Bytes extents = std::as_bytes(std::span(pieces));
+    std::vector<std::byte> frame(sizeof(FrameHeader) + sizeof info + extents.size());
+    std::byte* body = store(frame.data(), frame_header(wire::kEntry, frame.size()));
+    copy_payload(store(body, info), extents.data(), extents.size());
     hear(puppet, frame);
   }
 

@@ -38,7 +38,7 @@ class Victim {
     return settings;
   }
 
-  Peer& peer() { return *engine->peers.at(0); }
+  Peer& peer() { return *static_cast<Core&>(*engine).peers.at(0); }
 
   [[nodiscard]] wire::Greeting greeting() const {
     wire::Greeting sound{};

@@ -167,7 +167,7 @@ Accessed& RemoteWorld::access(int from, int to, const AccessOptions& options) {
   accessed.memory = make_pieces(network.dice, accessed.length, accessed.pieces);
   const uint8_t flags = accessed.has_data ? wire::kHasData : 0;
   const Intent intent{&accessed, 0, accessed.id, flags, accessed.level, true, accessed.inject, accessed.fence};
-  Peer& peer = *engine(from).peers.at(to);
+  Peer& peer = *core(from).peers.at(to);
   const Run bytes = payload(accessed, 0, accessed.length);
   if (accessed.is_atomic()) {
     AtomicRequest request{FI_UINT64, FI_SUM, {}, {}, buffer_of(accessed.memory), accessed.fetches()};
@@ -357,7 +357,7 @@ void RemoteWorld::finish_all() {
   SIM_CHECK(network.pins() == 0);
   for (const Node& node : nodes) {
     if (!node.engine) continue;
-    node.engine->peers.for_each([&](Peer& peer) {
+    static_cast<Core&>(*node.engine).peers.for_each([&](Peer& peer) {
       SIM_CHECK(peer.session.fetches.empty() && (sessions_may_end || peer.session.directory.empty()));
     });
   }

@@ -134,7 +134,7 @@ Sent& World::send(int from, int to, const SendOptions& options) {
 
   const uint8_t flags = (sent.tagged ? wire::kTagged : 0) | (sent.has_data ? wire::kHasData : 0);
   const Intent intent{&sent, sent.tag, sent.id, flags, sent.level, sent.report, sent.inject};
-  Peer& peer = *engine(from).peers.at(address(to, sent.by_alias));
+  Peer& peer = *core(from).peers.at(address(to, sent.by_alias));
   ++nodes[from].accepted_sends;
   if (sent.pieces != 1 || !try_send(engine(from), peer, intent, pieces[0].iov_base, sent.length))
     queue_send(engine(from), peer, intent, pieces);
@@ -149,7 +149,7 @@ Posted& World::record(int at, const ReceiveOptions& options) {
 }
 
 Receive& World::prepare(Posted& posted) {
-  Engine& core = engine(posted.at);
+  Core& core = engine(posted.at);
   posted.memory = make_pieces(network.dice, posted.length, posted.pieces);
   Receive& receive = core.receive_pool.make();
   receive.source = posted.source == kAnyone ? nullptr : core.peers.at(address(posted.source, posted.by_alias));
@@ -173,7 +173,7 @@ Posted& World::receive(int at, const ReceiveOptions& options) {
 Posted& World::take(int at, const ReceiveOptions& options, bool discard) {
   Posted& posted = record(at, options);
   posted.peeking = true;
-  Peer* source = posted.source == kAnyone ? nullptr : engine(at).peers.at(posted.source);
+  Peer* source = posted.source == kAnyone ? nullptr : core(at).peers.at(posted.source);
   peek(engine(at), {source, posted.tag, posted.ignore, &posted, true, !discard, discard});
   collect(at);
   SIM_CHECK(posted.outcome == 0 || posted.outcome == FI_ENOMSG);
@@ -247,7 +247,7 @@ void World::collect(int node) {
        [&](auto& entry, fi_addr_t source, size_t lost, int code) { on_receive_ended(entry, source, lost, code); });
   if (observer != nullptr) observer->on_collect(node);
 
-  Engine& core = *self.engine;
+  Core& core = *self.engine;
   SIM_CHECK(handed_over_ || core.granted + core.counts.unexpected_bytes <= settings.unexpected_budget);
   SIM_CHECK(sessions_may_end || total_counts(core).peer_failures == 0);
   uint64_t granted = 0;
@@ -307,7 +307,7 @@ void World::settle() {
 }
 
 void World::check_idle(int node) {
-  Engine& core = engine(node);
+  Core& core = engine(node);
   const Node& self = nodes[node];
   SIM_CHECK(self.send_counter.successes() + self.send_counter.errors() == self.accepted_sends);
   SIM_CHECK(sessions_may_end || self.send_counter.errors() == 0);

@@ -115,7 +115,8 @@ class World {
   static Name name_of(int node, bool alias = false);
   Engine& engine(int node) { return *nodes[node].engine; }
   fi_xfer_counts counts(int node) { return total_counts(engine(node)); }
-  Peer& peer(int node, int other) { return engine(node).peers.named(name_of(other)); }
+  Core& core(int node) { return engine(node); }
+  Peer& peer(int node, int other) { return core(node).peers.named(name_of(other)); }
   [[nodiscard]] bool is_usable(int node) const { return nodes[node].engine && !nodes[node].engine->closing; }
 
   void start(int node);

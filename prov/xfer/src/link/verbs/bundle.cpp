@@ -65,9 +65,8 @@ void Bundle::dial_lanes(Time now) {
 
 Start Bundle::start_on(Member& member, Transfer& transfer, const Stripe& stripe, Time now) {
   VerbsConnection& rail = *member.connection;
-  const auto places = stripe.places();
-  const auto place =
-      std::find_if(places.begin(), places.end(), [&](const auto& each) { return rail.reaches(each.key); });
+  const Stripe::Place* place = rail.place_among(stripe);
+  if (place == nullptr) return Start::kRefused;
   transfer.address = place->address;
   transfer.key = place->key;
   transfer.paced = true;
