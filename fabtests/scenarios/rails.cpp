@@ -50,7 +50,7 @@ SCENARIO(rails_open_only_for_large_transfers, kTwoHosts) {
 }
 
 // The lane opens, and its keys come, while these are under way: the first rail alone would take seven seconds.
-SCENARIO(rails_share_even_the_first_transfer, kTwoHosts) {
+SCENARIO(rails_share_even_the_first_transfer, kTwoHosts | kNeedsRoot) {
   wait_for_late_peers();
   const PoorCable narrow(0, "rate 20mbit");
   for (const bool message : {true, false}) {
@@ -73,7 +73,7 @@ SCENARIO(rails_share_even_the_first_transfer, kTwoHosts) {
 }
 
 // The cut outlasts the lane's first dial.
-SCENARIO(rails_that_return_join_a_transfer_under_way, kTwoHosts) {
+SCENARIO(rails_that_return_join_a_transfer_under_way, kTwoHosts | kNeedsRoot) {
   wait_for_late_peers();
   const PoorCable narrow(0, "rate 20mbit");
   Station station("47123", kOneSidedOptions);
@@ -114,7 +114,7 @@ void stream_through_failure(Station& station, Stream& stream, const char* what) 
   std::printf("%s: the longest wait was %" PRId64 " ms\n", what, stream.take_longest_wait_ms());
 }
 
-SCENARIO(rails_ride_out_silent_loss_and_are_used_again, kTwoHosts) {
+SCENARIO(rails_ride_out_silent_loss_and_are_used_again, kTwoHosts | kNeedsRoot) {
   wait_for_late_peers();
   Station station("47115", kOneSidedOptions);
   Stream stream(station);
@@ -130,7 +130,7 @@ SCENARIO(rails_ride_out_silent_loss_and_are_used_again, kTwoHosts) {
   stream.check_whole();
 }
 
-SCENARIO(rails_that_lead_nowhere_are_passed_over, kTwoHosts) {
+SCENARIO(rails_that_lead_nowhere_are_passed_over, kTwoHosts | kNeedsRoot) {
   wait_for_late_peers();
   std::optional<PoorCable> dead_end(std::in_place, 1, "loss 100%");
   Station station("47116", kOneSidedOptions);
@@ -143,7 +143,7 @@ SCENARIO(rails_that_lead_nowhere_are_passed_over, kTwoHosts) {
   stream.check_whole();
 }
 
-SCENARIO(rails_all_silent_fail_everything_at_the_deadline, kTwoHosts) {
+SCENARIO(rails_all_silent_fail_everything_at_the_deadline, kTwoHosts | kNeedsRoot) {
   wait_for_late_peers();
   Station witness("47117");
   witness.barrier();
@@ -191,10 +191,18 @@ void lose_for_good(const char* port, int rail, bool whole_device) {
   IDLE_UNTIL(read_file("/sys/class/infiniband/" + device + "/ports/1/state").find("ACTIVE") != std::string::npos);
 }
 
-SCENARIO(rails_ride_out_link_down_of_the_second, kTwoHosts | kDevicesChange) { lose_for_good("47119", 1, false); }
-SCENARIO(rails_ride_out_link_down_of_the_first, kTwoHosts | kDevicesChange) { lose_for_good("47120", 0, false); }
-SCENARIO(rails_ride_out_removal_of_the_second_device, kTwoHosts | kDevicesChange) { lose_for_good("47121", 1, true); }
-SCENARIO(rails_ride_out_removal_of_the_first_device, kTwoHosts | kDevicesChange) { lose_for_good("47122", 0, true); }
+SCENARIO(rails_ride_out_link_down_of_the_second, kTwoHosts | kNeedsRoot | kDevicesChange) {
+  lose_for_good("47119", 1, false);
+}
+SCENARIO(rails_ride_out_link_down_of_the_first, kTwoHosts | kNeedsRoot | kDevicesChange) {
+  lose_for_good("47120", 0, false);
+}
+SCENARIO(rails_ride_out_removal_of_the_second_device, kTwoHosts | kNeedsRoot | kDevicesChange) {
+  lose_for_good("47121", 1, true);
+}
+SCENARIO(rails_ride_out_removal_of_the_first_device, kTwoHosts | kNeedsRoot | kDevicesChange) {
+  lose_for_good("47122", 0, true);
+}
 
 }  // namespace
 }  // namespace scenarios

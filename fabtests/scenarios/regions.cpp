@@ -104,20 +104,33 @@ SCENARIO(regions_may_be_read_only_memory, kOneSided) {
   CHECK_LE(fi_mr_reg(pair.b.domain, window.data(), kLarge, FI_REMOTE_WRITE, 0, 2, 0, &writable, nullptr), -1);
 }
 
-// Reserved huge pages where the host has any, and else transparent ones.
-SCENARIO(regions_may_be_huge_pages, kOneSided) {
-  constexpr size_t kHuge = 2 * kMiB;
-  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+constexpr size_t kHuge = 2 * kMiB;
+
+void use_huge_page(uint8_t* start) {
   Pair pair(kOneSidedOptions);
-  const Pages room(3 * kHuge);
-  uint8_t* start = room.data() + (kHuge - reinterpret_cast<uintptr_t>(room.data()) % kHuge);
-  if (mmap(start, kHuge, PROT_READ | PROT_WRITE, kFlags | MAP_HUGETLB, -1, 0) != start) {
-    CHECK(mmap(start, kHuge, PROT_READ | PROT_WRITE, kFlags, -1, 0) == start);
-    madvise(start, kHuge, MADV_HUGEPAGE);
-  }
   const Bytes window = {start + 4096, kMiB};
   const Region region(pair.b, window, 1);
   use_region(pair, window, region.at(pair.to_b));
+}
+
+SCENARIO(regions_may_be_reserved_huge_pages, kOneSided) {
+  void* start = mmap(nullptr, kHuge, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+  if (start == MAP_FAILED) skip("this host has no reserved huge page free (vm.nr_hugepages)");
+  use_huge_page(static_cast<uint8_t*>(start));
+}
+
+SCENARIO(regions_may_be_transparent_huge_pages, kOneSided) {
+  const auto huge_kib = [] {
+    const std::string sums = read_file("/proc/self/smaps_rollup");
+    return std::stoull(sums.substr(sums.find(':', sums.find("AnonHugePages")) + 1));
+  };
+  const Pages room(3 * kHuge);
+  uint8_t* start = room.data() + (kHuge - reinterpret_cast<uintptr_t>(room.data()) % kHuge);
+  const auto before = huge_kib();
+  madvise(start, kHuge, MADV_HUGEPAGE);
+  fill(start, kHuge, 0);
+  if (huge_kib() <= before) skip("the kernel gave no transparent huge page");
+  use_huge_page(start);
 }
 
 SCENARIO(regions_that_cannot_be_pinned_are_served_by_the_cpu, kOneSided) {

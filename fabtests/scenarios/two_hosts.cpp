@@ -46,7 +46,7 @@ SCENARIO(hosts_without_verbs_fail_at_once, kTwoHosts | kNoTraffic) {
   CHECK_GE(station.outcome(context(0)).err, 1);
 }
 
-SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts) {
+SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts | kNeedsRoot) {
   wait_for_late_peers();
   set("ACK_TIMEOUT", "14");
   Station station("47104");
@@ -59,7 +59,7 @@ SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts) {
   stream.check_whole();
 }
 
-SCENARIO(hosts_stream_rides_out_a_cut_cable, kTwoHosts) {
+SCENARIO(hosts_stream_rides_out_a_cut_cable, kTwoHosts | kNeedsRoot) {
   wait_for_late_peers();
   // A queue pair then gives up after 0.3 s, or up to four times that.
   set("ACK_TIMEOUT", "14");

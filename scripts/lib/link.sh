@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Putting programs on one of xfer's links, and seeing that their traffic took it.
 
-declare -g build results # set by the script that sources this
+declare -g build # set by the script that sources this
 
 have_rdma_device() { grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; }
 
@@ -16,7 +16,9 @@ use_link() {
 # On verbs, has programs checked against the rules of real cards.
 use_strict_verbs() {
   [ "$link" = verbs ] || return 0
-  strict_report=$results/strict-report${RXE_HOST-}
+  # Scenarios write to it as another user, who may have no way into the build directory.
+  strict_report=$(mktemp)
+  chmod 666 "$strict_report"
   # shellcheck disable=SC2034 # for the scripts that source this
   link_environment=("LD_PRELOAD=$build/prov/xfer/test/strict/libstrict-verbs.so" "STRICT_VERBS_REPORT=$strict_report")
 }

@@ -51,11 +51,13 @@ check() {
   fi
 }
 
-# check_cases GROUP COMMAND...: a program that reports many cases in cmocka's format.
+# check_cases GROUP COMMAND...: a program that reports many cases in cmocka's format. One that can run none of them
+# says why in its last line, and exits with 77, as for Automake.
 check_cases() {
-  local group=$1 log status began=$SECONDS outcome name passed=0 failed=0 cases=0
+  local group=$1 log status began=$SECONDS outcome name reason passed=0 failed=0 cases=0
   logged "$@"
-  while read -r outcome name; do
+  while IFS=$'\t' read -r name reason; do
+    outcome=${name%% *} name=${name#* }
     if [ "$outcome" = OK ]; then
       record PASS "$group/$name"
       passed=$((passed + 1))
@@ -63,7 +65,7 @@ check_cases() {
       record XFAIL "$group/$name" "it failed, as it must there"
       passed=$((passed + 1))
     elif [ "$outcome" = SKIPPED ]; then
-      record SKIP "$group/$name"
+      record SKIP "$group/$name" "$reason"
     else
       record FAIL "$group/$name" "${outcome,,}"
       failed=$((failed + 1))
@@ -71,7 +73,9 @@ check_cases() {
     cases=$((cases + 1))
   done < <(prefix=${log%.log}_ awk -f "$root/scripts/lib/cases.awk" "$log")
 
-  if [ "$status" != 0 ] && [ $failed = 0 ]; then
+  if [[ $status == 77 && $cases == 0 ]]; then
+    record SKIP "$group" "$(tail -n 1 "$log")"
+  elif [ "$status" != 0 ] && [ $failed = 0 ]; then
     record FAIL "$group" "exit status $status"
   elif [ $cases = 0 ]; then
     record FAIL "$group" "it ran no case"

@@ -31,7 +31,7 @@ with_allocator() {
 
 without_strict_verbs() {
   local link_environment=()
-  scenarios mlx5 "$1"
+  scenarios mlx5 --bare "$1"
 }
 
 prepare_scenarios() {
