@@ -64,6 +64,10 @@ class RawCaller {
     CHECK_OK(ibv_post_send(id_->qp, &request, &refused));
     ibv_wc completion{};
     POLL_UNTIL(ibv_poll_cq(queue_.get(), 1, &completion) == 1);
+    await_drop();
+  }
+
+  void await_drop() {
     // It is a rejection if the packet has overtaken the end of rdma_cm's handshake.
     const rdma_cm_event_type end = next_event();
     CHECK(end == RDMA_CM_EVENT_DISCONNECTED || end == RDMA_CM_EVENT_REJECTED);
@@ -135,6 +139,19 @@ SCENARIO(card_a_malformed_request_is_rejected_and_harms_no_other, kVerbsOnly) {
     request[offset] = 2;
     CHECK(!RawCaller(pair.b.name()).connect(request));
   }
+  check_unharmed(pair);
+}
+
+SCENARIO(a_caller_that_never_greets_is_dropped, kVerbsOnly) {
+  const Warnings warnings;
+  set("PEER_DEADLINE", "3s");
+  Pair pair;
+  pair.round_trip();
+  Random random(3);
+  RawCaller caller(pair.b.name());
+  CHECK(caller.connect(plausible_private_data(random)));
+  caller.await_drop();
+  check_says(warnings.text(), "did not greet");
   check_unharmed(pair);
 }
 

@@ -92,7 +92,8 @@ void Connector::on_control(Peer& peer, wire::Reader reader) {
     end({FI_ECANCELED, "the connection was rejected"});
   } else if (control.kind == Control::kTaken && asking) {
     wire::require(control.taker.is_complete(), "it named an impossible endpoint");
-    partner_ = control.taker;
+    // If the listener's own name does not lead to it from here, neither does the taker's.
+    partner_ = peer.own_name == peer.name ? control.taker : peer.name.with_port(control.taker.port);
     state_ = State::kReferred;
     send_control(*core_, core_->peers.named(partner_), bytes_of(Control{names_.token, Control::kJoin, {}}), {});
   } else if (control.kind == Control::kJoin && (state_ == State::kIntroduced || state_ == State::kAccepting)) {

@@ -1,15 +1,27 @@
 #include "base/dumps.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
 #include "base/log.hpp"
+#include "base/process_limits.hpp"
 
 namespace xfer {
 namespace {
 
 constexpr Duration kPeriod = std::chrono::seconds(10);
 constexpr size_t kMostInPeriod = 5;
+
+// A write past the limit on a file's size would end the process with SIGXFSZ.
+bool fits_in_stderr(const std::string& line) {
+  constexpr size_t kLogPrefix = 256;
+  struct stat file {};
+  return fstat(STDERR_FILENO, &file) != 0 || !S_ISREG(file.st_mode) ||
+         file.st_size + kLogPrefix + line.size() <= file_size_limit();
+}
 
 }  // namespace
 
@@ -24,7 +36,7 @@ bool Dumps::admit(uint64_t subject) {
 }
 
 void Dumps::write(const std::string& line) const {
-  if (!shown_) return;
+  if (!shown_ || !fits_in_stderr(line)) return;
   // With no level set, libfabric's filter would hide even warnings.
   if (std::getenv("FI_LOG_LEVEL") == nullptr || fi_log_enabled(&provider, FI_LOG_WARN, FI_LOG_CORE) != 0)
     log_always(line);

@@ -1,11 +1,13 @@
 // Storage for objects of one type that is reused without the allocator.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
-#include <memory>
 #include <new>
 #include <utility>
 #include <vector>
+
+#include "base/swelling.hpp"
 
 namespace xfer {
 
@@ -18,7 +20,7 @@ class Pool {
   T& make(Arguments&&... arguments) {
     if (free_ == nullptr) [[unlikely]]
       grow();
-    Slot* slot = std::exchange(free_, free_->next);
+    Slot* slot = take();
     if constexpr (sizeof...(Arguments) == 0) {
       return *new (slot) T;
     } else {
@@ -27,11 +29,39 @@ class Pool {
   }
 
   [[nodiscard]] bool has_spare() const { return free_ != nullptr; }
-  T& make_from_spare() { return *new (std::exchange(free_, free_->next)) T; }
+  T& make_from_spare() { return *new (take()) T; }
 
   void destroy(T& object) {
     object.~T();
+    --used_;
     give_back(&object);
+  }
+
+  [[nodiscard]] size_t size() const { return used_; }
+
+  // A few objects can hold many slabs, so a shrink is not tried again until half of them have gone.
+  [[nodiscard]] bool can_shrink() const {
+    return is_swollen(used_, capacity_, sizeof(Slot)) && used_ <= used_at_shrink_ / 2;
+  }
+
+  // Frees the slabs that hold no object.
+  void shrink() {
+    if (!can_shrink()) return;
+    used_at_shrink_ = used_;
+    if (used_ == 0) {
+      *this = {};
+      return;
+    }
+    std::ranges::sort(slabs_, {}, start_of);
+    for (Slab& slab : slabs_) slab.spare = 0;
+    for (Slot* slot = free_; slot != nullptr; slot = slot->next) ++slab_of(slot).spare;
+    for (Slot* slot = std::exchange(free_, nullptr); slot != nullptr;) {
+      Slot* const next = slot->next;
+      if (!slab_of(slot).is_spare()) give_back(slot);
+      slot = next;
+    }
+    for (const Slab& slab : slabs_) capacity_ -= slab.is_spare() ? slab.spare : 0;
+    std::erase_if(slabs_, [](const Slab& slab) { return slab.is_spare(); });
   }
 
  private:
@@ -40,20 +70,41 @@ class Pool {
     alignas(T) std::byte storage[sizeof(T)];
   };
 
+  struct Slab {
+    [[nodiscard]] bool is_spare() const { return spare == slots.size(); }
+
+    SwellingVector<Slot> slots;
+    size_t spare = 0;  // counted by shrink()
+  };
+
+  static const Slot* start_of(const Slab& slab) { return slab.slots.data(); }
+  Slab& slab_of(const Slot* slot) { return *--std::ranges::upper_bound(slabs_, slot, {}, start_of); }
+
+  Slot* take() {
+    ++used_;
+    return std::exchange(free_, free_->next);
+  }
+
   void give_back(void* storage) {
     auto* slot = new (storage) Slot;
     slot->next = free_;
     free_ = slot;
   }
 
+  // Slabs grow with the pool, so that they span whole pages and still waste under a hundredth of it.
   [[gnu::noinline]] void grow() {
-    constexpr size_t kSlotsPerSlab = 64;
-    slabs_.push_back(std::make_unique_for_overwrite<Slot[]>(kSlotsPerSlab));
-    for (size_t index = kSlotsPerSlab; index-- > 0;) give_back(&slabs_.back()[index]);
+    const size_t count = std::max<size_t>(64, std::min(capacity_ / 128, kWorthShrinking / sizeof(Slot)));
+    auto& slots = slabs_.emplace_back(Slab{SwellingVector<Slot>(count)}).slots;
+    for (size_t index = count; index-- > 0;) give_back(&slots[index]);
+    capacity_ += count;
+    used_at_shrink_ = SIZE_MAX;
   }
 
   Slot* free_ = nullptr;
-  std::vector<std::unique_ptr<Slot[]>> slabs_;
+  size_t used_ = 0;
+  size_t capacity_ = 0;
+  size_t used_at_shrink_ = SIZE_MAX;
+  std::vector<Slab> slabs_;
 };
 
 }  // namespace xfer

@@ -50,6 +50,12 @@ std::string describe_descriptor_limit(uint64_t limit) {
                 limit);
 }
 
+uint64_t file_size_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  return limit.rlim_cur;
+}
+
 std::optional<size_t> lock_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY || is_exempt_from_lock_limit())

@@ -13,6 +13,8 @@ namespace xfer {
 uint64_t descriptor_limit();
 std::string describe_descriptor_limit(uint64_t limit);
 
+uint64_t file_size_limit();
+
 // RLIMIT_MEMLOCK in bytes. Empty if it is unlimited, or the process is exempt.
 std::optional<size_t> lock_limit();
 std::string describe_lock_limit();

@@ -143,6 +143,10 @@ constexpr auto kSettings = std::to_array<Setting>({
      "The bytes of payload that an endpoint holds for receives not yet posted. "
      "Messages of up to 64 bytes, and injects from a peer that is closing, are accepted beyond it.",
      size<&Settings::unexpected_budget, 0, kTebi>()},
+    {kGeneral, "UNEXPECTED_MESSAGES", "16m",
+     "The number of messages that an endpoint holds for receives not yet posted. "
+     "Beyond it, the senders that have more than 64 there wait, and what they had already sent is still held.",
+     size<&Settings::unexpected_messages, 1, kTebi>()},
     {kGeneral, "PROGRESS_THREAD", "yes",
      "Whether a thread moves accepted work while the application makes no call. "
      "With it, a burst of small messages on verbs shares packets, and its tail may wait 2 ms for the next poll. "

@@ -26,6 +26,7 @@ struct Settings {
   Duration peer_deadline = std::chrono::seconds(10);  // zero for none
   size_t eager_limit = size_t{32} << 10;
   size_t unexpected_budget = size_t{32} << 20;
+  size_t unexpected_messages = size_t{16} << 20;
   bool mr_basic = false;  // only fi_getinfo needs it: a domain goes by the mr_mode of its fi_info
   bool dump = true;
 

@@ -2,6 +2,7 @@
 //
 // A peer may send eager payload only as far as it has been granted an allowance out of the budget. A sender that runs
 // out asks for more and waits for the answer; if the budget is spent, it offers its messages instead of sending them.
+// When grants run short, idle peers are asked for what they hold.
 #pragma once
 
 #include "engine/core.hpp"
@@ -25,5 +26,10 @@ void top_up(Core& core, Peer& peer);
 void ask_for_allowance(Peer& peer, size_t length);
 void on_want(Core& core, Peer& peer, uint64_t length);
 void on_grant(Core& core, Peer& peer, wire::Grant grant);
+
+// Due at each sweep.
+void review_accounts(Core& core);
+void on_recall(Peer& peer);
+void on_return(Core& core, Peer& peer, uint64_t bytes);
 
 }  // namespace xfer

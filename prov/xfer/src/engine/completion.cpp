@@ -1,14 +1,26 @@
 #include "engine/completion.hpp"
 
+#include <bit>
+
 namespace xfer {
 
-CompletionQueue::CompletionQueue() : ring_(64), mask_(ring_.size() - 1) {}
+namespace {
 
-void CompletionQueue::grow() {
-  std::vector<Completion> larger(ring_.size() * 2);
-  const uint64_t mask = larger.size() - 1;
-  for (uint64_t position = head_; position != tail_; ++position) larger[position & mask] = ring_[position & mask_];
-  ring_ = std::move(larger);
+constexpr size_t kSmallestRing = 64;
+
+}  // namespace
+
+CompletionQueue::CompletionQueue() : ring_(kSmallestRing), mask_(ring_.size() - 1) {}
+
+void CompletionQueue::shrink() {
+  if (can_shrink()) resize(std::max(kSmallestRing, std::bit_ceil(2 * (tail_ - head_))));
+}
+
+void CompletionQueue::resize(size_t size) {
+  SwellingVector<Completion> ring(size);
+  const uint64_t mask = ring.size() - 1;
+  for (uint64_t position = head_; position != tail_; ++position) ring[position & mask] = ring_[position & mask_];
+  ring_ = std::move(ring);
   mask_ = mask;
 }
 

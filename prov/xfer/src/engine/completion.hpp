@@ -6,10 +6,10 @@
 #include <cstdint>
 #include <deque>
 #include <utility>
-#include <vector>
 
 #include "base/error.hpp"
 #include "base/name.hpp"
+#include "base/swelling.hpp"
 
 namespace xfer {
 
@@ -59,7 +59,7 @@ class CompletionQueue : public Watched {
 
   void push(const Completion& completion) {
     if (tail_ - head_ > mask_) [[unlikely]]
-      grow();
+      resize(ring_.size() * 2);
     ring_[tail_++ & mask_] = completion;
     changed();
   }
@@ -78,12 +78,15 @@ class CompletionQueue : public Watched {
 
   [[nodiscard]] bool empty() const { return head_ == tail_ && !has_failure(); }
 
+  [[nodiscard]] bool can_shrink() const { return is_swollen(tail_ - head_, ring_.size(), sizeof(Completion)); }
+  void shrink();
+
  private:
   static constexpr uint64_t kNoFailure = UINT64_MAX;
 
-  void grow();
+  void resize(size_t size);
 
-  std::vector<Completion> ring_;
+  SwellingVector<Completion> ring_;
   uint64_t mask_;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;

@@ -20,6 +20,12 @@
 
 namespace xfer {
 
+// What the engine may ask about the host that it runs on. By default all endpoints share that host.
+struct HostView {
+  bool (*has_address)(const Name&) = [](const Name&) { return true; };
+  bool (*has_endpoint)(const Name&) = [](const Name&) { return true; };
+};
+
 struct EngineConfig {
   Name name;
   uint64_t seed = 0;  // must differ between incarnations
@@ -27,6 +33,7 @@ struct EngineConfig {
   std::vector<uint8_t> auth_key;
   unsigned remote_access = kRemoteRead | kRemoteWrite;  // what peers may do through this endpoint
   std::vector<Name> addresses{};                        // of its rails, with port 0
+  HostView host{};
 };
 
 // Decides who the peers of a connected endpoint or of a listener are. No call may end another peer's session.
@@ -79,9 +86,13 @@ struct Core {
   PeerTable peers;
   List<Peer, AckDue> acks_due;
   List<Peer, Unsettled> unsettled;  // peers with a session that is not open
+  List<Peer, Paused> paused;        // by us
   size_t open_sessions = 0;
-  uint64_t granted = 0;  // over all sessions; with counts.unexpected_bytes it stays within the budget
+  uint64_t granted = 0;           // over all sessions; with counts.unexpected_bytes it stays within the budget
+  bool grants_ran_short = false;  // since the last review
+  bool warned_of_envelopes = false;
 
+  Time time{};  // at the last tick, by a clock that stands still while this process does
   std::mt19937_64 random;
   uint64_t incarnation;
   uint64_t dials = 0;

@@ -51,6 +51,7 @@ bool post_send(Core& core, Operation& operation) {
   Peer& peer = *operation.peer;
   const size_t length = operation.buffer.length();
   if (operation.offset != 0 || core.closing) return post_eager(core, operation);
+  if (peer.session.paused) return false;
   if (length > core.config.settings.eager_limit || operation.intent.level == Level::kMatch)
     return post_offer(core, operation);
   if (budget_cost(length) <= peer.session.allowance) return post_eager(core, operation);

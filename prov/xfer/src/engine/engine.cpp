@@ -1,12 +1,14 @@
 #include "engine/engine.hpp"
 
 #include "engine/directory.hpp"
+#include "engine/envelope_limit.hpp"
 #include "engine/express.hpp"
 #include "engine/farewell.hpp"
 #include "engine/handshake.hpp"
 #include "engine/initiator.hpp"
 #include "engine/rendezvous.hpp"
 #include "engine/session.hpp"
+#include "engine/surplus.hpp"
 #include "engine/target.hpp"
 
 namespace xfer {
@@ -23,6 +25,11 @@ Peer* owner_of(const Channel& channel) {
 
 bool carries_session(const Peer& peer) { return peer.is_open() || peer.phase == Peer::Phase::kDraining; }
 
+Peer& peer_of(Transfer& transfer) {
+  return transfer.is_slice ? *static_cast<Slice&>(transfer).operation->peer
+                           : *static_cast<PullSlice&>(transfer).pull->envelope.peer;
+}
+
 void log_dropped(const Error& cause) { XFER_WARN(FI_LOG_EP_CTRL, "dropped an incoming connection: %s", cause.what()); }
 
 }  // namespace
@@ -35,18 +42,36 @@ Engine::~Engine() {
 void Engine::tick(Time now) {
   dumps.tick(now);
   for (const auto& link : links) link->tick(now);
-  tick_sessions(*this, now);
+  tick_sessions(*this, running_.at(now));
   if (now >= next_sweep_) {
     next_sweep_ = now + sweep_interval(config.settings);
     probe_peers(*this);
+    drop_silent_callers();
     peers.collect();
+    review_accounts(*this);
+    review_pauses(*this);
+    give_back_surplus(*this);
     stall_watch_.tick(*this, now);
   }
   flush();
 }
 
+// A caller that was only stopped dials again.
+void Engine::drop_silent_callers() {
+  std::erase_if(callers_, [](const auto& caller) { return owner_of(*caller.first) != nullptr; });
+  for (auto& [channel, since] : callers_) {
+    const bool parked = channel->user != nullptr && !is_ignored(*channel);
+    if (!since || parked) since = time;
+    if (time - *since < greeting_patience(config.settings)) continue;
+    if (channel->user == nullptr) log_dropped(ungreeted());
+    ignore(*channel);
+    channel->close();
+  }
+}
+
 Duration Engine::tick_interval() const {
-  const bool sweeps = open_sessions != 0 || config.settings.stall_dump != Duration::zero();
+  const bool sweeps =
+      open_sessions != 0 || !callers_.empty() || has_surplus(*this) || config.settings.stall_dump != Duration::zero();
   Duration interval = !unsettled.empty() ? 5ms : sweeps ? sweep_interval(config.settings) : kForever;
   for (const auto& link : links) interval = std::min(interval, link->tick_interval());
   return interval;
@@ -57,6 +82,7 @@ void Engine::arm() {
 }
 
 void Engine::on_established(Connection& connection) {
+  if (connection.user == nullptr) callers_.emplace(&connection, std::nullopt);
   if (Peer* peer = owner_of(connection)) on_dial_established(*this, *peer, connection);
 }
 
@@ -117,7 +143,7 @@ void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader read
   wire::require(overseer == nullptr || overseer->admits(peer), "it sent to an endpoint that is not connected to it");
   if (!closing && !reports_strangers) peer.connection->session = &peer;  // its eager frames take the short way
   // One-sided traffic goes on, since two endpoints that close together may each have injects for the other.
-  if (closing && header.type < wire::kLookup) return;
+  if (closing && !wire::is_one_sided(header.type)) return;
   // An acknowledgement would cover the messages that were dropped above.
   if ((header.flags & wire::kAckWanted) != 0 && !closing) acks_due.add_once(peer);
   switch (header.type) {
@@ -133,6 +159,10 @@ void Engine::on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader read
     case wire::kAck: return on_ack(*this, peer, reader.take<uint64_t>());
     case wire::kWant: return on_want(*this, peer, reader.take<uint64_t>());
     case wire::kGrant: return on_grant(*this, peer, reader.take<wire::Grant>());
+    case wire::kRecall: return on_recall(peer);
+    case wire::kReturn: return on_return(*this, peer, reader.take<uint64_t>());
+    case wire::kPause: return on_pause(*this, peer, true);
+    case wire::kResume: return on_pause(*this, peer, false);
     case wire::kFence: return;
     case wire::kLookup: return on_lookup(*this, peer, reader.take<wire::Lookup>());
     case wire::kEntry: return on_entry(*this, peer, reader);
@@ -179,6 +209,8 @@ void Engine::on_writable(Connection& connection) {
 
 void Engine::on_transfer(Transfer& transfer, Transfer::Outcome outcome) {
   ++transfers_ended;
+  Breaks& breaks = peer_of(transfer).session.breaks;
+  (outcome == Transfer::Outcome::kInterrupted ? breaks.transfer_interrupted : breaks.transfer_ended) = true;
   if (transfer.is_slice) return on_slice_transfer(*this, static_cast<Slice&>(transfer), outcome);
   if (!closing) on_pull_transfer(*this, static_cast<PullSlice&>(transfer), outcome);
 }
@@ -190,6 +222,7 @@ void Engine::on_unconfirmed(Connection& connection, Bytes frame) {
 }
 
 void Engine::on_closed(Channel& channel, Ending ending, const Error& cause) {
+  callers_.erase(&channel);
   if (Peer* peer = owner_of(channel)) {
     on_channel_closed(*this, *peer, ending, cause);
   } else if (!is_ignored(channel)) {

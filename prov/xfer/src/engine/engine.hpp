@@ -50,7 +50,11 @@ class Engine final : public Core, public LinkEvents {
   void on_other_frame(Connection& connection, FrameHeader header, const std::byte* frame);
   void on_numbered_frame(Peer& peer, FrameHeader header, wire::Reader reader);
   void on_bad_frame(Connection& connection, const Error& cause);
+  void drop_silent_callers();
 
+  // Incoming connections that no session has taken yet, and the sweep that first saw each.
+  std::unordered_map<Channel*, std::optional<Time>> callers_;
+  RunningClock running_{greeting_patience(config.settings) / 10};
   Time next_sweep_{};
   StallWatch stall_watch_;
 };

@@ -1,6 +1,9 @@
 #include "engine/handshake.hpp"
 
+#include <tuple>
+
 #include "engine/budget.hpp"
+#include "engine/identity.hpp"
 #include "engine/receive.hpp"
 #include "engine/rendezvous.hpp"
 #include "engine/session.hpp"
@@ -44,7 +47,9 @@ void refuse(Core& core, Connection& connection, wire::Verdict verdict) {
   wire::Greeting welcome = greeting(core);
   welcome.verdict = verdict;
   ignore(connection);
-  greet(connection, wire::kWelcome, welcome);
+  // A dialler that has found an alias must tell this host from others that have the same name.
+  greet(connection, wire::kWelcome, welcome,
+        verdict == wire::kAlias ? std::span(core.config.addresses) : std::span<const Name>());
 }
 
 bool has_our_key(const Core& core, const wire::Greeting& hello) {
@@ -70,6 +75,7 @@ void open(Core& core, Peer& peer, const Greeted& theirs) {
   ++(session.confirmed ? peer.counts.reconnects : core.counts.sessions);
   if (!session.confirmed) session.allowance = theirs.allowance;
   session.confirmed = true;
+  session.features = theirs.features;
   session.lossless = peer.connection->lossless;
   session.addresses = peer.connection->peer_addresses = theirs.addresses;
   peer.connection->peer_port = peer.name.port;
@@ -77,7 +83,7 @@ void open(Core& core, Peer& peer, const Greeted& theirs) {
 
   peer.note_carrier();
   peer.link_sends = &sends_on(core.counts, peer.connection->kind);
-  peer.incarnation = theirs.incarnation;
+  core.peers.identify(peer, theirs.incarnation, theirs.name);
   peer.last_void_dial = theirs.dial;
   peer.gone = false;
   peer.phase = Phase::kOpen;
@@ -122,20 +128,22 @@ void park(Core& core, Peer& peer, Connection& connection, const Greeted& hello) 
   drain(core, peer);
 }
 
+// The acceptor takes a kHello only under its own name. Each session asks for that anew, since the route may by now
+// lead to an endpoint that another peer stands for.
+const Name& name_to_dial(const Peer& peer) { return peer.session.identified ? peer.own_name : peer.route; }
+
 // The peer was dialled under another of its addresses. One object stands for it from now on.
-void merge(Core& core, Peer& alias, const Name& name) {
-  Peer& peer = core.peers.named(name);
-  // Nothing may follow a goodbye, so the alias waits for that session to end.
-  if (peer.session.goodbye != 0) {
-    hang_up(alias);
-    return retry(core, alias, Ending::kBroken, {FI_ETIMEDOUT, "it did not take our goodbye"});
+void merge(Core& core, Peer& alias, Peer& peer) {
+  if (is_remote(core, *alias.connection) && core.config.host.has_address(peer.name)) {
+    core.peers.swap_names(alias, peer);  // a name that belongs to this host would mislead once the session has ended
+  } else if (!peer.has_session() && peer.name != core.config.name) {
+    peer.route = alias.route;
   }
-  if (!peer.has_session() && name != core.config.name) peer.route = alias.route;
   core.peers.merge(alias, peer);
   for (Matcher& matcher : core.matchers) matcher.redirect(alias, peer);
   peer.directed += std::exchange(alias.directed, 0);
   match_again(core, peer);
-  if (core.overseer != nullptr) core.overseer->on_renamed(alias.name, name);
+  if (core.overseer != nullptr) core.overseer->on_renamed(alias.name, peer.name);
   // Before a session opens, only an overseer has frames for it.
   for (FrameQueue& frames = alias.session.queued; !frames.empty(); frames.pop()) {
     send_control(core, peer, frames.front().subspan(sizeof(FrameHeader)), {});
@@ -145,7 +153,37 @@ void merge(Core& core, Peer& alias, const Name& name) {
     operation.peer = &peer;
     enqueue(core, operation);
   }
-  end_session(core, alias, {{FI_EADDRINUSE, "it is known as " + name.text()}, true});
+  end_session(core, alias, {{FI_EADDRINUSE, "it is known as " + peer.name.text()}, true});
+}
+
+void dial_again_later(Core& core, Peer& peer, const char* why) {
+  hang_up(peer);
+  retry(core, peer, Ending::kBroken, {FI_ETIMEDOUT, why});
+}
+
+void on_alias(Core& core, Peer& alias, const Greeted& welcome) {
+  wire::require(welcome.name.is_complete(), "its name is impossible");
+  if (welcome.name == name_to_dial(alias)) {
+    return end_session(
+        core, alias,
+        {{FI_EADDRINUSE, "it has the same name as this endpoint", "give each host an address of its own"}});
+  }
+  Peer& peer = peer_behind(core, alias, welcome);
+  if (&peer == &alias) {
+    if (!alias.session.identified) alias.backoff = {};
+    core.peers.identify(alias, welcome.incarnation, welcome.name);
+    return dial_again_later(core, alias, "it answers to none of its names");
+  }
+  // Nothing may follow a goodbye, so the alias waits for that session to end.
+  if (peer.session.goodbye != 0) return dial_again_later(core, alias, "it did not take our goodbye");
+  // So it does until the session under the other name has shown whom it leads to. That one has its own deadline.
+  if (peer.has_session() && peer.incarnation != welcome.incarnation && peer.name != core.config.name) {
+    if (!peer.session.confirmed) renew_deadline(alias);
+    if (peer.is_open()) peer.connection->probe();
+    return dial_again_later(core, alias, "another endpoint that we are in touch with has its name");
+  }
+  core.peers.identify(peer, welcome.incarnation, welcome.name);
+  merge(core, alias, peer);
 }
 
 }  // namespace
@@ -165,7 +203,7 @@ void on_dial_established(Core& core, Peer& peer, Connection& connection) {
   ++core.dials;
   wire::Greeting hello = greeting(core, peer.session);
   if (connection.kind == LinkKind::kSelf) return open(core, peer, {hello, {}});
-  hello.dialled = peer.name;
+  hello.dialled = name_to_dial(peer);
   hello.resumes = peer.session.confirmed ? 1 : 0;
   hello.auth_key_size = static_cast<uint8_t>(core.config.auth_key.size());
   std::copy(core.config.auth_key.begin(), core.config.auth_key.end(), hello.auth_key.begin());
@@ -182,10 +220,10 @@ void on_hello(Core& core, Connection& connection, const Greeted& hello) {
               hello.required_features);
     return refuse(core, connection, wire::kWrongFeatures);
   }
-  if (hello.dialled != core.config.name || hello.name == core.config.name)
+  if (hello.dialled != core.config.name || (hello.name == core.config.name && !is_remote(core, connection)))
     return refuse(core, connection, wire::kAlias);
 
-  Peer& peer = core.peers.named(hello.name);
+  Peer& peer = peer_of_caller(core, connection, hello);
   Session& session = peer.session;
   if (hello.incarnation == peer.incarnation && hello.dial <= peer.last_void_dial)
     return refuse(core, connection, wire::kCrossed);
@@ -200,7 +238,7 @@ void on_hello(Core& core, Connection& connection, const Greeted& hello) {
   // even between tries, so that the two sides cannot each adopt the other's.
   if (peer.channel != nullptr || (peer.has_session() && !session.confirmed && !same_session)) {
     ++core.counts.crossed_dials;
-    if (core.config.name < peer.name) {
+    if (std::tie(core.config.name, core.incarnation) < std::tie(hello.name, hello.incarnation)) {
       refuse(core, connection, wire::kCrossed);
       if (peer.channel == nullptr) dial(core, peer);
       return;
@@ -229,16 +267,10 @@ void on_welcome(Core& core, Peer& peer, const Greeted& welcome) {
       return open(core, peer, welcome);
     case wire::kCrossed:
       // Its dial is on its way. Ours is tried again in case that one fails.
-      hang_up(peer);
-      return retry(core, peer, Ending::kBroken, {FI_ETIMEDOUT, "it chose to dial us, and never got through"});
+      return dial_again_later(core, peer, "it chose to dial us, and never got through");
     case wire::kAlias:
       if (peer.session.confirmed) break;
-      if (welcome.name == peer.name)
-        return end_session(
-            core, peer,
-            {{FI_EADDRINUSE, "it has the same name as this endpoint", "give each host an address of its own"}});
-      wire::require(welcome.name.is_complete(), "its name is impossible");
-      return merge(core, peer, welcome.name);
+      return on_alias(core, peer, welcome);
     case wire::kUnknownSession: break;
     case wire::kWrongKey:
       return end_session(core, peer,

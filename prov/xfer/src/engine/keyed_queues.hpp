@@ -1,11 +1,12 @@
 // A hash table whose items of one key come out in the order that they went in.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "base/list.hpp"
+#include "base/swelling.hpp"
 
 namespace xfer {
 
@@ -17,7 +18,7 @@ class KeyedQueues {
 
   void push(T& item) {
     if (size_ == limit_) [[unlikely]]
-      grow();
+      rehash(64 - shift_ + 1);
     ++size_;
     append(item);
   }
@@ -43,6 +44,11 @@ class KeyedQueues {
     return nullptr;
   }
 
+  void shrink() {
+    if (is_swollen(size_, buckets_.size(), sizeof(void*)))
+      rehash(std::max<unsigned>(kFirstBits, std::bit_width(size_)));
+  }
+
  private:
   using Node = ListNode<Tag>;
   static constexpr unsigned kFirstBits = 8;
@@ -57,17 +63,17 @@ class KeyedQueues {
     }
   }
 
-  [[gnu::noinline]] void grow() {
-    const std::vector<Node*> old = std::exchange(buckets_, std::vector<Node*>(buckets_.size() * 2));
-    --shift_;
-    limit_ *= 2;
+  [[gnu::noinline]] void rehash(unsigned bits) {
+    const SwellingVector<Node*> old = std::exchange(buckets_, SwellingVector<Node*>(size_t{1} << bits));
+    shift_ = 64 - bits;
+    limit_ = size_t{3} << (bits - 1);
     for (Node* node : old) {
       if (node != nullptr) node->previous->next = nullptr;
       while (node != nullptr) append(static_cast<T&>(*std::exchange(node, node->next)));
     }
   }
 
-  std::vector<Node*> buckets_ = std::vector<Node*>(size_t{1} << kFirstBits);
+  SwellingVector<Node*> buckets_ = SwellingVector<Node*>(size_t{1} << kFirstBits);
   unsigned shift_ = 64 - kFirstBits;
   size_t size_ = 0;
   size_t limit_ = size_t{3} << (kFirstBits - 1);  // so there are at most 4/3 buckets for each item

@@ -59,6 +59,12 @@ class Matcher {
   // Makes the receives that are directed at `from` wait for `to` instead, in their old places.
   void redirect(const Peer& from, Peer& to);
 
+  void shrink() {
+    exact_.shrink();
+    by_tag_.shrink();
+    by_source_.shrink();
+  }
+
   // In order of age.
   List<Receive, ByAge>& receives() {
     index_fresh();

@@ -107,6 +107,7 @@ bool post_offer(Core& core, Operation& operation) {
   peer.offered.push_back(operation);
   // The copy is all that this level waits for.
   if (intent.inject && intent.level == Level::kInject) report_early(core, operation);
+  if (!operation.reported) ++peer.session.incomplete_offers;
   return true;
 }
 
@@ -139,6 +140,7 @@ void answer_requests(Peer& peer) {
 void on_done(Core& core, Peer& peer, uint64_t offer) {
   Operation& operation = offered_operation(core, peer, offer);
   operation.unlink();
+  if (!operation.reported) --peer.session.incomplete_offers;
   complete(core, operation);
   recheck_fence(core, peer);
 }

@@ -18,13 +18,26 @@ struct Greeted : wire::Greeting {
   std::vector<Name> addresses;
 };
 
+// How the connections of a session have ended lately.
+struct Breaks {
+  Time latest{};
+  unsigned in_a_row = 0;
+  Duration stuck_for{};      // with something to carry, and nothing carried
+  uint64_t transmitted = 0;  // at the latest
+  // Since the latest.
+  bool transfer_ended = false;
+  bool transfer_interrupted = false;
+};
+
 // What starts afresh with each session. Frames are numbered by counting them.
 struct Session {
   static constexpr uint64_t kUnfenced = UINT64_MAX;
 
   uint64_t id = 0;
-  bool confirmed = false;  // it has been open
+  bool confirmed = false;   // it has been open
+  bool identified = false;  // the endpoint at the peer's route has said what it calls itself
   bool lossless = false;
+  uint32_t features = 0;  // the peer's
   uint64_t sent = 0;
   uint64_t transmitted = 0;  // of those sent, the ones that the peer's side has
   uint64_t received = 0;
@@ -33,6 +46,7 @@ struct Session {
   // For dialling again, by any rail.
   std::vector<Name> addresses;
   Name remote;
+  Breaks breaks;
 
   FrameQueue queued;      // frames of the protocol, and frames to send again; they go first
   size_t replayable = 0;  // the frames at its front that may have arrived
@@ -42,10 +56,14 @@ struct Session {
   uint64_t allowance = 0;
   bool awaits_grant = false;
   bool over_budget = false;
+  bool paused = false;  // no message may begin
 
   // Eager payload that the peer may send.
   uint64_t granted = 0;
   uint64_t grant_target = 0;
+  uint64_t refused = 0;   // the length of a kWant that met a spent budget, until the next grant
+  bool spending = false;  // it has used allowance or asked for some since the last review
+  bool recalled = false;  // a kRecall is unanswered
 
   // The message whose frames are arriving. It goes to `receive` or to `unexpected`, or else nowhere.
   struct {
@@ -63,9 +81,10 @@ struct Session {
 
   uint64_t received_at_sweep = 0;
 
-  bool fencing = false;      // the front of the backlog waits for what went before it
-  uint64_t fence_frame = 0;  // the number of the kFence that is unanswered
-  uint64_t fenced = 0;       // the frames sent when the last fence was passed, or kUnfenced
+  size_t incomplete_offers = 0;  // an inject is complete even while its offer stands
+  bool fencing = false;          // the front of the backlog waits for what went before it
+  uint64_t fence_frame = 0;      // the number of the kFence that is unanswered
+  uint64_t fenced = 0;           // the frames sent when the last fence was passed, or kUnfenced
 
   // As an initiator.
   struct Lookup {
@@ -89,9 +108,10 @@ struct Fate {
 };
 
 struct AckDue;
+struct Paused;
 struct Unsettled;
 
-struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
+struct Peer : ListNode<AckDue>, ListNode<Paused>, ListNode<Unsettled> {
   enum class Phase : uint8_t {
     kIdle,      // no channel; it dials at `redial_at` if there is a session
     kDialling,  // a channel, not established
@@ -126,7 +146,8 @@ struct Peer : ListNode<AckDue>, ListNode<Unsettled> {
   List<Pull> pulls;
   List<Pull> stalled_pulls;  // waiting for a connection, or for room on it
 
-  Name name;
+  Name name;            // by which it is known here
+  Name own_name;        // what its latest incarnation calls itself
   Name route;           // where it is dialled
   std::string carrier;  // the device or link of its last channel
   Phase phase = Phase::kIdle;

@@ -32,6 +32,37 @@ Peer* PeerTable::resolve(fi_addr_t address) {
   return by_address_[address] = &peer;
 }
 
+bool PeerTable::knows(const Name& name) const {
+  return by_name_.contains(name) || addresses_.address_of(name) != FI_ADDR_NOTAVAIL;
+}
+
+void PeerTable::identify(Peer& peer, uint64_t incarnation, const Name& own_name) {
+  if (peer.incarnation != incarnation) {
+    forget_identity(peer);
+    peer.last_void_dial = 0;
+  }
+  peer.incarnation = incarnation;
+  peer.own_name = own_name;
+  peer.session.identified = true;
+  by_incarnation_[incarnation] = &peer;
+}
+
+void PeerTable::forget_identity(const Peer& peer) {
+  const auto found = by_incarnation_.find(peer.incarnation);
+  if (found != by_incarnation_.end() && found->second == &peer) by_incarnation_.erase(found);
+}
+
+Peer* PeerTable::with_identity(uint64_t incarnation, const Name& own_name) const {
+  const auto found = by_incarnation_.find(incarnation);
+  return found != by_incarnation_.end() && found->second->own_name == own_name ? found->second : nullptr;
+}
+
+void PeerTable::swap_names(Peer& one, Peer& other) {
+  std::swap(by_name_.at(one.name), by_name_.at(other.name));
+  std::swap(one.name, other.name);
+  std::swap(one.route, other.route);
+}
+
 void PeerTable::merge(Peer& alias, Peer& peer) {
   std::replace(by_address_.begin(), by_address_.end(), &alias, &peer);
   peer.addresses += std::exchange(alias.addresses, 0);
@@ -43,8 +74,10 @@ void PeerTable::collect() {
     const Peer& peer = *entry.second;
     const bool unused = !peer.has_session() && peer.successor == nullptr && peer.addresses == 0 &&
                         peer.address == FI_ADDR_NOTAVAIL && peer.directed == 0 && peer.messages == 0;
-    if (unused) add(collected_, peer.counts);
-    return unused;
+    if (!unused) return false;
+    add(collected_, peer.counts);
+    forget_identity(peer);
+    return true;
   });
 }
 

@@ -26,6 +26,17 @@ class PeerTable final : AddressTable::Observer {
 
   Peer& named(const Name& name);
 
+  // Whether the name is that of a peer, or is in the address table.
+  [[nodiscard]] bool knows(const Name& name) const;
+
+  // Records which endpoint the peer stands for.
+  void identify(Peer& peer, uint64_t incarnation, const Name& own_name);
+  // Null if no peer stands for it.
+  [[nodiscard]] Peer* with_identity(uint64_t incarnation, const Name& own_name) const;
+
+  // Each takes the other's name and route. Addresses that have been used lead where they did.
+  void swap_names(Peer& one, Peer& other);
+
   // From now on the addresses of `alias` lead to `peer`.
   void merge(Peer& alias, Peer& peer);
 
@@ -43,6 +54,7 @@ class PeerTable final : AddressTable::Observer {
 
  private:
   Peer* resolve(fi_addr_t address);
+  void forget_identity(const Peer& peer);
   void on_inserted(fi_addr_t address, const Name& name) override;
   void on_removed(fi_addr_t address, const Name& name) override;
 
@@ -50,6 +62,7 @@ class PeerTable final : AddressTable::Observer {
   std::vector<Peer*> by_address_;
   size_t address_count_ = 0;  // its size, which is quicker to read
   std::unordered_map<Name, std::unique_ptr<Peer>, NameHash> by_name_;
+  std::unordered_map<uint64_t, Peer*> by_incarnation_;
   fi_xfer_peer_counts collected_{};
 };
 

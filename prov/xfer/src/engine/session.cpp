@@ -2,6 +2,7 @@
 
 #include "engine/budget.hpp"
 #include "engine/handshake.hpp"
+#include "engine/identity.hpp"
 #include "engine/initiator.hpp"
 #include "engine/receive.hpp"
 #include "engine/rendezvous.hpp"
@@ -34,10 +35,19 @@ void fail_operations(Core& core, List<Operation>& operations, const Fate& fate, 
   }
 }
 
+// Connections that come up and then break have a likely cause, which neither side is told.
+Error with_breaks(const Fate& fate, const Breaks& breaks) {
+  if (fate.orderly || breaks.in_a_row < 3) return fate.cause;
+  return {fate.cause.code(),
+          format("%s; %u connections in a row came up and broke, as they do where the MTU differs", fate.cause.what(),
+                 breaks.in_a_row),
+          "give both hosts and every switch between them the same MTU"};
+}
+
 // The peer has no channel.
 void finish(Core& core, Peer& peer) {
   const Fate fate = *std::exchange(peer.fate, std::nullopt);
-  const Error cause = fate.cause.after(peer.text());
+  const Error cause = with_breaks(fate, peer.session.breaks).after(peer.text());
   if (fate.orderly) {
     XFER_DEBUG(FI_LOG_EP_CTRL, "%s", cause.what());
   } else {
@@ -55,6 +65,7 @@ void finish(Core& core, Peer& peer) {
   drop_unresolved(core, peer);
   close_account(core, peer.session);
   core.acks_due.remove_if_held(peer);
+  core.paused.remove_if_held(peer);
   core.unsettled.remove_if_held(peer);
   // A peer that was never reached may only be slow to start, so the next first contact is as patient.
   peer.gone = peer.gone || peer.session.confirmed;
@@ -80,9 +91,39 @@ void start_deadline(Core& core, Peer& peer) {
   core.unsettled.add_once(peer);
 }
 
+// How long a card repeats a packet that gets no answer.
+Duration time_of_retries(const Settings& settings) {
+  return Duration(int64_t{4096} << settings.ack_timeout) * (settings.retry_count + 1);
+}
+
 // The longest that it takes to learn that a host has fallen silent: until a probe, and until the card gives that up.
-Duration time_to_notice(const Settings& settings) {
-  return 2 * sweep_interval(settings) + Duration(int64_t{4096} << settings.ack_timeout) * (settings.retry_count + 1);
+Duration time_to_notice(const Settings& settings) { return 2 * sweep_interval(settings) + time_of_retries(settings); }
+
+Error past_deadline(const Settings& settings, int code, const char* what, const Error& latest) {
+  const double seconds = std::chrono::duration<double>(settings.peer_deadline).count();
+  return {code, format("%s within %g s (FI_XFER_PEER_DEADLINE): %s", what, seconds, latest.what())};
+}
+
+// A path can carry a handshake and nothing longer. So the deadline runs on across connections that get nothing
+// through. No one break uses more than half of it, since the connection may have been idle for most of its life.
+bool breaks_in_vain(const Core& core, Session& session) {
+  const Settings& settings = core.config.settings;
+  Breaks& breaks = session.breaks;
+  const Duration life = core.time - std::exchange(breaks.latest, core.time);
+  breaks.in_a_row = life < greeting_patience(settings) ? breaks.in_a_row + 1 : 1;
+
+  const bool frames_stuck =
+      std::exchange(breaks.transmitted, session.transmitted) == session.transmitted && session.replayable != 0;
+  const bool transfers_stuck = breaks.transfer_interrupted && !breaks.transfer_ended;
+  breaks.transfer_interrupted = breaks.transfer_ended = false;
+  if (!frames_stuck && !transfers_stuck) {
+    breaks.stuck_for = {};
+    return false;
+  }
+  const Duration lost = breaks.stuck_for == Duration::zero() ? time_to_notice(settings) : life;
+  breaks.stuck_for += std::min(lost, settings.peer_deadline / 2);
+  return settings.peer_deadline != Duration::zero() && breaks.stuck_for >= settings.peer_deadline &&
+         breaks.in_a_row >= 3;
 }
 
 // A path that leads nowhere is passed over. The patience grows, since the peer may only be slow.
@@ -105,6 +146,8 @@ void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
   const Session& session = peer.session;
   const bool parted = session.goodbye != 0 && (session.lossless || session.transmitted >= session.goodbye);
   if (parted || session.lossless || ending == Ending::kFatal) end_session(core, peer, {cause, parted});
+  if (!peer.fate && breaks_in_vain(core, peer.session))
+    end_session(core, peer, {past_deadline(core.config.settings, FI_ETIMEDOUT, "nothing got through", cause)});
   if (peer.fate) finish(core, peer);
   admit_successor(core, peer);
   if (peer.channel != nullptr) return;
@@ -114,6 +157,10 @@ void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
   } else if (!peer.backlog.empty()) {
     begin_session(core, peer);
   }
+}
+
+void heed_signs_of_life(Peer& peer) {
+  if (peer.channel != nullptr && std::exchange(peer.channel->has_shown_life, false)) renew_deadline(peer);
 }
 
 bool waits_for(const Peer& peer) {
@@ -145,7 +192,7 @@ void send_control(Core& core, Peer& peer, Bytes body, Bytes payload) {
 
 void dial(Core& core, Peer& peer) {
   Error why_not(FI_EHOSTUNREACH, "no link leads to it");
-  const Destination destination{peer.route, peer.name, peer.session.addresses, peer.session.remote};
+  const Destination destination{route_to(core, peer), peer.own_name, peer.session.addresses, peer.session.remote};
   peer.abandon_dial_at.reset();
   for (const auto& link : core.links) {
     const int code_before = why_not.code();
@@ -162,9 +209,17 @@ void dial(Core& core, Peer& peer) {
       return;
     }
     if (why_not.code() == FI_ECONNREFUSED) return retry(core, peer, Ending::kRefused, why_not);
-    if (why_not.code() == FI_EAGAIN) return retry(core, peer, Ending::kBroken, why_not);
+    if (why_not.code() == FI_EAGAIN) {
+      renew_deadline(peer);
+      return retry(core, peer, Ending::kBroken, why_not);
+    }
   }
   end_session(core, peer, {why_not});
+}
+
+void renew_deadline(Peer& peer) {
+  peer.give_up_at.reset();
+  peer.silent_for = {};
 }
 
 void ignore(Channel& channel) { channel.user = &ignored_channel; }
@@ -220,6 +275,13 @@ void retry(Core& core, Peer& peer, Ending ending, const Error& cause) {
 
 void on_channel_closed(Core& core, Peer& peer, Ending ending, const Error& cause) {
   peer.note_carrier();
+  heed_signs_of_life(peer);
+  if (peer.phase == Phase::kGreeting) {
+    // The peer may only have tired of waiting for our greeting. The next dial shows whether it is there.
+    if (ending == Ending::kRefused) ending = Ending::kBroken;
+    // The deadline stood still for a host that was silent.
+    if (cause.code() == FI_ETIMEDOUT && peer.give_up_at) *peer.give_up_at -= time_of_retries(core.config.settings);
+  }
   drain(core, peer);
   const bool carried_frames = peer.phase == Phase::kDraining;
   peer.channel = peer.connection = nullptr;
@@ -238,18 +300,20 @@ void on_goodbye(Core& core, Peer& peer, uint64_t received) {
 }
 
 void tick_sessions(Core& core, Time now) {
+  const Duration elapsed = now - std::exchange(core.time, now);
   const Duration deadline = core.config.settings.peer_deadline;
   for (Peer& peer : core.unsettled) {
     // A process that holds an established connection is alive, however long it takes to answer.
-    if (peer.connection != nullptr) continue;
+    if (peer.connection != nullptr) {
+      if (peer.give_up_at) *peer.give_up_at += elapsed;
+      continue;
+    }
+    heed_signs_of_life(peer);
     if (!peer.give_up_at)
       peer.give_up_at = now + std::max(deadline - peer.silent_for, std::min<Duration>(deadline / 2, 1s));
     if (deadline != Duration::zero() && now >= *peer.give_up_at) {
-      const double seconds = std::chrono::duration<double>(deadline).count();
-      const std::string cause =
-          format("not reached within %g s (FI_XFER_PEER_DEADLINE): %s", seconds, peer.last_failure.what());
-      const bool refused = peer.last_failure.code() == FI_ECONNREFUSED;
-      end_session(core, peer, {{refused ? FI_ECONNREFUSED : FI_ETIMEDOUT, cause}});
+      const int code = peer.last_failure.code() == FI_ECONNREFUSED ? FI_ECONNREFUSED : FI_ETIMEDOUT;
+      end_session(core, peer, {past_deadline(core.config.settings, code, "not reached", peer.last_failure)});
     } else if (peer.phase == Phase::kIdle) {
       if (!peer.redial_at) peer.redial_at = now + peer.backoff;
       if (now >= *peer.redial_at) dial(core, peer);
@@ -257,6 +321,8 @@ void tick_sessions(Core& core, Time now) {
       ++peer.abandoned_dials;
       hang_up(peer);
       retry(core, peer, Ending::kBroken, {FI_ETIMEDOUT, "it did not answer"});
+    } else if (deadline != Duration::zero() && *peer.give_up_at - now < deadline * 3 / 4) {
+      peer.channel->probe();
     }
   }
 }

@@ -15,6 +15,9 @@ void send_control(Core& core, Peer& peer, Bytes body, Bytes payload);
 // For a peer that has a session and no channel.
 void dial(Core& core, Peer& peer);
 
+// The peer is alive, although there is no connection to it yet.
+void renew_deadline(Peer& peer);
+
 // Stops listening to a channel that carries no numbered frames. Its link or its other end closes it.
 void ignore(Channel& channel);
 bool is_ignored(const Channel& channel);
@@ -34,7 +37,7 @@ void retry(Core& core, Peer& peer, Ending ending, const Error& cause);
 void on_channel_closed(Core& core, Peer& peer, Ending ending, const Error& cause);
 void on_goodbye(Core& core, Peer& peer, uint64_t received);
 
-// Dials again and gives up, as time passes.
+// Dials again and gives up, as the time in which this process runs passes.
 void tick_sessions(Core& core, Time now);
 
 // How often probe_peers is due.

@@ -33,9 +33,7 @@ bool pass_fence(const Core& core, Peer& peer) {
   session.fencing = true;
   if (!peer.issued.empty()) return false;
   if (!core.closing) {
-    if (!peer.awaiting_transmit.empty() || !peer.awaiting_ack.empty() || !peer.offered.empty() ||
-        !peer.answering.empty())
-      return false;
+    if (!peer.awaiting_transmit.empty() || !peer.awaiting_ack.empty() || session.incomplete_offers != 0) return false;
     if (session.fence_frame == 0 && session.sent != session.fenced &&
         peer.connection->reserve(sizeof(FrameHeader)) != nullptr) {
       commit_frame(peer, *peer.connection, frame_header(wire::kFence, sizeof(FrameHeader), wire::kAckWanted), false);
@@ -135,7 +133,7 @@ void pump(Core& core, Peer& peer) {
   if (!peer.session.queued.empty()) return;
   answer_requests(peer);
   serve_reads(core, peer);
-  if (peer.backlog.empty() && peer.session.queued.empty()) peer.clear = peer.connection;
+  if (peer.backlog.empty() && peer.session.queued.empty() && !peer.session.paused) peer.clear = peer.connection;
 }
 
 void leave_backlog(Operation& operation) {

@@ -1,6 +1,7 @@
 #include "engine/unexpected.hpp"
 
 #include "engine/budget.hpp"
+#include "engine/envelope_limit.hpp"
 #include "engine/receive.hpp"
 #include "engine/rendezvous.hpp"
 #include "engine/transmit.hpp"
@@ -24,8 +25,11 @@ void forget(Core& core, Unexpected& message) {
   core.counts.unexpected_bytes -= cost(message);
   if (is_unresolved(message.form)) resolve(message, Form::kLost);
   if (!message.claimed) matcher_of(core, message).remove(message);
-  --message.envelope.peer->messages;
+  Peer& peer = *message.envelope.peer;
+  --peer.messages;
   core.unexpected_pool.destroy(message);
+  if (!core.paused.empty()) [[unlikely]]
+    resume_senders(core, peer);
 }
 
 }  // namespace
@@ -40,6 +44,8 @@ Unexpected& hold(Core& core, const Envelope& envelope, Form form) {
   if (is_unresolved(form)) ++envelope.peer->session.unresolved;
   ++core.counts.unexpected_messages;
   core.counts.unexpected_bytes += cost(message);
+  if (core.unexpected_pool.size() >= core.config.settings.unexpected_messages) [[unlikely]]
+    pause_sender(core, *envelope.peer);
   return message;
 }
 

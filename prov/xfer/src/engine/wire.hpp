@@ -53,7 +53,15 @@ enum Type : uint8_t {
   kKeys = 29,
   kWantExtents = 30,
   kExtents = 31,
+
+  // Only to a peer that has the feature kReclaims.
+  kRecall = 32,  // asks for the unused allowance
+  kReturn = 33,  // the bytes given up, in 8 bytes
+  kPause = 34,   // no further message may begin
+  kResume = 35,
 };
+
+constexpr bool is_one_sided(uint8_t type) { return type >= kLookup && type <= kExtents; }
 
 enum Flag : uint8_t {
   kTagged = 1,
@@ -99,7 +107,10 @@ struct Greeting {
 };
 static_assert(sizeof(Greeting) == 160);
 
-inline constexpr uint32_t kKnownFeatures = 0;
+enum Feature : uint32_t {
+  kReclaims = 1,  // it gives its allowance back, and pauses, when it is asked to
+};
+inline constexpr uint32_t kKnownFeatures = kReclaims;
 
 // A part of a message that the receiver may read directly. It starts where the receiver has got to.
 struct Extent {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/files.hpp"
+#include "link/verbs/forks.hpp"
 
 namespace xfer {
 
@@ -59,6 +60,7 @@ Error why_no_device() {
 
 Error why_no_rdma(const Settings& settings) {
   if (!settings.use_verbs) return {FI_ENODEV, "FI_XFER_LINKS leaves out verbs", "unset FI_XFER_LINKS"};
+  if (std::optional<Error> obstacle = verbs::fork_obstacle()) return *obstacle;
   // The ports that the user has chosen tell more than those that are left out.
   std::vector<SurveyedPort> ports = survey_ports();
   const auto is_unnamed = [&](const SurveyedPort& port) {

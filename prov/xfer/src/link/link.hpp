@@ -99,6 +99,12 @@ class Card {
   ~Card() = default;
 };
 
+// How long a caller may take to greet.
+inline Duration greeting_patience(const Settings& settings) {
+  return settings.peer_deadline != Duration::zero() ? settings.peer_deadline : std::chrono::seconds(10);
+}
+inline Error ungreeted() { return {FI_ETIMEDOUT, "it did not greet within FI_XFER_PEER_DEADLINE"}; }
+
 // A connection in any state. Its link owns it, and destroys it after on_closed.
 class Channel {
  public:
@@ -106,11 +112,15 @@ class Channel {
   // nothing more can be sent or started. It may be called again, and from within on_closed.
   virtual void close() = 0;
 
+  // Makes a dead path show itself, by on_closed. A dial asks the peer's host instead, and may set has_shown_life.
+  virtual void probe() {}
+
   // For messages: the device and port that it leaves by. Empty if it has none, or none yet.
   [[nodiscard]] virtual std::string describe_device() const { return {}; }
 
   void* user = nullptr;           // the engine's
   bool has_alternatives = false;  // if this dial is given up, the next takes another path
+  bool has_shown_life = false;    // a listener has this dial, and its process has yet to answer. The engine clears it
 
  protected:
   ~Channel() = default;
@@ -165,8 +175,8 @@ class Connection : public Channel {
     return nullptr;
   }
 
-  // Makes a dead path show itself, by on_closed.
-  virtual void probe() {}
+  // Makes a peer that only sends hear what has been sent to it. A link with credits does that by itself.
+  virtual void demand_poll() {}
 
   // For a dump.
   [[nodiscard]] virtual std::string describe_rails() const { return "this host's memory"; }
@@ -243,7 +253,7 @@ class LinkEvents {
 // A peer to dial. The last two are known only from an earlier connection of the session.
 struct Destination {
   Name route;                    // the address that the application gave
-  Name name;                     // the peer's own
+  Name name;                     // the peer's own, once it is known
   std::span<const Name> others;  // its addresses, with port 0. Another host may have one of them too
   Name proven;                   // that connection's `remote`
 };
@@ -253,8 +263,9 @@ class Link {
  public:
   virtual ~Link() = default;
 
-  // Null if this link does not lead there, and then `why_not` may say why. With FI_ECONNREFUSED or
-  // FI_EAGAIN it is the right link, but not yet, and no other is tried. Later failures come by on_closed.
+  // Null if this link does not lead there, and then `why_not` may say why. With FI_ECONNREFUSED (nobody is there)
+  // or FI_EAGAIN (somebody is) it is the right link, but not yet, and no other is tried. Later failures come by
+  // on_closed.
   virtual Channel* dial(const Destination& to, Error& why_not) = 0;
 
   // Housekeeping. It is due again within tick_interval(), which any other call may shorten.

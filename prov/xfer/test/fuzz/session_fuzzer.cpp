@@ -197,7 +197,8 @@ void play(Input input) {
     if (engine.closing) continue_farewell(engine);
     victim.collect();
   }
-  for (int round = 0; round < 6; ++round) {
+  // One tick counts for a tenth of the deadline at most.
+  for (int round = 0; round < 40; ++round) {
     link.end_all();
     engine.tick(clock += 1min);
   }

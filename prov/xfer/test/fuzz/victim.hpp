@@ -35,6 +35,7 @@ class Victim {
     Settings settings;
     settings.dump = false;
     settings.unexpected_budget = input.below(2) == 0 ? 1 << 20 : 5000;
+    settings.unexpected_messages = 2;
     return settings;
   }
 
@@ -44,6 +45,7 @@ class Victim {
     wire::Greeting sound{};
     sound.incarnation = sound.session = sound.dial = 1;
     sound.allowance = 8192;
+    sound.features = wire::kKnownFeatures;
     sound.name = peer_name;
     sound.dialled = engine->config.name;
     return sound;

@@ -1,4 +1,5 @@
 // What the unexpected budget costs in frames, and how it is shared.
+#include "sim/trouble.hpp"
 #include "sim/world.hpp"
 
 #include "cmocka.hpp"
@@ -39,6 +40,32 @@ void peers_that_were_busy_in_turn_leave_half_the_budget(void**) {
   world.finish();
 }
 
+// Three senders flood one receiver, which takes messages in fits and starts.
+void pauses_and_recalls_lose_nothing_on_failing_links(void**) {
+  for (uint64_t seed = 1; seed <= 20; ++seed) {
+    situation = "seed " + std::to_string(seed);
+    Dice dice(seed);
+    const bool lossless = seed % 2 == 0;
+    Settings settings;
+    settings.unexpected_messages = 100;
+    settings.unexpected_budget = 20000;
+    settings.peer_deadline = std::chrono::seconds(2);
+    World world(4, choose_weather(dice, {.lossless = lossless}), settings, seed);
+    bool has_paused = false;
+    for (int turn = 0; turn < 3000; ++turn) {
+      const bool receives = turn / 500 % 3 == 2;
+      const size_t length = dice.pick<size_t>({8, 8, 500});
+      world.send(1 + turn / 200 % 3, 0, {.length = length, .level = Level::kInject, .inject = true});
+      for (int count = 0; receives && count < 3; ++count) world.receive(0, {.length = 500});
+      if (!lossless && dice.below(400) == 0) world.network.cut();
+      world.step(std::chrono::milliseconds(1));
+      has_paused = has_paused || !world.core(0).paused.empty();
+    }
+    SIM_CHECK(has_paused);
+    world.finish();
+  }
+}
+
 }  // namespace
 }  // namespace xfer::sim
 
@@ -47,6 +74,7 @@ int main() {
   const CMUnitTest tests[] = {
       cmocka_unit_test(a_steady_sender_is_seldom_sent_a_grant),
       cmocka_unit_test(peers_that_were_busy_in_turn_leave_half_the_budget),
+      cmocka_unit_test(pauses_and_recalls_lose_nothing_on_failing_links),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -201,6 +201,7 @@ Connection::Start End::run(Transfer& transfer) {
 bool End::prefers_frames() { return lossless && network_.dice.chance(network_.weather.refused_transfers); }
 
 void End::probe() {
+  if (!announced_ && dialled_) return;  // a dial is left waiting only where no host answers
   check_usable();
   probing_ = !lossless;
 }
@@ -231,6 +232,10 @@ bool End::connect() {
 bool End::carry() {
   if (carried_ == unconfirmed_.size()) {
     return std::exchange(probing_, false) && std::exchange(awaited_, carried_) < carried_;
+  }
+  if (unconfirmed_[carried_].size() > network_.longest_frame) {
+    cut();
+    return true;
   }
   other_->inbox_.push_back(unconfirmed_[carried_++]);
   network_.count_carried();

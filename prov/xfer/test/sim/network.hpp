@@ -205,10 +205,11 @@ class Network {
 
   Weather weather;
   Dice dice;
-  std::deque<SimCard> cards;  // all endpoints share them
-  bool partitioned = false;   // dials find no answer
-  uint64_t activity = 0;      // steps and events so far
-  uint64_t carried = 0;       // frames and parts of transfers
+  std::deque<SimCard> cards;        // all endpoints share them
+  size_t longest_frame = SIZE_MAX;  // a longer one fails its connection
+  bool partitioned = false;         // dials find no answer
+  uint64_t activity = 0;            // steps and events so far
+  uint64_t carried = 0;             // frames and parts of transfers
   uint64_t dials = 0;
   uint64_t lane_transfers = 0;
   uint64_t rejections = 0;  // by the card

@@ -392,6 +392,35 @@ void a_partition_is_waited_out_until_the_deadline(void**) {
   }
 }
 
+void a_path_that_carries_only_greetings_fails_at_the_deadline(void**) {
+  World world(2, {});
+  world.sessions_may_end = true;
+  exchange(world, 0, 1);
+  world.network.longest_frame = 1000;
+  const Sent& sent = world.send(0, 1, {.length = 2000});
+  pass(world, 7s);
+  assert_int_equal(sent.outcome, kPending);
+  pass(world, 4s);
+  assert_int_equal(sent.outcome, FI_ETIMEDOUT);
+  world.finish();
+}
+
+// The stopped side has the lower name, so its dial wins once it runs again.
+void a_process_that_is_stopped_while_dials_cross_is_not_dead(void**) {
+  for (uint64_t seed = 1; seed <= 50; ++seed) {
+    situation = "seed " + std::to_string(seed);
+    World world(2, {.lossless = seed % 2 == 0, .pace = 30}, {}, seed);
+    world.send(0, 1);
+    world.send(1, 0);
+    world.engine(1).tick(world.clock);
+    world.nodes[0].stopped = true;
+    pass(world, 11s);
+    world.nodes[0].stopped = false;
+    pass(world, 1s);
+    world.finish();
+  }
+}
+
 void a_stopped_process_is_not_dead(void**) {
   for (const Weather& weather : kBothLinks) {
     World world(2, weather);
@@ -532,7 +561,9 @@ int main() {
       cmocka_unit_test(another_auth_key_is_refused),
       cmocka_unit_test(a_refused_first_contact_fails_at_the_deadline),
       cmocka_unit_test(a_partition_is_waited_out_until_the_deadline),
+      cmocka_unit_test(a_path_that_carries_only_greetings_fails_at_the_deadline),
       cmocka_unit_test(a_stopped_process_is_not_dead),
+      cmocka_unit_test(a_process_that_is_stopped_while_dials_cross_is_not_dead),
       cmocka_unit_test(closing_hands_over_injects_whatever_the_budget),
       cmocka_unit_test(closing_hands_over_injects_to_an_alias_not_yet_known),
       cmocka_unit_test(closing_does_not_acknowledge_what_it_drops),

@@ -90,4 +90,5 @@ extern "C" constinit const strict_verbs strict_verbs_control = {
     .raise_event = inject_event,
     .clear_faults = [] { Locked()->faults = {}; },
     .recycle_keys = share_keys,
+    .deny_copy_on_fork = [] { Locked()->copies_on_fork = false; },
 };

@@ -88,6 +88,10 @@ std::optional<size_t> strict::digest(const Pieces& pieces) {
   return sum;
 }
 
+ibv_fork_status ibv_is_fork_initialized() {
+  return Locked()->copies_on_fork ? REAL(ibv_is_fork_initialized)() : IBV_FORK_ENABLED;
+}
+
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned int access) {
   auto region =
       std::make_shared<Region>(Region{static_cast<char*>(addr), iova, length, access, pinned_by(addr, length)});

@@ -177,6 +177,7 @@ struct Faults {
 struct State {
   const Card* card = cards.data();
   uint32_t inline_clamp = UINT32_MAX;
+  bool copies_on_fork = true;
   Faults faults;
   strict_verbs_stats stats{};
   uint64_t serial = 0;

@@ -112,6 +112,10 @@ struct strict_verbs {
 
   /* As STRICT_VERBS_KEYS, for registrations from now on; NULL stops it. Returns 0, or -1 if the file is unusable. */
   int (*recycle_keys)(const char* path);
+
+  /* From now on ibv_is_fork_initialized answers as on a kernel that does not copy pinned pages for a child. Call
+   * ibv_fork_init too, for libibverbs to keep such pages from children. */
+  void (*deny_copy_on_fork)(void);
 };
 
 /* NULL unless the layer is preloaded. */

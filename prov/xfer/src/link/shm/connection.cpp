@@ -33,7 +33,8 @@ ShmConnection::ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dial
   if (!dialler) return;
   const Descriptor segment_file = make_shared_file(sizeof(Segment));
   attach(segment_file, true);
-  send_introduction(socket_, {.slot = slot_}, std::array{hub_.board_file.get(), segment_file.get()});
+  if (!send_introduction(socket_, {.slot = slot_}, std::array{hub_.board_file.get(), segment_file.get()}))
+    throw Error(FI_EAGAIN, "this user has too many descriptors in flight");
   unpark();
 }
 
@@ -73,11 +74,23 @@ void ShmConnection::on_readable() {
 void ShmConnection::on_introduced(const Introduced& peer) {
   const bool acceptor = ours_ == nullptr;
   // It is answered first, so that a caller of another version can name ours.
-  if (acceptor) send_introduction(socket_, {.slot = slot_}, std::array{hub_.board_file.get()});
+  if (acceptor) answer();
   check_wire_version(peer.introduction.magic, peer.introduction.version);
   peer_board_ = map_shared_file(peer.files[0], sizeof(Board));
   peer_slot_ = peer.introduction.slot;
   if (acceptor) attach(peer.files[1], false);
+}
+
+void ShmConnection::answer() {
+  owes_answer_ = !send_introduction(socket_, {.slot = slot_}, std::array{hub_.board_file.get()});
+}
+
+bool ShmConnection::awaits_introduction(Duration waited, Duration patience) {
+  if (ours_ != nullptr || ending_) return false;
+  if (std::exchange(silent_for_, silent_for_ + waited) < patience) return true;
+  XFER_WARN(FI_LOG_EP_CTRL, "dropped an incoming connection: %s", ungreeted().what());
+  close();
+  return false;
 }
 
 void ShmConnection::close() { end(Ending::kBroken, {FI_ECONNABORTED, "the connection was closed on this side"}); }
@@ -100,6 +113,7 @@ ShmConnection::Outcome ShmConnection::poll_unusual() {
     unlink();
     return Outcome::kIdle;
   }
+  if (owes_answer_ && !ending_) return Outcome::kIdle;
   bool busy = !std::exchange(announced_, true);
   if (busy) hub_.events.on_established(*this);
   if (ending_) {
@@ -107,6 +121,7 @@ ShmConnection::Outcome ShmConnection::poll_unusual() {
     hub_.events.on_closed(*this, ending_->first, ending_->second);
     return Outcome::kClosed;
   }
+  if (ours_->poll_due.load(std::memory_order_relaxed) != 0) ours_->poll_due.store(0, std::memory_order_relaxed);
   if (blocked_ && find_room(kMaxFrame)) {
     blocked_ = false;
     busy = true;
@@ -124,7 +139,7 @@ bool ShmConnection::reject_frame() {
 bool ShmConnection::find_room(size_t size) {
   if (theirs_->closed.load(std::memory_order_acquire) != 0) end(Ending::kRefused, peer_gone());
   if (ending_) return false;
-  writer_.look_at_reader();
+  if (ours_->poll_due.load(std::memory_order_relaxed) == 0) writer_.look_at_reader();
   if (writer_.has_room(size)) return true;
   blocked_ = unusual_ = true;
   if (!linked()) unpark();
@@ -157,7 +172,7 @@ void ShmConnection::unpark() {
 }
 
 void ShmConnection::park() {
-  if (ours_ == nullptr || is_parking()) return;
+  if (ours_ == nullptr || owes_answer_ || is_parking()) return;
   ours_->parked.store(1);
   // A writer that read the flag just now may have a frame that we cannot see yet. Rather than make every send pay for
   // a fence, the ring is polled for one whole sweep more.
@@ -165,6 +180,13 @@ void ShmConnection::park() {
 }
 
 void ShmConnection::sweep(bool park_idle) {
+  if (owes_answer_ && !ending_) {
+    try {
+      answer();
+    } catch (const Error& cause) {
+      end(Ending::kFatal, cause);
+    }
+  }
   if (!is_parking()) {
     quiet_sweeps_ = std::exchange(position_at_sweep_, reader_.position()) == reader_.position() ? quiet_sweeps_ + 1 : 0;
     if (park_idle && quiet_sweeps_ >= kQuietSweepsBeforeParking) park();
@@ -172,7 +194,8 @@ void ShmConnection::sweep(bool park_idle) {
   }
   if (--sweeps_until_parked_ != 0) return;
   FrameHeader header;
-  const bool work = !announced_ || reader_.peek(header) || (blocked_ && find_room(kMaxFrame)) || ending_;
+  const bool work = !announced_ || reader_.peek(header) ||
+                    (blocked_ && (ours_->poll_due.load() != 0 || find_room(kMaxFrame))) || ending_;
   if (!work && ours_->parked.load() != 0) unlink();
 }
 

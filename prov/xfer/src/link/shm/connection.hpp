@@ -79,6 +79,9 @@ class ShmConnection final : public Connection, public ListNode<> {
   // Frees the pages of our ring if nothing has been written since the last call, and all has been read.
   void trim();
 
+  // Whether it is a caller that has yet to introduce itself. One that has taken too long is dropped.
+  bool awaits_introduction(Duration waited, Duration patience);
+
   [[nodiscard]] size_t slot() const { return slot_; }
 
   void close() override;
@@ -89,6 +92,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   std::byte* reserve(uint32_t size) override;
   bool commit(FrameHeader header, bool want_receipt) override;
   [[nodiscard]] std::string describe_device() const override { return "shared memory"; }
+  void demand_poll() override { theirs_->poll_due.store(1, std::memory_order_relaxed); }
   bool prefers_frames() override;
   void on_framed(size_t length) override { choice_.on_framed(length, now()); }
   std::optional<Exposure> expose(const void* start, size_t length) override;
@@ -120,6 +124,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   void attach(const Descriptor& segment_file, bool dialler);
   void on_readable();
   void on_introduced(const Introduced& peer);
+  void answer();
   void end(Ending ending, Error cause);
 
   Hub& hub_;
@@ -130,7 +135,9 @@ class ShmConnection final : public Connection, public ListNode<> {
   Side* ours_ = nullptr;
 
   bool announced_ = false;
+  bool owes_answer_ = false;  // nothing else may be sent on the socket before it, so the engine is not told yet
   bool blocked_ = false;
+  Duration silent_for_{};
   unsigned sweeps_until_parked_ = 0;
   unsigned quiet_sweeps_ = 0;
   uint64_t position_at_sweep_ = 0;

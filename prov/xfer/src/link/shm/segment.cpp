@@ -4,9 +4,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/process_limits.hpp"
+
 namespace xfer::shm {
 
 Descriptor make_shared_file(size_t size) {
+  // The kernel would answer with SIGXFSZ.
+  if (const uint64_t limit = file_size_limit(); limit < size) {
+    throw Error(FI_ENOSPC,
+                format("RLIMIT_FSIZE (ulimit -f) is %ju bytes, and shared memory needs a file of %zu", uintmax_t{limit},
+                       sizeof(Segment)),
+                "raise ulimit -f");
+  }
   Descriptor file(memfd_create("xfer", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) throw Error::from_errno("ftruncate");
   if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)

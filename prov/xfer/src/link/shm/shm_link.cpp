@@ -21,7 +21,10 @@ constexpr size_t kNeverParked = 2;
 class ShmLink final : public Link, Hub {
  public:
   ShmLink(const Port& port, const Settings& settings, Reactor& watcher, LinkEvents& listener)
-      : Hub(listener, watcher, settings), port_(port), listener_(watcher, port.fd(), [this] { accept(); }) {
+      : Hub(listener, watcher, settings),
+        patience_(greeting_patience(settings)),
+        port_(port),
+        listener_(watcher, port.fd(), [this] { accept(); }) {
     if (settings.allow_ptrace) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   }
 
@@ -47,8 +50,11 @@ class ShmLink final : public Link, Hub {
     for (ShmConnection& connection : polled) connection.sweep(crowded);
     if (now >= next_trim_) {
       next_trim_ = now + kTrimInterval;
+      has_silent_callers_ = false;
       for (const auto& connection : slots_) {
-        if (connection) connection->trim();
+        if (!connection) continue;
+        connection->trim();
+        has_silent_callers_ |= connection->awaits_introduction(kTrimInterval, patience_);
       }
     }
     if (accepting_paused_ && now >= next_accept_) {
@@ -59,7 +65,8 @@ class ShmLink final : public Link, Hub {
   }
 
   [[nodiscard]] Duration tick_interval() const override {
-    return !polled.empty() ? kSweepInterval : accepting_paused_ ? kAcceptPause : kForever;
+    if (!polled.empty()) return kSweepInterval;
+    return accepting_paused_ ? kAcceptPause : has_silent_callers_ ? kTrimInterval : kForever;
   }
 
   void arm() override {
@@ -127,6 +134,7 @@ class ShmLink final : public Link, Hub {
     }
     try {
       add(std::move(socket), false);
+      has_silent_callers_ = true;
     } catch (const Error& cause) {
       XFER_WARN(FI_LOG_EP_CTRL, "refused a local caller: %s", cause.what());
     }
@@ -151,6 +159,8 @@ class ShmLink final : public Link, Hub {
   Time next_accept_{};
   std::optional<Doorbell> spare_{std::in_place};  // any descriptor, for turn_away()
   bool accepting_paused_ = false;
+  bool has_silent_callers_ = false;
+  const Duration patience_;
   const Port& port_;
   Reactor::Watch listener_;
 };

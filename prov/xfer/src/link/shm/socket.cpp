@@ -72,6 +72,15 @@ Descriptor connect_to(const Name& name) {
   throw Error(FI_ECONNREFUSED, "no endpoint on this host has that port");
 }
 
+bool is_port_held(const Name& name) {
+  try {
+    connect_to(name);
+    return true;
+  } catch (const Error& cause) {
+    return cause.code() != FI_ECONNREFUSED;
+  }
+}
+
 pid_t check_peer(const Descriptor& socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -85,7 +94,7 @@ pid_t check_peer(const Descriptor& socket) {
   return peer.pid;
 }
 
-void send_introduction(const Descriptor& socket, const Introduction& introduction, std::span<const int> files) {
+bool send_introduction(const Descriptor& socket, const Introduction& introduction, std::span<const int> files) {
   Introduction body = introduction;
   Message message(body);
   cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
@@ -93,9 +102,17 @@ void send_introduction(const Descriptor& socket, const Introduction& introductio
   rights->cmsg_type = SCM_RIGHTS;
   rights->cmsg_len = CMSG_LEN(files.size_bytes());
   std::memcpy(CMSG_DATA(rights), files.data(), files.size_bytes());
-  if (sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) >= 0) return;
+  if (sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) >= 0) return true;
+  if (errno == ETOOMANYREFS) {
+    XFER_FALLBACK(FI_LOG_EP_CTRL,
+                  "local connections wait their turn: this user has more descriptors in flight than RLIMIT_NOFILE "
+                  "(ulimit -n), which is %ju",
+                  uintmax_t{descriptor_limit()});
+    return false;
+  }
   // A hang-up shows again at the next read.
   if (errno != EPIPE && errno != ECONNRESET) throw Error::from_errno("passing shared memory");
+  return true;
 }
 
 void send_lack_of_descriptors(const Descriptor& socket) {

@@ -32,6 +32,9 @@ class Port {
 // Throws FI_ECONNREFUSED if no endpoint has the port, and FI_EAGAIN if it has too many callers.
 Descriptor connect_to(const Name& name);
 
+// Whether an endpoint on this host has the port, with or without shared memory.
+bool is_port_held(const Name& name);
+
 // Throws FI_EACCES unless the other end belongs to our user. The result is 0 if its process is hidden from us.
 pid_t check_peer(const Descriptor& socket);
 
@@ -49,7 +52,9 @@ struct Introduced {
   std::array<Descriptor, 2> files;  // the board first
 };
 
-void send_introduction(const Descriptor& socket, const Introduction& introduction, std::span<const int> files);
+// False if this user has too many descriptors in flight, which passes as their receivers take them.
+[[nodiscard]] bool send_introduction(const Descriptor& socket, const Introduction& introduction,
+                                     std::span<const int> files);
 
 // In place of an acceptor's introduction.
 void send_lack_of_descriptors(const Descriptor& socket);

@@ -23,6 +23,7 @@ class Host {
   virtual CmId resolve(const Path& path, uint16_t port, int milliseconds) = 0;
   virtual void report_unresolved(const Path& path, uint16_t port, const Error& cause) = 0;
   virtual VerbsConnection& dial_lane(VerbsConnection& leader, const Path& path) = 0;
+  virtual VerbsConnection& knock(const VerbsConnection& dialler) = 0;
   // Null if there is none.
   virtual VerbsConnection* find(uint64_t token) = 0;
 
@@ -45,6 +46,9 @@ struct Dial {
   bool is_last_resort = true;
   bool is_first_contact = false;
   VerbsConnection* leader = nullptr;
+  // A knock dials port 0, where nothing can listen. A live kernel rejects it at once, even if the process that has
+  // the real dial is stopped. This is the token of that dial.
+  std::optional<uint64_t> knocks_for{};
 };
 
 class VerbsConnection final : public Connection, public ListNode<>, public ListNode<HasChores> {
@@ -112,6 +116,8 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   VerbsConnection& leader() { return dial_.leader != nullptr ? *dial_.leader : *this; }
   void open(const Established& established);
   void on_rejected(const CmEvent& event);
+  void knock();
+  void stop_knocking();
   void fail_dial(Ending ending, const Error& cause);
   [[gnu::cold]] void violated(const char* what);
   void fail_path(const Error& cause);
@@ -174,6 +180,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   bool is_lane_;
   bool announced_;
   unsigned resolutions_ = 0;
+  std::optional<uint64_t> knock_;  // the token of one that has had no answer
   std::vector<Transfer*> invisible_writes_;
   std::vector<Packet*> own_receives_;
   uint32_t own_receives_posted_ = 0;

@@ -41,7 +41,7 @@ void VerbsConnection::fail(const ibv_wc& completion) {
 void VerbsConnection::fail_dial(Ending ending, const Error& cause) {
   if (!dial_.is_sure || (ending == Ending::kNoRoute && !dial_.is_last_resort)) ending = Ending::kBroken;
   const bool answered = ending == Ending::kRefused || ending == Ending::kFatal;
-  if (is_dialling() && !answered) host_.paths.mark(dial_.path, Paths::Failure::kDial, now());
+  if (is_dialling() && !answered && !dial_.knocks_for) host_.paths.mark(dial_.path, Paths::Failure::kDial, now());
   fail(ending, cause);
 }
 
@@ -60,6 +60,7 @@ void VerbsConnection::fail(Ending ending, Error cause) {
   is_plain_ = false;
   ending_ = ending;
   cause_ = std::move(cause);
+  stop_knocking();
   if (bundle_) bundle_->close_lanes();
   host_.draining.push_back(*this);
   if (VerbsConnection* leader = dial_.leader) {

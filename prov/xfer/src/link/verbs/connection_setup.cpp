@@ -4,7 +4,8 @@
 namespace xfer::verbs {
 namespace {
 
-constexpr int kNoListener = 8;  // InfiniBand's "invalid service ID"
+constexpr int kNoListener = 8;    // InfiniBand's "invalid service ID"
+constexpr int kBacklogFull = 28;  // its "consumer reject", which the kernel also sends for a listener that lags
 
 // Linux can miss a neighbour's quick answer, and then finds it only when the time is up. So the first try is short.
 constexpr int kFirstAddressMilliseconds = 200;
@@ -34,7 +35,7 @@ VerbsConnection::VerbsConnection(Host& host, uint64_t token, const Dial& dial)
       dial_(dial),
       token_(token),
       is_lane_(dial.leader != nullptr),
-      announced_(!is_lane_) {
+      announced_(!is_lane_ && !dial.knocks_for) {
   has_alternatives = !dial.is_last_resort;
   resolve();
 }
@@ -130,6 +131,7 @@ void VerbsConnection::make_queue_pair() {
 }
 
 void VerbsConnection::open(const Established& established) {
+  stop_knocking();
   sends_.emplace(established, *rail_counts_);
   host_.counts.inline_limit = established.inline_limit();
   credits_ = established.peer().credits;
@@ -149,12 +151,28 @@ void VerbsConnection::open(const Established& established) {
   host_.events.on_established(*this);
 }
 
+void VerbsConnection::knock() {
+  if (!knock_) knock_ = host_.knock(*this).token();
+}
+
+void VerbsConnection::stop_knocking() {
+  if (VerbsConnection* knock = knock_ ? host_.find(*knock_) : nullptr) knock->fail(Ending::kBroken, {});
+}
+
 void VerbsConnection::on_rejected(const CmEvent& event) {
+  if (dial_.knocks_for) {
+    if (VerbsConnection* dialler = host_.find(*dial_.knocks_for)) {
+      dialler->has_shown_life = true;
+      dialler->knock_.reset();
+    }
+    return fail(Ending::kBroken, {});
+  }
   if (event.peer.magic == kWireMagic) {
     check_wire_version(event.peer.magic, event.peer.version);
     if (const std::optional<Error> lack = lack_of(event.peer)) return fail_dial(Ending::kFatal, *lack);
     return fail_dial(Ending::kBroken, {FI_ECONNREFUSED, "it could not accept the connection; its log says why"});
   }
+  has_shown_life = event.status == kBacklogFull;
   const bool absent = event.status == kNoListener || event.status == -ECONNREFUSED || event.status == -ECONNRESET;
   if (!absent) return fail_dial(Ending::kBroken, failure_of(event));
   fail_dial(Ending::kRefused, {FI_ECONNREFUSED, "no endpoint listens at that address"});

@@ -247,6 +247,7 @@ Connection::Start VerbsConnection::start_part(Transfer& transfer, std::span<std:
 }
 
 void VerbsConnection::probe() {
+  if (state_ == State::kConnecting) return knock();
   send_pack();
   // A queue without room holds a request that will complete or fail.
   if (state_ != State::kOpen || !sends_->has_room()) return;

@@ -6,6 +6,7 @@
 #include "base/numa.hpp"
 #include "base/process_limits.hpp"
 #include "link/verbs/async_events.hpp"
+#include "link/verbs/forks.hpp"
 
 namespace xfer::verbs {
 namespace {
@@ -21,10 +22,17 @@ unsigned verbs_access(unsigned access) {
 }
 
 ProtectionDomain open_domain(ibv_context* context) {
-  // Older kernels would give a child the parent's pinned pages.
-  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
+  claim_device(context);
   set_nonblocking(context->async_fd);
   return ProtectionDomain(check(ibv_alloc_pd(context), "ibv_alloc_pd"));
+}
+
+// A cached pin would keep its pages from every child, long after its transfer.
+Settings for_cache(Settings settings) {
+  if (settings.cache_count == 0 || !pins_hide_pages()) return settings;
+  XFER_FALLBACK(FI_LOG_MR, "no registration cache, since this kernel keeps pinned pages from a forked child");
+  settings.cache_count = 0;
+  return settings;
 }
 
 struct PinnedRegion final : Registration::Source {
@@ -41,8 +49,8 @@ Device::Device(ibv_context* context, Devices& siblings)
       inline_request(siblings.settings.max_inline),
       domain_(open_domain(context)),
       siblings_(siblings),
-      cache_(*this, siblings.settings, cache_counts_),
-      flush_region_(pin_buffers(&flush_byte_, 1, kRemoteRead)),
+      cache_(*this, for_cache(siblings.settings), cache_counts_),
+      flush_region_(pin_buffers(flush_page_.start(), 1, kRemoteRead)),
       async_watch_(siblings.reactor, context->async_fd, [this, context] {
         if (!read_async_events(context)) async_watch_.pause();
       }) {
@@ -63,6 +71,7 @@ std::optional<Pin> Device::pin(void* start, size_t length, unsigned access) {
   }
   ibv_mr* region = ibv_reg_mr(domain(), start, length, verbs_access(access));
   if (region == nullptr) return std::nullopt;
+  show_pages_to_children(start, length);
   return Pin{region, region->lkey, region->rkey};
 }
 
@@ -103,6 +112,7 @@ std::optional<Exposure> Device::expose_region(void* start, size_t length, unsign
   }
   MemoryRegion region = pin_at(start, length, address, access);
   if (!region) return std::nullopt;
+  show_pages_to_children(start, length);
   const Pin keys{nullptr, region->lkey, region->rkey};
   return Exposure{address, key_of(keys.remote_key), Registration(*new PinnedRegion(std::move(region)), keys)};
 }

@@ -1,6 +1,7 @@
 // A card as one domain uses it: a protection domain, and the memory that is pinned in it.
 #pragma once
 
+#include "base/mapping.hpp"
 #include "link/verbs/handles.hpp"
 #include "link/verbs/verbs_link.hpp"
 
@@ -50,7 +51,7 @@ class Device final : public Card, Registrar {
   Devices& siblings_;
   CacheCounts cache_counts_;
   RegistrationCache cache_;
-  std::byte flush_byte_{};
+  Mapping flush_page_{1};  // of its own, since a child may lack a page that is pinned
   MemoryRegion flush_region_;
   Reactor::Watch async_watch_;
 };

@@ -17,6 +17,32 @@ void set_option(rdma_cm_id* id, int option, uint8_t value, const char* what) {
   check(rdma_set_option(id, RDMA_OPTION_ID, option, &value, sizeof value), what);
 }
 
+// The dialler's port sets the size of packets, and the kernel does not hold that against the acceptor's.
+void warn_of_long_packets(const rdma_cm_id& id, const ibv_port_attr& port) {
+  if (id.route.num_paths == 0 || id.route.path_rec->mtu <= port.active_mtu) return;
+  XFER_FALLBACK(FI_LOG_EP_CTRL,
+                "a peer has connected with packets of %u bytes, and %s port %u has an MTU of %u, so long messages will "
+                "not get through: give both hosts the same MTU",
+                128U << id.route.path_rec->mtu, ibv_get_device_name(id.verbs->device), id.port_num,
+                128U << port.active_mtu);
+}
+
+// rdma_create_qp then fails with the same code as for a bad attribute.
+bool is_withdrawn(rdma_cm_id* id) {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_INIT;
+  int mask = 0;
+  return rdma_init_qp_attr(id, &attributes, &mask) != 0 && errno == EINVAL;
+}
+
+// Drivers differ in their code for having none left, so the limit is always named, and blamed only where that is sure.
+Error no_queue_pair(const Device& device, int code) {
+  const std::string what = format("%s, which allows %d queue pairs in all, %s", device.name(), device.limits().max_qp,
+                                  code == ENOMEM || code == ENOSPC ? "cannot make one more" : "refused to make one");
+  errno = code;
+  return Error::from_errno(what.c_str());
+}
+
 }  // namespace
 
 uint32_t digest_of(const Name& name) {
@@ -49,6 +75,7 @@ Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options,
   Device& device = rail.device;
   ibv_port_attr port{};
   check(ibv_query_port(device.context(), id->port_num, &port), "ibv_query_port");
+  warn_of_long_packets(*id, port);
   const bool shared = rail.shared_queue() != nullptr;
   ours_ = {kWireMagic,
            kWireVersion,
@@ -77,12 +104,9 @@ Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options,
       inline_limit_ = std::min(attributes.cap.max_inline_data, options.max_inline);
       return;
     }
-    if (request != 0) continue;
     const int code = errno;
-    const std::string what =
-        format("%s, which allows %d queue pairs in all, cannot make one more", device.name(), device.limits().max_qp);
-    errno = code;
-    throw Error::from_errno(what.c_str());
+    if (is_withdrawn(id)) throw Error(FI_ENOENT, "the request has been withdrawn");
+    if (request == 0) throw no_queue_pair(device, code);
   }
 }
 

@@ -151,6 +151,10 @@ class VerbsLink final : public Link, Host {
         Dial{.path = path, .port = leader.peer_port, .is_sure = false, .is_last_resort = false, .leader = &leader});
   }
 
+  VerbsConnection& knock(const VerbsConnection& dialler) override {
+    return keep(Dial{.path = dialler.path(), .port = 0, .is_last_resort = false, .knocks_for = dialler.token()});
+  }
+
   VerbsConnection* find(uint64_t token) override {
     const auto found = connections_.find(token);
     return found != connections_.end() ? found->second.get() : nullptr;
