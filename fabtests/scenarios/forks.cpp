@@ -1,9 +1,11 @@
 // What a forked child can do with verbs, and with its parent's memory.
 #include <rdma/rdma_cma.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <unistd.h>
 
 #include <optional>
 
+#include "fixture/host.hpp"
 #include "fixture/log.hpp"
 #include "fixture/process.hpp"
 #include "fixture/region.hpp"
@@ -12,51 +14,39 @@
 namespace scenarios {
 namespace {
 
-SCENARIO(a_child_can_use_verbs_if_its_parent_has_had_no_connection, kVerbsOnly) {
+// libfabric 1.17 does this in the first fi_getinfo, for its own verbs provider. The runner keeps it from that.
+void open_devices_in_librdmacm() { rdma_free_devices(rdma_get_devices(nullptr)); }
+
+SCENARIO(a_child_can_use_verbs_after_its_parents_fi_getinfo, kVerbsOnly) {
+  open_devices_in_librdmacm();
   fi_freeinfo(find_info({}));
-  Node idle;
-  idle.polled = false;
-  Process child([](const Wire& /*wire*/) { Pair().transfer(kLarge); });
-  child.join();
+  Process([](const Wire& /*wire*/) { Pair().transfer(kLarge); }).join();
 }
 
-// Sends to the parent's node with nothing but the link's own refusal to end the wait.
-void check_names_the_fork(const Address& name) {
-  set("PEER_DEADLINE", "0");
-  Node node;
-  CHECK_OK(node.sendmsg({.peer = node.insert(name), .context = context(1)}, 0));
-  const Completion entry = node.outcome(context(1));
-  CHECK_GE(entry.err, 1);
-  check_says(cause_of(node, entry), "a fork of one that had used RDMA");
-}
-
-SCENARIO(a_child_that_cannot_use_verbs_names_the_fork, kVerbsOnly) {
+SCENARIO(a_child_can_use_verbs_beside_its_parents_connections, kVerbsOnly) {
   Pair pair;
-  pair.round_trip();
-  Address far = pair.b.name();
-  far.v4.sin_addr.s_addr ^= htonl(0x40);  // no packet is sent there
+  pair.transfer(kLarge);
+  const Address parent = pair.b.name();
   Process child([&](const Wire& /*wire*/) {
     pair.a.polled = pair.b.polled = false;
-    const Warnings warnings;
-    fi_info* info = nullptr;
-    CHECK_EQ(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, nullptr, &info), -FI_ENODATA);
-    check_says(warnings.text(), "a fork of one that had used RDMA");
-    set("LINKS", "both");
-    check_names_the_fork(far);
+    Node node;
+    node.send_and_wait(kLarge, node.insert(parent), 1);
   });
+  pair.b.receive_and_check(kLarge, 1);
   child.join();
   pair.transfer(kLarge);
 }
 
-SCENARIO(a_child_names_the_fork_where_another_library_has_opened_the_device, kVerbsOnly | kNoTraffic) {
-  Node node;
-  const Address name = node.name();
-  rdma_free_devices(rdma_get_devices(nullptr));
-  Process child([&](const Wire& /*wire*/) {
-    node.polled = false;
-    check_names_the_fork(name);
-  });
-  child.join();
+SCENARIO(a_child_that_cannot_use_verbs_names_the_fork, kVerbsOnly | kNoTraffic) {
+  forbid_ioctl(RDMA_VERBS_IOCTL);  // as on a kernel that takes verbs commands only by write()
+  open_devices_in_librdmacm();
+  fi_freeinfo(find_info({}));
+  Process([](const Wire& /*wire*/) {
+    const Warnings warnings;
+    fi_info* info = nullptr;
+    CHECK_EQ(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, nullptr, &info), -FI_ENODATA);
+    check_says(warnings.text(), "this process is a fork");
+  }).join();
 }
 
 // With libibverbs' protection on, as RDMAV_FORK_SAFE=1 turns it on.
@@ -79,7 +69,7 @@ void fork_after_a_transfer(bool with_region) {
     if (with_region) window.check_holds(1);
     // It needs the heap pages of the parent's objects.
     region.reset();
-    pair.a.close_endpoint();
+    CHECK_OK(fi_close(&pair.a.ep->fid));
     _exit(0);
   });
   child.join();

@@ -7,7 +7,6 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "link/verbs/forks.hpp"
 #include "link/verbs/ports.hpp"
 
 namespace xfer {
@@ -80,7 +79,6 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
   }
   for (const std::string& item : items) check_exists(item, candidates, devices);
 
-  const bool use_verbs = settings.use_verbs && !verbs::fork_obstacle();
   const std::string route_v4 = default_route_interface(4);
   const std::string route_v6 = default_route_interface(6);
   using Rank = std::tuple<bool, bool, ptrdiff_t, bool, uint16_t>;
@@ -90,7 +88,7 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
         std::find_if(items.begin(), items.end(), [&](const std::string& each) { return names(each, candidate); });
     if (!items.empty() && item == items.end()) continue;
     LocalAddress local{candidate.interface, "", 0};
-    if (use_verbs && candidate.port && candidate.port->active) {
+    if (settings.use_verbs && candidate.port && candidate.port->active) {
       local.device = candidate.port->device;
       local.port = candidate.port->number;
       local.details = candidate.port->details;

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/descriptor.hpp"
 #include "base/files.hpp"
-#include "link/verbs/forks.hpp"
 
 namespace xfer {
 
@@ -39,6 +39,11 @@ std::optional<Error> obstacle_of(const SurveyedPort& port, std::span<const Local
   }
   if (!settings.devices.empty())
     return Error(FI_ENODATA, "FI_XFER_DEVICES leaves out " + name, "add it there, or unset the variable");
+  // Where verbs commands go by write(), a child can do nothing with a device that librdmacm has opened in its parent.
+  if (fork_generation() != 0 && access("/dev/infiniband/rdma_cm", R_OK | W_OK) == 0) {
+    return Error(FI_ENODEV, "this process is a fork, and this kernel does not let it use " + name,
+                 "fork before the first call of libfabric, or call exec in the child");
+  }
   return Error(FI_ENODEV, "rdma_cm does not lead from an address of " + port.interface + " to " + name,
                "load the kernel module rdma_ucm, and let this user read and write /dev/infiniband/rdma_cm");
 }
@@ -60,7 +65,6 @@ Error why_no_device() {
 
 Error why_no_rdma(const Settings& settings) {
   if (!settings.use_verbs) return {FI_ENODEV, "FI_XFER_LINKS leaves out verbs", "unset FI_XFER_LINKS"};
-  if (std::optional<Error> obstacle = verbs::fork_obstacle()) return *obstacle;
   // The ports that the user has chosen tell more than those that are left out.
   std::vector<SurveyedPort> ports = survey_ports();
   const auto is_unnamed = [&](const SurveyedPort& port) {

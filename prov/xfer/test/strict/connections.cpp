@@ -30,6 +30,21 @@ bool depth_fits(State& state, int depth, int limit, const char* what) {
   return false;
 }
 
+// A program may keep its queue pair from librdmacm, and only give its number.
+QueuePair* claim_by_number(State& state, rdma_cm_id* id, uint32_t number) {
+  for (auto& [qp, pair] : state.queue_pairs) {
+    if (pair.own.born != generation() || qp->qp_num != number || qp->context->device != id->verbs->device) continue;
+    if (pair.connection) return &pair;
+    pair.connection = connection_of(state, id);
+    strict_verbs_connection& settings = pair.connection->settings;
+    settings.applied_tos = pair.unclaimed.settings.applied_tos;
+    settings.applied_ack_timeout = pair.unclaimed.settings.applied_ack_timeout;
+    settings.rnr_timer = pair.unclaimed.settings.rnr_timer;
+    return &pair;
+  }
+  return nullptr;
+}
+
 // Checks and records a connect or an accept. False if it must be refused.
 bool begin(State& state, rdma_cm_id* id, const rdma_conn_param* param, strict_verbs_side side) {
   const bool accepting = side == STRICT_VERBS_ACCEPTING;
@@ -45,7 +60,9 @@ bool begin(State& state, rdma_cm_id* id, const rdma_conn_param* param, strict_ve
     if (!accepting) connection->settings.retry_count = param->retry_count;
     connection->settings.rnr_retry_count = param->rnr_retry_count;
   }
-  if (QueuePair* pair = find(state.queue_pairs, id->qp); pair != nullptr && pair->receives().posted.empty())
+  QueuePair* pair = id->qp == nullptr && param != nullptr ? claim_by_number(state, id, param->qp_num)
+                                                          : find(state.queue_pairs, id->qp);
+  if (pair != nullptr && pair->receives().posted.empty())
     violate(state, rule::receives_first, "%s with no receive posted", call);
   connection->accepting = accepting;
   state.newest[side] = connection;

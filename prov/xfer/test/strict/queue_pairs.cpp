@@ -152,7 +152,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   const int error = REAL(ibv_modify_qp)(qp, attr, attr_mask);
   if (error != 0 || pair == nullptr) return error;
 
-  if (pair->connection) note_settings(pair->connection->settings, *attr, attr_mask);
+  note_settings((pair->connection ? *pair->connection : pair->unclaimed).settings, *attr, attr_mask);
   if ((attr_mask & IBV_QP_MAX_QP_RD_ATOMIC) != 0) pair->read_depth = attr->max_rd_atomic;
   if ((attr_mask & IBV_QP_STATE) == 0) return 0;
   switch (attr->qp_state) {

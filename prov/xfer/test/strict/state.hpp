@@ -123,6 +123,7 @@ struct QueuePair {
   SharedQueue* shared = nullptr;
   ReceiveQueue own;
   std::shared_ptr<Connection> connection;
+  Connection unclaimed;  // what is set before a connect or an accept names it by its number
 
   bool receiving = false;  // has been ready to receive
   bool sending = false;    // has been ready to send

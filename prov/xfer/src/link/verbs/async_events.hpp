@@ -1,4 +1,4 @@
-// A device's asynchronous events. librdmacm gives every user in the process the same context, so whoever reads an
+// A device's asynchronous events. All domains of a process share its context, so whoever reads an
 // event leaves it for the owner of the queue pair.
 #pragma once
 

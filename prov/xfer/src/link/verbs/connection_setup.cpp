@@ -192,8 +192,9 @@ void VerbsConnection::on_cm_event(const CmEvent& event) {
         return negotiation_->connect();
       case RDMA_CM_EVENT_ADDR_ERROR:
       case RDMA_CM_EVENT_ROUTE_ERROR: return on_unresolved(failure_of(event));
+      case RDMA_CM_EVENT_CONNECT_RESPONSE:
       case RDMA_CM_EVENT_ESTABLISHED:
-        if (state_ == State::kConnecting) open(negotiation_->establish(event.peer));
+        if (state_ == State::kConnecting) open(negotiation_->establish(event));
         if (state_ == State::kAccepting) open(negotiation_->establish());
         return;
       case RDMA_CM_EVENT_REJECTED: return on_rejected(event);

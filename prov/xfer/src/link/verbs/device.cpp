@@ -22,7 +22,8 @@ unsigned verbs_access(unsigned access) {
 }
 
 ProtectionDomain open_domain(ibv_context* context) {
-  claim_device(context);
+  // Older kernels would give a child the parent's pinned pages.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
   set_nonblocking(context->async_fd);
   return ProtectionDomain(check(ibv_alloc_pd(context), "ibv_alloc_pd"));
 }

@@ -4,34 +4,24 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <mutex>
+#include <unordered_map>
 
-#include "base/descriptor.hpp"
+#include "base/per_process.hpp"
+#include "link/verbs/handles.hpp"
 
 namespace xfer::verbs {
-namespace {
 
-constexpr uint32_t kNever = UINT32_MAX;
-std::atomic<uint32_t> claimed_in_generation{kNever};
-
-Error inherited_devices() {
-  return {FI_EOPNOTSUPP, "this process is a fork of one that had used RDMA, and cannot use its devices",
-          "fork before the first connection, or call exec in the child"};
-}
-
-}  // namespace
-
-std::optional<Error> fork_obstacle() {
-  const uint32_t generation = claimed_in_generation.load();
-  if (generation == kNever || generation == fork_generation()) return std::nullopt;
-  return inherited_devices();
-}
-
-void claim_device(ibv_context* context) {
-  // Another library may have opened it in the parent. The kernel checks who writes before it reads the command.
-  if (fork_generation() != 0 && write(context->cmd_fd, "", 0) < 0 && errno == EACCES) throw inherited_devices();
-  claimed_in_generation.store(fork_generation());
-  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
+ibv_context* own_context(ibv_device* device) {
+  struct Contexts {
+    std::mutex mutex;
+    std::unordered_map<ibv_device*, ibv_context*> by_device;
+  };
+  auto& contexts = per_process<Contexts>();
+  const std::lock_guard lock(contexts.mutex);
+  ibv_context*& context = contexts.by_device[device];
+  if (context == nullptr) context = check(ibv_open_device(device), "ibv_open_device");
+  return context;
 }
 
 bool pins_hide_pages() { return ibv_is_fork_initialized() == IBV_FORK_ENABLED; }

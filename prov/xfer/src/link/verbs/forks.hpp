@@ -2,20 +2,15 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
-
-#include "base/error.hpp"
 
 struct ibv_context;
+struct ibv_device;
 
 namespace xfer::verbs {
 
-// librdmacm opens each device once and for good, and the kernel serves only the process that opened it. This is the
-// error of a child whose parent has had a connection.
-std::optional<Error> fork_obstacle();
-
-// Before a device of librdmacm's is used. Throws if it is a parent's.
-void claim_device(ibv_context* context);
+// This process's own context for the device, which stays open. librdmacm's will not do: it may have been opened in a
+// parent, even by libfabric's own verbs provider, and a context carries traffic only for the process that opened it.
+ibv_context* own_context(ibv_device* device);
 
 // Whether a child lacks the pages that are pinned when it is forked. Linux 5.13 and later copy them for it.
 bool pins_hide_pages();

@@ -28,8 +28,7 @@ using CardQueue = Handle<ibv_cq, ibv_destroy_cq>;
 using SharedReceiveQueue = Handle<ibv_srq, ibv_destroy_srq>;
 using EventChannel = Handle<rdma_event_channel, rdma_destroy_event_channel>;
 using CmId = Handle<rdma_cm_id, rdma_destroy_id>;
-// The queue pair of an id, which must go before the id.
-using QueuePair = Handle<rdma_cm_id, rdma_destroy_qp>;
+using QueuePair = Handle<ibv_qp, ibv_destroy_qp>;
 
 // The three ways in which these libraries report failure.
 template <typename T>

@@ -27,14 +27,6 @@ void warn_of_long_packets(const rdma_cm_id& id, const ibv_port_attr& port) {
                 128U << port.active_mtu);
 }
 
-// rdma_create_qp then fails with the same code as for a bad attribute.
-bool is_withdrawn(rdma_cm_id* id) {
-  ibv_qp_attr attributes{};
-  attributes.qp_state = IBV_QPS_INIT;
-  int mask = 0;
-  return rdma_init_qp_attr(id, &attributes, &mask) != 0 && errno == EINVAL;
-}
-
 // Drivers differ in their code for having none left, so the limit is always named, and blamed only where that is sure.
 Error no_queue_pair(const Device& device, int code) {
   const std::string what = format("%s, which allows %d queue pairs in all, %s", device.name(), device.limits().max_qp,
@@ -71,7 +63,7 @@ void set_path_options(rdma_cm_id* id, const PathOptions& options) {
 }
 
 Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options, const Purpose& purpose)
-    : rail_(rail), options_(options) {
+    : id_(id), rail_(rail), options_(options) {
   Device& device = rail.device;
   ibv_port_attr port{};
   check(ibv_query_port(device.context(), id->port_num, &port), "ibv_query_port");
@@ -89,24 +81,26 @@ Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options,
            0,
            purpose.expects,
            purpose.token};
-  const uint32_t own_receives = purpose.is_lane ? 1 : shared ? 0 : kOwnReceives;
+  make_queue_pair(purpose.is_lane ? 1 : shared ? 0 : kOwnReceives);
+  move_to(IBV_QPS_INIT, parameters());
+}
 
+void Negotiation::make_queue_pair(uint32_t own_receives) {
+  Device& device = rail_.device;
   // No attribute gives a card's inline limit, and some cards refuse to be asked for more.
   for (uint32_t request = device.inline_request;; request = (request - 1) / 16 * 16) {
     ibv_qp_init_attr attributes{};
-    attributes.send_cq = attributes.recv_cq = rail.queue();
-    attributes.srq = own_receives == 0 ? rail.shared_queue() : nullptr;
+    attributes.send_cq = attributes.recv_cq = rail_.queue();
+    attributes.srq = own_receives == 0 ? rail_.shared_queue() : nullptr;
     attributes.cap = {kSendQueueDepth, own_receives, 1, std::min(own_receives, 1U), request};
     attributes.qp_type = IBV_QPT_RC;
-    if (rdma_create_qp(id, device.domain(), &attributes) == 0) {
-      queue_pair_.reset(id);
+    queue_pair_.reset(ibv_create_qp(device.domain(), &attributes));
+    if (queue_pair_) {
       device.inline_request = request;
-      inline_limit_ = std::min(attributes.cap.max_inline_data, options.max_inline);
+      inline_limit_ = std::min(attributes.cap.max_inline_data, options_.max_inline);
       return;
     }
-    const int code = errno;
-    if (is_withdrawn(id)) throw Error(FI_ENOENT, "the request has been withdrawn");
-    if (request == 0) throw no_queue_pair(device, code);
+    if (request == 0) throw no_queue_pair(device, errno);
   }
 }
 
@@ -118,58 +112,58 @@ rdma_conn_param Negotiation::parameters() const {
   result.initiator_depth = static_cast<uint8_t>(std::min(rail_.device.limits().max_qp_init_rd_atom, kMostReads));
   result.retry_count = options_.retry_count;
   result.rnr_retry_count = kRetryForever;
+  result.qp_num = queue_pair_->qp_num;
+  result.srq = queue_pair_->srq != nullptr ? 1 : 0;
+  return result;
+}
+
+rdma_conn_param Negotiation::parameters_within(const CmEvent& theirs) const {
+  rdma_conn_param result = parameters();
+  result.responder_resources = std::min(result.responder_resources, theirs.responder_resources);
+  result.initiator_depth = std::min(result.initiator_depth, theirs.initiator_depth);
   return result;
 }
 
 void Negotiation::connect() {
   rdma_conn_param request = parameters();
-  check(rdma_connect(queue_pair_.get(), &request), "rdma_connect");
+  check(rdma_connect(id_, &request), "rdma_connect");
 }
 
-// rdma_accept would take the traffic class and the retry count from the dialler's request.
+// rdma_cm would take an acceptor's traffic class and retry count from the dialler, and leave the RNR timer at 655 ms.
+void Negotiation::move_to(ibv_qp_state state, const rdma_conn_param& parameters) {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = state;
+  int mask = 0;
+  const int result = rdma_init_qp_attr(id_, &attributes, &mask);
+  if (result != 0 && errno == EINVAL) throw Error(FI_ENOENT, "the other side has withdrawn from the connection");
+  check(result, "rdma_init_qp_attr");
+  if (options_.tos) attributes.ah_attr.grh.traffic_class = *options_.tos;
+  attributes.max_dest_rd_atomic = parameters.responder_resources;
+  attributes.max_rd_atomic = parameters.initiator_depth;
+  attributes.min_rnr_timer = options_.rnr_timer;
+  attributes.retry_cnt = options_.retry_count;
+  attributes.timeout = options_.ack_timeout;
+  check(ibv_modify_qp(queue_pair(), &attributes, mask), "ibv_modify_qp");
+}
+
 void Negotiation::make_ready(const rdma_conn_param& parameters) {
-  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    ibv_qp_attr attributes{};
-    attributes.qp_state = state;
-    int mask = 0;
-    check(rdma_init_qp_attr(queue_pair_.get(), &attributes, &mask), "rdma_init_qp_attr");
-    if (options_.tos) attributes.ah_attr.grh.traffic_class = *options_.tos;
-    attributes.max_dest_rd_atomic = parameters.responder_resources;
-    attributes.max_rd_atomic = parameters.initiator_depth;
-    attributes.min_rnr_timer = options_.rnr_timer;
-    attributes.retry_cnt = options_.retry_count;
-    attributes.timeout = options_.ack_timeout;
-    check(ibv_modify_qp(queue_pair(), &attributes, mask), "ibv_modify_qp");
-  }
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) move_to(state, parameters);
 }
 
 void Negotiation::accept(const CmEvent& request) {
   theirs_ = request.peer;
-  rdma_conn_param reply = parameters();
-  reply.responder_resources = std::min(reply.responder_resources, request.responder_resources);
-  reply.initiator_depth = std::min(reply.initiator_depth, request.initiator_depth);
-  rdma_cm_id* id = queue_pair_.get();
-  if (rail_.device.is_iwarp()) return check(rdma_accept(id, &reply), "rdma_accept");
-
+  rdma_conn_param reply = parameters_within(request);
   make_ready(reply);
-  reply.qp_num = id->qp->qp_num;
-  reply.srq = id->qp->srq != nullptr ? 1 : 0;
-  ibv_qp* ready = std::exchange(id->qp, nullptr);  // so that rdma_accept leaves it as it is
-  const int result = rdma_accept(id, &reply);
-  id->qp = ready;
-  check(result, "rdma_accept");
+  check(rdma_accept(id_, &reply), "rdma_accept");
 }
 
-Established Negotiation::establish(const PrivateData& peer) {
-  check_wire_version(peer.magic, peer.version);
-  theirs_ = peer;
-  if (!rail_.device.is_iwarp()) {
-    // rdma_cm leaves this at its longest, 655 ms.
-    ibv_qp_attr attributes{};
-    attributes.min_rnr_timer = options_.rnr_timer;
-    if (ibv_modify_qp(queue_pair(), &attributes, IBV_QP_MIN_RNR_TIMER) != 0) {
-      XFER_INFO(FI_LOG_EP_CTRL, "%s does not take FI_XFER_RNR_TIMER", rail_.device.name());
-    }
+Established Negotiation::establish(const CmEvent& answer) {
+  check_wire_version(answer.peer.magic, answer.peer.version);
+  theirs_ = answer.peer;
+  // On iWARP the kernel has done this, and reports an established connection instead.
+  if (answer.type == RDMA_CM_EVENT_CONNECT_RESPONSE) {
+    make_ready(parameters_within(answer));
+    check(rdma_establish(id_), "rdma_establish");
   }
   return establish();
 }

@@ -77,27 +77,32 @@ class Established {
   PrivateData peer_;
 };
 
-// A queue pair on its way to being established. Every call throws an Error on failure.
+// A queue pair on its way to being established. librdmacm does not know of it, since it is on another context than
+// the id's, so its states are changed here. Every call throws an Error on failure.
 class Negotiation {
  public:
   Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options, const Purpose& purpose);
 
-  [[nodiscard]] ibv_qp* queue_pair() const { return queue_pair_->qp; }
+  [[nodiscard]] ibv_qp* queue_pair() const { return queue_pair_.get(); }
   [[nodiscard]] const PrivateData& ours() const { return ours_; }
   [[nodiscard]] const PrivateData& theirs() const { return theirs_; }
 
   void connect();
   void accept(const CmEvent& request);
 
-  // For a dialler, with what the acceptor sent.
-  Established establish(const PrivateData& peer);
+  // For a dialler, with the acceptor's answer.
+  Established establish(const CmEvent& answer);
   // For an acceptor.
   [[nodiscard]] Established establish() const { return {queue_pair(), inline_limit_, theirs_}; }
 
  private:
   [[nodiscard]] rdma_conn_param parameters() const;
+  [[nodiscard]] rdma_conn_param parameters_within(const CmEvent& theirs) const;
+  void make_queue_pair(uint32_t own_receives);
+  void move_to(ibv_qp_state state, const rdma_conn_param& parameters);
   void make_ready(const rdma_conn_param& parameters);
 
+  rdma_cm_id* id_;
   Rail& rail_;
   const PathOptions& options_;
   QueuePair queue_pair_;

@@ -8,7 +8,7 @@
 #include "base/files.hpp"
 #include "base/numa.hpp"
 #include "base/parse.hpp"
-#include "link/verbs/bound_port.hpp"
+#include "link/verbs/forks.hpp"
 #include "link/verbs/handles.hpp"
 
 namespace xfer {
@@ -101,29 +101,21 @@ std::vector<SurveyedPort> survey_ports() {
 
 std::optional<RdmaPort> rdma_port_behind(const Name& address) {
   if (address.is_loopback()) return std::nullopt;
-  const verbs::EventChannel channel(rdma_create_event_channel());
-  if (!channel) {
+  rdma_cm_id* id = nullptr;
+  if (rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) != 0) {
     const int code = errno;
     XFER_WARN(FI_LOG_FABRIC, "this host has an RDMA device, but rdma_cm does not work (is rdma_ucm loaded?): %s",
               error_text(code).c_str());
     return std::nullopt;
   }
-  const std::optional<verbs::BoundPort> bound = verbs::bind_to_port(channel->fd, address);
-  if (!bound) return std::nullopt;
+  const verbs::CmId owner(id);
 
-  std::optional<RdmaPort> result;
-  for_each_device([&](ibv_device* device) {
-    const int index = ibv_get_device_index(device);
-    const bool has_indices = index >= 0 && bound->device_index >= 0;
-    if (result || (has_indices ? index != bound->device_index : ibv_get_device_guid(device) != bound->node_guid))
-      return;
-    const verbs::Handle<ibv_context, ibv_close_device> context(ibv_open_device(device));
-    if (!context) return;
-    ibv_port_attr port{};
-    const bool active = ibv_query_port(context.get(), bound->number, &port) == 0 && port.state == IBV_PORT_ACTIVE;
-    result = RdmaPort{ibv_get_device_name(device), bound->number, active, details_of(context.get(), port)};
-  });
-  return result;
+  SocketAddress local = address.with_port(0).to_sockaddr();
+  if (rdma_bind_addr(id, &local.any) != 0 || id->verbs == nullptr) return std::nullopt;
+  ibv_context* context = verbs::own_context(id->verbs->device);
+  ibv_port_attr port{};
+  const bool active = ibv_query_port(context, id->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE;
+  return RdmaPort{ibv_get_device_name(id->verbs->device), id->port_num, active, details_of(context, port)};
 }
 
 }  // namespace xfer

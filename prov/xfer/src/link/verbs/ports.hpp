@@ -41,8 +41,8 @@ std::vector<std::string> rdma_device_names();
 // Every port of every device.
 std::vector<SurveyedPort> survey_ports();
 
-// Asks rdma_cm, which also decides this for connections. It warns if there is no rdma_cm, so call this only
-// where rdma_device_names() has found a device.
+// Asks rdma_cm, which also decides this for connections. librdmacm keeps the device open from then on, so call this
+// only where rdma_device_names() has found one.
 std::optional<RdmaPort> rdma_port_behind(const Name& address);
 
 }  // namespace xfer

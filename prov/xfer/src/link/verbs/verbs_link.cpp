@@ -6,6 +6,7 @@
 
 #include "base/random.hpp"
 #include "link/verbs/connection.hpp"
+#include "link/verbs/forks.hpp"
 #include "link/verbs/ports.hpp"
 
 namespace xfer::verbs {
@@ -186,7 +187,7 @@ class VerbsLink final : public Link, Host {
       throw Error(FI_ENODEV,
                   format("the route leads through %s:%u, which FI_XFER_DEVICES leaves out", card, id.port_num));
     }
-    Device& device = device_for(id.verbs);
+    Device& device = device_for(own_context(id.verbs->device));
     device.make_lock_room(0);  // a card pins its queues too
     bool first = true;
     for (const auto& rail : rails_) {
