@@ -1,6 +1,7 @@
 // The deadline spares those who are alive, and ends what is stuck.
 #include <arpa/inet.h>
 #include <poll.h>
+#include <rdma/rdma_cma.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -60,6 +61,33 @@ SCENARIO(time_in_which_a_process_is_stopped_does_not_count_against_its_peers, kA
   caller.resume();
   late.receive_and_check(kSmall, 1);
   caller.join();
+}
+
+SCENARIO(a_stranger_that_rejects_every_dial_is_not_waited_for, kVerbsOnly | kNoTraffic) {
+  set("PEER_DEADLINE", "1s");
+  Node node;
+  Address name = node.name();
+  name.v4.sin_port = 0;
+  rdma_event_channel* channel = rdma_create_event_channel();
+  rdma_cm_id* listener = nullptr;
+  CHECK_OK(rdma_create_id(channel, &listener, nullptr, RDMA_PS_TCP));
+  CHECK_OK(rdma_bind_addr(listener, &name.any));
+  CHECK_OK(rdma_listen(listener, 8));
+  name.v4.sin_port = rdma_get_src_port(listener);
+  CHECK_OK(node.sendmsg({.peer = node.insert(name), .context = context(1)}, 0));
+  for (Deadline deadline("the deadline"); !node.poll(); deadline.pause()) {
+    pollfd readable{channel->fd, POLLIN, 0};
+    if (poll(&readable, 1, 0) != 1) continue;
+    rdma_cm_event* event = nullptr;
+    CHECK_OK(rdma_get_cm_event(channel, &event));
+    rdma_cm_id* caller = event->id;
+    rdma_ack_cm_event(event);
+    rdma_reject(caller, nullptr, 0);
+    CHECK_OK(rdma_destroy_id(caller));
+  }
+  node.failed(context(1), FI_ETIMEDOUT);
+  CHECK_OK(rdma_destroy_id(listener));
+  rdma_destroy_event_channel(channel);
 }
 
 SCENARIO(a_local_caller_that_never_greets_is_dropped, kShmOnly) {

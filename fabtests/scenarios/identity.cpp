@@ -87,6 +87,40 @@ SCENARIO(hosts_answer_a_caller_at_a_name_that_looks_local, kTwoHosts) {
   station.barrier();
 }
 
+// Host 1's server calls a client on host 0, before and after that host's own server of the same name has started.
+SCENARIO(hosts_keep_a_far_caller_apart_from_a_near_one_that_starts_late, kTwoHosts | kBothLinks) {
+  wait_for_late_peers();
+  Station station("47212");
+  constexpr Options kServer = {.host = kOwnName, .port = "47213"};
+  constexpr std::array kClientPorts = {"47214", "47215"};
+  if (this_host() == 1) {
+    Node server(kServer);
+    Node neighbour;
+    transfer(neighbour, neighbour.insert(server.name()), server, kSmall, 9);
+    station.barrier();
+    for (const char* port : kClientPorts) server.send_and_wait(kSmall, insert(server, other_host(), port), 1);
+    server.receive_and_check(kSmall, 3);
+    station.barrier();
+    CHECK_EQ(server.counts().messages_received, 2);
+    CHECK_EQ(server.counts().peer_failures, 0);
+    return;
+  }
+  Node waiting({.port = kClientPorts[0]});
+  Node answering({.port = kClientPorts[1]});
+  Buffer early(kSmall, 2);
+  waiting.send(early, insert(waiting, kOwnName, kServer.port), 2);
+  station.barrier();
+  for (Node* client : {&waiting, &answering}) client->receive_and_check(kSmall, 1);
+  const fi_addr_t caller = insert(answering, kOwnName, kServer.port);
+
+  Node server(kServer);
+  server.receive_and_check(kSmall, 2);
+  waiting.done(early);
+  CHECK(transfer(server, server.insert(answering.name()), answering, kSmall, 4).source != caller);
+  answering.send_and_wait(kSmall, caller, 3);
+  station.barrier();
+}
+
 // Each host does this by itself. The two servers are named by a private address that the client's namespace lacks.
 SCENARIO(hosts_tell_apart_two_far_servers_of_one_name, kTwoHosts | kNeedsRoot) {
   const std::array containers{Container(1), Container(2), Container(3)};

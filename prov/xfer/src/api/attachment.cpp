@@ -90,7 +90,8 @@ void Attachment::start(std::optional<Engine>& engine, EngineConfig config, Addre
     if (address.ip_version == name_.ip_version && config.addresses.size() < kMostRails)
       config.addresses.push_back(address);
   }
-  config.host = {is_local, shm::is_port_held};
+  for (const Interface& interface : list_interfaces()) config.host.addresses.push_back(interface.address);
+  config.host.has_endpoint = shm::is_port_held;
   try {
     engine.emplace(std::move(config), addresses, domain.regions);
     add_links(*engine, domain, traffic_class);

@@ -5,6 +5,7 @@
 
 #include <rdma/fi_ext_xfer.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <random>
@@ -22,7 +23,12 @@ namespace xfer {
 
 // What the engine may ask about the host that it runs on. By default all endpoints share that host.
 struct HostView {
-  bool (*has_address)(const Name&) = [](const Name&) { return true; };
+  [[nodiscard]] bool has_address(const Name& name) const {
+    return addresses.empty() || name.is_loopback() ||
+           std::find(addresses.begin(), addresses.end(), name.with_port(0)) != addresses.end();
+  }
+
+  std::vector<Name> addresses;  // of all interfaces when the endpoint was enabled, with port 0
   bool (*has_endpoint)(const Name&) = [](const Name&) { return true; };
 };
 

@@ -13,10 +13,6 @@ void resume(Core& core, Peer& peer) {
   if (!core.closing) send_frame(peer, wire::kResume, {});
 }
 
-void resume_all(Core& core) {
-  for (Peer& peer : core.paused) resume(core, peer);
-}
-
 }  // namespace
 
 void pause_sender(Core& core, Peer& peer) {
@@ -35,12 +31,15 @@ void pause_sender(Core& core, Peer& peer) {
 }
 
 void resume_senders(Core& core, Peer& peer) {
-  if (core.unexpected_pool.size() <= core.config.settings.unexpected_messages / 2) return resume_all(core);
-  if (peer.messages == 0 && core.paused.holds(peer)) resume(core, peer);
+  if (core.unexpected_pool.size() <= core.config.settings.unexpected_messages / 2) return review_pauses(core);
+  if (peer.messages <= kAlwaysHeld / 2 && core.paused.holds(peer)) resume(core, peer);
 }
 
 void review_pauses(Core& core) {
-  if (core.unexpected_pool.size() < core.config.settings.unexpected_messages) resume_all(core);
+  const bool has_room = core.unexpected_pool.size() < core.config.settings.unexpected_messages;
+  for (Peer& peer : core.paused) {
+    if (has_room || peer.messages <= kAlwaysHeld) resume(core, peer);
+  }
 }
 
 void on_pause(Core& core, Peer& peer, bool paused) {

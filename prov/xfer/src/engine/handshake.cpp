@@ -134,9 +134,12 @@ const Name& name_to_dial(const Peer& peer) { return peer.session.identified ? pe
 
 // The peer was dialled under another of its addresses. One object stands for it from now on.
 void merge(Core& core, Peer& alias, Peer& peer) {
-  if (is_remote(core, *alias.connection) && core.config.host.has_address(peer.name)) {
+  const bool remote = is_remote(core, *alias.connection);
+  // The route outlasts the session, and ties the peer to its host where its name may not.
+  const bool needs_route = !peer.has_session() || (remote && peer.session.remote != peer.name.with_port(0));
+  if (remote && core.config.host.has_address(peer.name)) {
     core.peers.swap_names(alias, peer);  // a name that belongs to this host would mislead once the session has ended
-  } else if (!peer.has_session() && peer.name != core.config.name) {
+  } else if (needs_route && peer.name != core.config.name) {
     peer.route = alias.route;
   }
   core.peers.merge(alias, peer);

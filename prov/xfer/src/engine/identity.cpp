@@ -36,17 +36,20 @@ bool is_remote(const Core& core, const Connection& connection) { return !is_here
 
 Peer& peer_of_caller(Core& core, const Connection& connection, const Greeted& hello) {
   if (Peer* known = core.peers.with_identity(hello.incarnation, hello.name)) return *known;
-  if (connection.remote == hello.name.with_port(0) || !is_remote(core, connection)) return core.peers.named(hello.name);
+  Peer& named = core.peers.named(hello.name);
   const bool looks_local = is_here(core, hello.name);
-  const std::optional<Name> familiar = familiar_name(core, connection, hello);
-  // A caller keeps its name where nothing else has a claim to it, since it may send that name to be answered at. The
-  // taker of a connection request dials its caller, so it needs one that leads there.
-  const bool ambiguous =
-      looks_local && (familiar || core.overseer != nullptr || core.config.host.has_endpoint(hello.name));
-  if (!ambiguous) {
-    Peer& named = core.peers.named(hello.name);
-    if (!is_elsewhere(core, named, connection, hello)) return named;
+  if (!is_remote(core, connection)) {
+    // A caller from another host may have been taken at its word. Any other address of this host leads here too.
+    const bool is_taken = looks_local && !is_here(core, named.session.remote) && !core.config.addresses.empty();
+    return is_taken ? core.peers.named(core.config.addresses.front().with_port(hello.name.port)) : named;
   }
+  const std::optional<Name> familiar = familiar_name(core, connection, hello);
+  // A caller keeps a name that looks local where nothing else has a claim to it, since it may send that name to be
+  // answered at. The taker of a connection request dials its caller, so it needs a name that leads there.
+  const bool is_awaited_here = named.has_session() && !named.session.confirmed;
+  const bool ambiguous = looks_local && (familiar || is_awaited_here || core.overseer != nullptr ||
+                                         core.config.host.has_endpoint(hello.name));
+  if (!ambiguous && !is_elsewhere(core, named, connection, hello)) return named;
   return core.peers.named(familiar.value_or(connection.remote.with_port(hello.name.port)));
 }
 

@@ -67,6 +67,7 @@ void PeerTable::merge(Peer& alias, Peer& peer) {
   std::replace(by_address_.begin(), by_address_.end(), &alias, &peer);
   peer.addresses += std::exchange(alias.addresses, 0);
   if (peer.address == FI_ADDR_NOTAVAIL) peer.address = alias.address;
+  alias.address = addresses_.address_of(alias.name);  // which swap_names may have changed
 }
 
 void PeerTable::collect() {

@@ -86,6 +86,7 @@ void rewind(Peer& peer) {
 void start_deadline(Core& core, Peer& peer) {
   peer.backoff = peer.silent_for = {};
   peer.abandoned_dials = 0;
+  peer.was_listening = false;
   peer.give_up_at.reset();
   peer.last_failure = {FI_ETIMEDOUT, "it did not answer"};
   core.unsettled.add_once(peer);
@@ -110,7 +111,8 @@ bool breaks_in_vain(const Core& core, Session& session) {
   const Settings& settings = core.config.settings;
   Breaks& breaks = session.breaks;
   const Duration life = core.time - std::exchange(breaks.latest, core.time);
-  breaks.in_a_row = life < greeting_patience(settings) ? breaks.in_a_row + 1 : 1;
+  // A card may take four times as long as it is told to.
+  breaks.in_a_row = life < greeting_patience(settings) + 4 * time_of_retries(settings) ? breaks.in_a_row + 1 : 1;
 
   const bool frames_stuck =
       std::exchange(breaks.transmitted, session.transmitted) == session.transmitted && session.replayable != 0;
@@ -160,7 +162,9 @@ void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
 }
 
 void heed_signs_of_life(Peer& peer) {
-  if (peer.channel != nullptr && std::exchange(peer.channel->has_shown_life, false)) renew_deadline(peer);
+  const Life life = peer.channel != nullptr ? std::exchange(peer.channel->life, Life::kUnknown) : Life::kUnknown;
+  if (life == Life::kListening) peer.was_listening = true;
+  if (life != Life::kUnknown && peer.was_listening) renew_deadline(peer);
 }
 
 bool waits_for(const Peer& peer) {

@@ -105,6 +105,13 @@ inline Duration greeting_patience(const Settings& settings) {
 }
 inline Error ungreeted() { return {FI_ETIMEDOUT, "it did not greet within FI_XFER_PEER_DEADLINE"}; }
 
+// What an unanswered dial has learnt of the peer.
+enum class Life : uint8_t {
+  kUnknown,
+  kListening,   // a listener has the dial, and its process has yet to answer
+  kTurnedAway,  // by the kernel of a listener that lags, or else by a stranger that has the port
+};
+
 // A connection in any state. Its link owns it, and destroys it after on_closed.
 class Channel {
  public:
@@ -112,7 +119,7 @@ class Channel {
   // nothing more can be sent or started. It may be called again, and from within on_closed.
   virtual void close() = 0;
 
-  // Makes a dead path show itself, by on_closed. A dial asks the peer's host instead, and may set has_shown_life.
+  // Makes a dead path show itself, by on_closed. A dial asks the peer's host instead, and may set `life`.
   virtual void probe() {}
 
   // For messages: the device and port that it leaves by. Empty if it has none, or none yet.
@@ -120,7 +127,7 @@ class Channel {
 
   void* user = nullptr;           // the engine's
   bool has_alternatives = false;  // if this dial is given up, the next takes another path
-  bool has_shown_life = false;    // a listener has this dial, and its process has yet to answer. The engine clears it
+  Life life = Life::kUnknown;     // the engine clears it
 
  protected:
   ~Channel() = default;

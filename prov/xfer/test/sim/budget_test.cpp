@@ -40,6 +40,24 @@ void peers_that_were_busy_in_turn_leave_half_the_budget(void**) {
   world.finish();
 }
 
+void a_sender_with_few_messages_waiting_resumes_whatever_others_have_sent(void**) {
+  Settings settings;
+  settings.unexpected_messages = 100;
+  World world(3, {}, settings);
+  for (const int sender : {1, 2}) {
+    for (int count = 0; count < 100; ++count) world.send(sender, 0, {.tag = 1});
+    world.settle();
+  }
+  const Sent& last = world.send(2, 0, {.tag = 2});
+  world.settle();
+  assert_int_equal(last.outcome, kPending);
+  for (int count = 0; count < 60; ++count) world.receive(0, {.tag = 1, .source = 2});
+  const Posted& wanted = world.receive(0, {.tag = 2});
+  world.settle();
+  assert_int_equal(wanted.outcome, 0);
+  world.finish();
+}
+
 // Three senders flood one receiver, which takes messages in fits and starts.
 void pauses_and_recalls_lose_nothing_on_failing_links(void**) {
   for (uint64_t seed = 1; seed <= 20; ++seed) {
@@ -74,6 +92,7 @@ int main() {
   const CMUnitTest tests[] = {
       cmocka_unit_test(a_steady_sender_is_seldom_sent_a_grant),
       cmocka_unit_test(peers_that_were_busy_in_turn_leave_half_the_budget),
+      cmocka_unit_test(a_sender_with_few_messages_waiting_resumes_whatever_others_have_sent),
       cmocka_unit_test(pauses_and_recalls_lose_nothing_on_failing_links),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);

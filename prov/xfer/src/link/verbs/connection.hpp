@@ -180,7 +180,8 @@ class VerbsConnection final : public Connection, public ListNode<>, public ListN
   bool is_lane_;
   bool announced_;
   unsigned resolutions_ = 0;
-  std::optional<uint64_t> knock_;  // the token of one that has had no answer
+  std::optional<uint64_t> knock_;  // the token of the latest
+  Time next_knock_{};
   std::vector<Transfer*> invisible_writes_;
   std::vector<Packet*> own_receives_;
   uint32_t own_receives_posted_ = 0;

@@ -4,8 +4,10 @@
 namespace xfer::verbs {
 namespace {
 
-constexpr int kNoListener = 8;    // InfiniBand's "invalid service ID"
-constexpr int kBacklogFull = 28;  // its "consumer reject", which the kernel also sends for a listener that lags
+constexpr int kNoListener = 8;  // InfiniBand's "invalid service ID"
+constexpr int kConsumerReject = 28;
+
+constexpr Duration kKnockInterval = std::chrono::milliseconds(100);
 
 // Linux can miss a neighbour's quick answer, and then finds it only when the time is up. So the first try is short.
 constexpr int kFirstAddressMilliseconds = 200;
@@ -152,7 +154,9 @@ void VerbsConnection::open(const Established& established) {
 }
 
 void VerbsConnection::knock() {
-  if (!knock_) knock_ = host_.knock(*this).token();
+  if ((knock_ && host_.find(*knock_) != nullptr) || now() < next_knock_) return;
+  next_knock_ = now() + kKnockInterval;
+  knock_ = host_.knock(*this).token();
 }
 
 void VerbsConnection::stop_knocking() {
@@ -161,10 +165,7 @@ void VerbsConnection::stop_knocking() {
 
 void VerbsConnection::on_rejected(const CmEvent& event) {
   if (dial_.knocks_for) {
-    if (VerbsConnection* dialler = host_.find(*dial_.knocks_for)) {
-      dialler->has_shown_life = true;
-      dialler->knock_.reset();
-    }
+    if (VerbsConnection* dialler = host_.find(*dial_.knocks_for)) dialler->life = Life::kListening;
     return fail(Ending::kBroken, {});
   }
   if (event.peer.magic == kWireMagic) {
@@ -172,7 +173,7 @@ void VerbsConnection::on_rejected(const CmEvent& event) {
     if (const std::optional<Error> lack = lack_of(event.peer)) return fail_dial(Ending::kFatal, *lack);
     return fail_dial(Ending::kBroken, {FI_ECONNREFUSED, "it could not accept the connection; its log says why"});
   }
-  has_shown_life = event.status == kBacklogFull;
+  if (event.status == kConsumerReject) life = Life::kTurnedAway;
   const bool absent = event.status == kNoListener || event.status == -ECONNREFUSED || event.status == -ECONNRESET;
   if (!absent) return fail_dial(Ending::kBroken, failure_of(event));
   fail_dial(Ending::kRefused, {FI_ECONNREFUSED, "no endpoint listens at that address"});
