@@ -23,6 +23,7 @@ include prov/xfer/test/unit/Makefile.include
 include prov/xfer/test/sim/Makefile.include
 include prov/xfer/test/strict/Makefile.include
 include fabtests/scenarios/Makefile.include
+include fabtests/compatible/Makefile.include
 endif
 
 .PHONY: planted-bug test-programs update-manual
