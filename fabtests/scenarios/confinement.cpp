@@ -105,8 +105,10 @@ SCENARIO(confined_to_another_pid_namespace, kNeedsRoot) {
   });
 }
 
-// The guest's root directory is not its mount namespace's, so the kernel makes no user namespace there.
-SCENARIO(confined_to_another_user_namespace, kShmOnly) {
+SCENARIO(confined_to_another_user_namespace, kAnyLink) {
+  const pid_t probe = fork_dependent();
+  if (probe == 0) _exit(unshare(CLONE_NEWUSER));
+  if (reap(probe, patience_ms()) != 0) skip("the kernel gives this user no user namespace");
   run_confined([](int side) {
     if (side == 1) enter_namespaces(CLONE_NEWUSER);
   });

@@ -13,12 +13,9 @@ use_link() {
   link_environment=()
 }
 
-# On verbs, has programs checked against the rules of real cards.
+# On verbs, has programs checked against the rules of real cards. Violations go to the file $strict_report.
 use_strict_verbs() {
   [ "$link" = verbs ] || return 0
-  # Scenarios write to it as another user, who may have no way into the build directory.
-  strict_report=$(mktemp)
-  chmod 666 "$strict_report"
   # shellcheck disable=SC2034 # for the scripts that source this
   link_environment=("LD_PRELOAD=$build/prov/xfer/test/strict/libstrict-verbs.so" "STRICT_VERBS_REPORT=$strict_report")
 }

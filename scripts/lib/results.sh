@@ -1,8 +1,9 @@
 # shellcheck shell=bash
-# Running cases and keeping their outcomes. $results holds "outcomes", a line a case, and "logs/", a file a case.
+# Running cases and keeping their outcomes. $results holds "logs/", a file a case, and "outcomes", a line a case.
+# Appends to one file from two machines would overwrite each other, so each batch has a file $outcomes until the end.
 # Processes are dear in the guest, so what runs once a case keeps to the shell's own commands.
 
-declare -g root results download_refused # set by the script that sources this
+declare -g root results outcomes download_refused # set by the script that sources this
 
 # A time limit catches a hang; it is no measure of speed.
 time_limit=${XFER_TEST_TIME_LIMIT:-300}
@@ -12,7 +13,7 @@ log_of() { log=$results/logs/${1//[^[:alnum:].,=-]/_}.log; }
 
 # record PASS|XFAIL|FAIL|SKIP CASE [REASON]. XFAIL is a failure that the case was required to show.
 record() {
-  printf '%s\t%s\t%s\n' "$1" "$2" "${3-}" >>"$results/outcomes"
+  printf '%s\t%s\t%s\n' "$1" "$2" "${3-}" >>"$outcomes"
   [ "$1" = PASS ] || printf '%-5s %s%s\n' "$1" "$2" "${3:+: $3}"
 }
 
@@ -109,6 +110,7 @@ obtain() {
 # Shows what did not pass, ends with the totals, and fails if anything failed or nothing passed.
 summarise() {
   local outcome name reason log passed=0 failed=0 skipped=0
+  cat "$results"/outcomes.* >"$results/outcomes"
   while IFS=$'\t' read -r outcome name reason; do
     case $outcome in
       PASS | XFAIL) passed=$((passed + 1)) ;;

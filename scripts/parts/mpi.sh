@@ -114,6 +114,7 @@ window_job() {
   if [ -n "${RXE_HOST-}" ] && deadlocks_on_dynamic_windows "$1"; then
     options=(--without window_dynamic)
     if [[ window_dynamic == *"$match"* ]]; then
+      record SKIP "$group/window_dynamic" "this Open MPI deadlocks on it between hosts, so it runs within one"
       match=window_dynamic FI_XFER_MAX_INLINE=$3 run_cases "$group-one-host" "$1" 2 windows-one-host --windows
       match='' check "$group-one-host/carried_by_xfer" counted "$output" rma_direct
     fi

@@ -121,7 +121,11 @@ run_packaging() {
     docs_name_only_real_settings; do
     check "packaging/$name" $name
   done
-  [ ! -e "$root/.git" ] || check packaging/the_tarball_has_every_file the_tarball_has_every_file
+  if [ -e "$root/.git" ]; then
+    check packaging/the_tarball_has_every_file the_tarball_has_every_file
+  else
+    record SKIP packaging/the_tarball_has_every_file "there is no git history to list the files"
+  fi
   system=$(fi_info --version | sed -n 's/^libfabric api: //p')
   check "packaging/loads_in_the_system_libfabric_$system" loads_in "$system"
   if among fabtests "$obtained"; then check packaging/loads_in_libfabric_2.1 loads_in 2.1 "$XFER_FABTESTS"; fi

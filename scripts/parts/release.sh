@@ -15,6 +15,8 @@ enter_scratch() {
   scratch=$PWD
   trap 'stop_jobs; rm -rf "$scratch"' EXIT
   unset FI_PROVIDER FI_PROVIDER_PATH
+  # The builds stay as a user types them, and still find what an earlier run compiled.
+  export PATH=/usr/lib/ccache:$PATH CCACHE_BASEDIR=$scratch CCACHE_NOHASHDIR=1
 }
 
 # With the README's commands, and the variables that "make install" prints.
@@ -63,7 +65,11 @@ make_distcheck_passes() {
 run_release() {
   local time_limit=$((time_limit * 3))
   if among openmpi4 "$obtained"; then
-    check release/a_clone_installs_and_runs_mpi a_clone_installs_and_runs_mpi
+    if [ -e "$root/.git" ]; then
+      check release/a_clone_installs_and_runs_mpi a_clone_installs_and_runs_mpi
+    else
+      record SKIP release/a_clone_installs_and_runs_mpi "there is no git history to clone"
+    fi
     if among debian "$obtained"; then check release/the_package_needs_only_fi_provider the_package_needs_only_fi_provider; fi
   fi
   [ -z "$full" ] || check release/make_distcheck_passes make_distcheck_passes

@@ -15,10 +15,12 @@ catches_early_dump() {
   grep -q 'dumps.* is [1-9]' "$log" || fail "it failed for another reason"
 }
 
-# Valgrind cannot run a program that has a sanitizer, and is too slow for the guest.
-checks_leaks() { [[ -z $match || $match == leaks* ]] && ! grep -q -e -fsanitize= "$build/Makefile"; }
+# beside_no_sanitizer GROUP COMMAND...: for Valgrind and other allocators, which each want malloc for themselves.
+beside_no_sanitizer() {
+  if grep -q -e -fsanitize= "$build/Makefile"; then record SKIP "$1" "this build has a sanitizer"; else check_cases "$@"; fi
+}
 
-checks_allocators() { [ -z "$match" ] && ! grep -q -e -fsanitize= "$build/Makefile"; }
+checks_leaks() { [[ -z $match || $match == leaks* ]]; }
 
 # Other allocators give pages back in other ways, which the registration cache must notice.
 with_allocator() {
@@ -36,9 +38,10 @@ without_strict_verbs() {
 
 prepare_scenarios() {
   if among shm "${links[@]}" && checks_leaks; then obtain valgrind || true; fi
-  if checks_allocators; then obtain allocators || true; fi
+  if [ -z "$match" ]; then obtain allocators || true; fi
 }
 
+# On shared memory only: Valgrind is too slow for the guest.
 under_valgrind() {
   limited valgrind --quiet --fair-sched=try --error-exitcode=9 --leak-check=full \
     --show-leak-kinds=definite,indirect,possible --errors-for-leak-kinds=definite,indirect,possible \
@@ -52,10 +55,12 @@ run_scenarios() {
     [[ $name != *"$match"* ]] || check "$link/mutant/$name" catches_early_dump "$name"
   done
   if [ "$link" = shm ] && checks_leaks && among valgrind "${obtained-}"; then
-    check_cases shm/scenarios-valgrind under_valgrind
+    beside_no_sanitizer shm/scenarios-valgrind under_valgrind
   fi
-  if checks_allocators && among allocators "${obtained-}"; then
-    for name in libjemalloc.so.2 libmimalloc.so.2; do check_cases "$link/scenarios-${name%%.*}" with_allocator $name; done
+  if [ -z "$match" ] && among allocators "${obtained-}"; then
+    for name in libjemalloc.so.2 libmimalloc.so.2; do
+      beside_no_sanitizer "$link/scenarios-${name%%.*}" with_allocator $name
+    done
   fi
   if [[ $link == verbs && crowd_of_idle_peers_costs_little == *"$match"* ]]; then
     check_cases verbs/scenarios-bare without_strict_verbs crowd_of_idle_peers_costs_little

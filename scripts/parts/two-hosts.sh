@@ -67,9 +67,7 @@ names_the_lack_of_a_device() {
 }
 
 run_two-hosts() {
-  # Appends to one file from two machines would overwrite each other.
-  local results=$results/host$RXE_HOST time_limit=$((time_limit * 3)) name
-  mkdir -p "$results/logs"
+  local time_limit=$((time_limit * 3)) name
   # These come first, since removing a device sets its packet count back.
   [[ $match == ping* || $match == names* ]] || check_cases "verbs/two-hosts/host$RXE_HOST" with_traffic \
     limited env "${link_environment[@]}" "$build/fabtests/scenarios/scenarios.test" ${full:+--full} --two-hosts "*$match*"

@@ -18,10 +18,23 @@ isolated() {
   limited unshare "${spaces[@]}" bash -c "$setup"' && "$@"; exit' - "$@"
 }
 
+# The runner gives each server a second to start, which is too long on a host and too short in a busy guest. Its sleep
+# becomes a wait until the server has ended or listens: on TCP port 3000 or 9228, or with an endpoint at 9228.
+# shellcheck disable=SC2154,SC2317 # the runner calls it, with the case in $test
+await_servers_in_place_of_sleeping() {
+  sleep() {
+    local listening=':(0BB8|240C) 0+:0000 0A |@xfer/ipv4/9228'$'\n'
+    [[ $test != fi_cm_data* ]] || listening=':0A96 0+:0000 0A ' # its TCP port, 2710, comes after its endpoint
+    until [[ $(</proc/net/unix)$'\n'$(</proc/net/tcp) =~ $listening ]] || ! kill -0 $! 2>/dev/null; do command sleep 0.1; done
+  }
+  export -f sleep
+}
+
 # runner SETS [OPTION...]
 runner() {
-  local address time_limit=$((time_limit * 6))
+  local address time_limit=$((time_limit * 6)) PATH=/usr/bin:/usr/sbin:$PATH # a shim for Python is slow in the guest
   address=$(link_address)
+  [ "$FI_PROVIDER" != xfer ] || await_servers_in_place_of_sleeping
   cd "$(mktemp -d)" || return
   trap 'stop_jobs; rm -rf "$PWD"' EXIT
   isolated "$XFER_FABTESTS/bin/runfabtests.sh" -vvv -T 300 -t "$1" -e "$left_out" "${@:2}" \
@@ -36,6 +49,16 @@ results_in() {
        /skipped because|requires unsupported feature|SKIP/ { print "Skip", program, subtest }' "$1"
 }
 
+# record_skipped_subtest 'PROGRAM SUBTEST'
+record_skipped_subtest() {
+  local line
+  if line=$(grep "^$1 " "$root/fabtests/upstream/skipped-subtests"); then
+    record SKIP "$link/upstream/$1" "it ${line#"$1 "}"
+  else
+    record FAIL "$link/upstream/$1" "it was skipped; see $log"
+  fi
+}
+
 # check_sets SETS PASSES [OPTION...]: each case of the sets counts as one, and so does the number that passed.
 check_sets() {
   local group=$link/upstream/$1 log status began=$SECONDS result name passed=0
@@ -43,9 +66,9 @@ check_sets() {
   logged "$group" within_card_rules runner "$1" "${@:3}"
   while read -r result name; do
     case $result in
-      Excluded) ;;
+      Excluded) record SKIP "$link/upstream/$name" "xfer does not offer this" ;;
       Pass) record PASS "$link/upstream/$name" && passed=$((passed + 1)) ;;
-      Skip) grep -q "^$name " "$root/fabtests/upstream/skipped-subtests" || record FAIL "$group" "$name was skipped" ;;
+      Skip) record_skipped_subtest "$name" ;;
       *) record FAIL "$link/upstream/$name" "$result; see $log" ;;
     esac
   done < <(results_in "$log")

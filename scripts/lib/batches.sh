@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# Running batches of the parts of scripts/test side by side. Each guest has its own ports, devices and counters.
+
+declare -g root results parts full log # set by the script that sources this
+
+# Most batches sleep for part of their time, which the extra one fills.
+most_batches=${XFER_TEST_BATCHES:-$(($(nproc) + 1))}
+batches=0
+
+# run_batch here|guest|guests LINK:PART...
+run_batch() {
+  local machine=()
+  if [ "$1" != here ]; then
+    machine=("$root/scripts/rxe-vm" -r 2 -t $((full ? 14400 : 2400)))
+    [ "$1" = guest ] || machine+=(-H 2 -m 3G)
+    machine+=(--)
+  fi
+  trap stop_jobs EXIT
+  log_of "batch/$batches"
+  "${machine[@]}" "$root/scripts/parts/run" "${@:2}" > >(tee "$log") 2>&1 </dev/null &
+  wait $! || record FAIL "batch/$batches" "the run of ${*:2} did not come to its end"
+}
+
+# batch here|guest|guests LINK:PART...: once there is room, starts those of the parts that were asked for, in order.
+batch() {
+  local step steps=()
+  for step in "${@:2}"; do
+    if among "${step#*:}" "${parts[@]}"; then steps+=("$step"); fi
+  done
+  [ ${#steps[@]} != 0 ] || return 0
+  [ "$1" = here ] || obtain guest || return 0
+  while [ "$(jobs -pr | wc -l)" -ge "$most_batches" ]; do wait -n; done
+  batches=$((batches + 1))
+  echo "== ${steps[*]} ($1, at $SECONDS s)"
+  outcomes=$results/outcomes.$batches. run_batch "$1" "${steps[@]}" &
+}
