@@ -179,6 +179,9 @@ SCENARIO(pages_replaced_by_the_allocator, kAnyLink) {
   for (int round = 0; round < 3; ++round) {
     for (const size_t size : {kLarge, 3 * kLarge, kMiB}) pair.transfer(size);
   }
+#ifndef __SANITIZE_ADDRESS__  // whose allocator holds freed blocks back
+  if (on_verbs()) CHECK_GE(pair.a.counts().cache_invalidations + pair.b.counts().cache_invalidations, 1);
+#endif
 }
 
 SCENARIO(pages_replaced_just_before_each_send, kVerbsOnly) {

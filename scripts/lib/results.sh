@@ -14,7 +14,7 @@ log_of() { log=$results/logs/${1//[^[:alnum:].,=-]/_}.log; }
 # record PASS|XFAIL|FAIL|SKIP CASE [REASON]. XFAIL is a failure that the case was required to show.
 record() {
   printf '%s\t%s\t%s\n' "$1" "$2" "${3-}" >>"$outcomes"
-  [ "$1" = PASS ] || printf '%-5s %s%s\n' "$1" "$2" "${3:+: $3}"
+  among "$1" PASS SKIP || printf '%-5s %s%s\n' "$1" "$2" "${3:+: $3}"
 }
 
 # Ends a case that runs under `check`.

@@ -18,7 +18,7 @@ build_released() {
 }
 
 prepare_compatible() {
-  local log status=0
+  local status=0
   if ! git -C "$root" cat-file -e "$released_commit^{commit}" 2>/dev/null; then
     record SKIP compatible "there is no git history with the released commit, ${released_commit:0:7}"
     return

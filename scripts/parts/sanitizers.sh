@@ -8,6 +8,12 @@ source "$root/scripts/parts/scenarios.sh"
 
 sanitized=$root/build/sanitizers
 
+# On verbs these wait for --full. They repeat one path over many bytes or sizes, which a guest under ASan does slowly.
+long_on_verbs=('*forms_*tagged' '*_that_cannot_pin_copies' 'confined_to_an_ordinary_user_*' confined_to_one_core
+  card_order_holds_across_tiers card_every_tier_boundary 'card_vectors_*' 'card_a_reused_buffer_*' '*flood*'
+  '*_unexpected_budget_*' small_messages_allocate_nothing the_eager_limit_can_be_moved 'large_messages_*'
+  'ten_thousand_*' 'short_messages_fill_*' 'eq_*_for_each_event' 'wake_ups_*' threads_share_endpoints_queues_and_avs)
+
 prepare_sanitizers() {
   if [ -f "$root/config.status" ]; then
     record SKIP sanitizers "Autoconf allows no second build beside one in the source tree"
@@ -20,10 +26,13 @@ prepare_sanitizers() {
 
 run_sanitizers() {
   among sanitized "$obtained" || return 0
-  local build=$sanitized time_limit=$((time_limit * 6)) quick=()
+  local build=$sanitized time_limit=$((time_limit * 6)) pattern quick=()
   local -x FI_PROVIDER_PATH=$build UBSAN_OPTIONS=print_stacktrace=1
   # The strict layer is loaded before ASan's run time, and replaces nothing of its.
   local -x ASAN_OPTIONS=verify_asan_link_order=0
   [[ $link == verbs || -n $match ]] || check_units sanitizers/
+  if [[ $link == verbs && -z $full$match ]]; then
+    for pattern in "${long_on_verbs[@]}"; do quick+=(--without "$pattern"); done
+  fi
   check_cases "$link/sanitizers/scenarios" with_traffic scenarios mlx5 "${quick[@]}" "*$match*"
 }

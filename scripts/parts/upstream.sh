@@ -35,6 +35,7 @@ runner() {
   local address time_limit=$((time_limit * 6)) PATH=/usr/bin:/usr/sbin:$PATH # a shim for Python is slow in the guest
   address=$(link_address)
   [ "$FI_PROVIDER" != xfer ] || await_servers_in_place_of_sleeping
+  export GLIBC_TUNABLES=glibc.malloc.hugetlb=1 # most cases clear 1 GiB at each end, which is quicker in huge pages
   cd "$(mktemp -d)" || return
   trap 'stop_jobs; rm -rf "$PWD"' EXIT
   isolated "$XFER_FABTESTS/bin/runfabtests.sh" -vvv -T 300 -t "$1" -e "$left_out" "${@:2}" \
