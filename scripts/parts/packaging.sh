@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What a packager relies on, and the rules of the source tree that no compiler checks.
 
-declare -g root build results obtained # set by the script that sources this
+declare -g root build results obtained full # set by the script that sources this
 
 installed=$results/staged/opt/xfer
 
@@ -93,13 +93,13 @@ compiles_cleanly() {
     "${cached[@]}" "$@" -std=c++20 -pthread -Wall -Wextra -Werror -fsyntax-only -Iinclude -Iprov/xfer/src
 }
 
-# Not as system headers, which would hide the warnings about what they deprecate.
+# compiles_against_libfabric_2_1 COMPILER: not as system headers, which would hide the warnings about what they deprecate.
 compiles_against_libfabric_2_1() {
   local version
   version=$(g++ -E -P -I"$XFER_FABTESTS/include" -include rdma/fabric.h - <<<'FI_MAJOR_VERSION FI_MINOR_VERSION')
   version=${version##*$'\n'}
   [ "$version" = '2 1' ] || fail "these are the headers of version $version"
-  compiles_cleanly g++ -I"$XFER_FABTESTS/include"
+  compiles_cleanly "$1" -I"$XFER_FABTESTS/include"
 }
 
 # loads_in VERSION [PREFIX]: the installed plugin, in the libfabric under that prefix or else in the system's.
@@ -129,7 +129,12 @@ run_packaging() {
   system=$(fi_info --version | sed -n 's/^libfabric api: //p')
   check "packaging/loads_in_the_system_libfabric_$system" loads_in "$system"
   if among fabtests "$obtained"; then check packaging/loads_in_libfabric_2.1 loads_in 2.1 "$XFER_FABTESTS"; fi
-  if among fabtests "$obtained"; then check packaging/compiles_against_libfabric_2.1 compiles_against_libfabric_2_1; fi
-  if among clang "$obtained"; then check packaging/compiles_with_clang compiles_cleanly clang++; fi
   if among mpich "$obtained"; then check packaging/loads_in_libfabric_2.6 loads_in 2.6 "$XFER_MPICH"; fi
+  # One pass over the sources tries the other compiler and the other headers together.
+  if among fabtests "$obtained" && among clang "$obtained"; then
+    check packaging/compiles_with_clang_against_libfabric_2.1 compiles_against_libfabric_2_1 clang++
+  fi
+  [ -n "$full" ] || return 0
+  if among fabtests "$obtained"; then check packaging/compiles_against_libfabric_2.1 compiles_against_libfabric_2_1 g++; fi
+  if among clang "$obtained"; then check packaging/compiles_with_clang compiles_cleanly clang++; fi
 }
