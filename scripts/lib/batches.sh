@@ -5,6 +5,7 @@ declare -g root results parts full log # set by the script that sources this
 
 # Most batches sleep for part of their time, which the extra one fills.
 most_batches=${XFER_TEST_BATCHES:-$(($(nproc) + 1))}
+[[ $most_batches =~ ^[1-9][0-9]*$ ]] || die "XFER_TEST_BATCHES takes a whole number above 0" 2
 batches=0
 
 # run_batch here|guest|guests LINK:PART...
@@ -16,8 +17,7 @@ run_batch() {
     machine+=(--)
   fi
   trap stop_jobs EXIT
-  log_of "batch/$batches"
-  "${machine[@]}" "$root/scripts/parts/run" "${@:2}" > >(tee "$log") 2>&1 </dev/null &
+  "${machine[@]}" "$root/scripts/parts/run" "${@:2}" </dev/null &
   wait $! || record FAIL "batch/$batches" "the run of ${*:2} did not come to its end"
 }
 
@@ -29,8 +29,9 @@ batch() {
   done
   [ ${#steps[@]} != 0 ] || return 0
   [ "$1" = here ] || obtain guest || return 0
-  while [ "$(jobs -pr | wc -l)" -ge "$most_batches" ]; do wait -n; done
+  while [ "$(jobs -pr | wc -l)" -ge "$most_batches" ]; do wait -n || true; done
   batches=$((batches + 1))
   echo "== ${steps[*]} ($1, at $SECONDS s)"
-  outcomes=$results/outcomes.$batches. run_batch "$1" "${steps[@]}" &
+  log_of "batch/$batches"
+  outcomes=$results/outcomes.$batches. run_batch "$1" "${steps[@]}" 2>&1 | tee "$log" &
 }

@@ -86,11 +86,9 @@ only_the_verbs_link_sees_verbs() {
 
 # compiles_cleanly COMPILER [FLAG...]: every source of the provider.
 compiles_cleanly() {
-  local cached=()
-  ! have ccache || cached=(env CCACHE_BASEDIR="$root" ccache)
   cd "$root" || exit
   find prov/xfer/src -name '*.cpp' -print0 | xargs -0 -n 1 -P "${XFER_JOBS:-$(nproc)}" \
-    "${cached[@]}" "$@" -std=c++20 -pthread -Wall -Wextra -Werror -fsyntax-only -Iinclude -Iprov/xfer/src
+    env CCACHE_BASEDIR="$root" ccache "$@" -std=c++20 -pthread -Wall -Wextra -Werror -fsyntax-only -Iinclude -Iprov/xfer/src
 }
 
 # compiles_against_libfabric_2_1 COMPILER: not as system headers, which would hide the warnings about what they deprecate.

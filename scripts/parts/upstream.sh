@@ -23,6 +23,7 @@ isolated() {
 # shellcheck disable=SC2154,SC2317 # the runner calls it, with the case in $test
 await_servers_in_place_of_sleeping() {
   sleep() {
+    [ "$1" = 1 ] || { command sleep "$1" && return; }
     local listening=':(0BB8|240C) 0+:0000 0A |@xfer/ipv4/9228'$'\n'
     [[ $test != fi_cm_data* ]] || listening=':0A96 0+:0000 0A ' # its TCP port, 2710, comes after its endpoint
     until [[ $(</proc/net/unix)$'\n'$(</proc/net/tcp) =~ $listening ]] || ! kill -0 $! 2>/dev/null; do command sleep 0.1; done
