@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <optional>
 
+#include "fixture/extension.hpp"
 #include "fixture/host.hpp"
 #include "fixture/process.hpp"
 #include "fixture/stream.hpp"
@@ -104,14 +105,22 @@ SCENARIO(rails_are_no_more_than_either_side_allows, kTwoHosts) {
   CHECK_EQ(station.counts().lanes_opened, 0);
 }
 
+// Streams until the session has reconnected or `is_over`, and returns whether it has.
+// Both hosts take the count before either causes the failure, since the reconnect may follow at once.
 // The wait is printed for the record, and is no part of the test.
-void stream_through_failure(Station& station, Stream& stream, const char* what) {
+bool stream_through_failure(Station& station, Stream& stream, const char* what, const std::function<void()>& fail,
+                            const std::function<bool()>& is_over = nullptr) {
   const uint64_t reconnects = station.counts().reconnects;
+  const auto has_reconnected = [&] { return station.counts().reconnects > reconnects; };
+  station.barrier();
+  stream.start_window();
+  fail();
   stream.take_longest_wait_ms();
   stream.finish_window();
-  stream_until(station, stream, [&] { return station.counts().reconnects > reconnects; });
+  stream_until(station, stream, [&] { return has_reconnected() || (is_over && is_over()); });
   stream.run_windows(2);
   std::printf("%s: the longest wait was %" PRId64 " ms\n", what, stream.take_longest_wait_ms());
+  return station.both(has_reconnected());
 }
 
 SCENARIO(rails_ride_out_silent_loss_and_are_used_again, kTwoHosts | kNeedsRoot) {
@@ -121,10 +130,10 @@ SCENARIO(rails_ride_out_silent_loss_and_are_used_again, kTwoHosts | kNeedsRoot) 
   // The lane's rail, then the one with the messages, and then the one that they have moved to.
   for (const int rail : {1, 0, 1}) {
     stream_until_both_rails_carry(station, stream);
-    stream.start_window();
     std::optional<PoorCable> cut;
-    if (this_host() == rail) cut.emplace(rail, "loss 100%");
-    stream_through_failure(station, stream, "silent loss");
+    stream_through_failure(station, stream, "silent loss", [&] {
+      if (this_host() == rail) cut.emplace(rail, "loss 100%");
+    });
   }
   stream_until_both_rails_carry(station, stream);
   stream.check_whole();
@@ -168,40 +177,64 @@ SCENARIO(rails_all_silent_fail_everything_at_the_deadline, kTwoHosts | kNeedsRoo
   witness.barrier();
 }
 
+uint64_t failures_on(const Node& node, const std::string& device) {
+  uint64_t failures = 0;
+  for (const fi_xfer_rail_counts& rail : rails_of(node)) failures += rail.device == device ? rail.failures : 0;
+  return failures;
+}
+
+// Returns whether the loss cost a reconnect.
 // Soft-RoCE does not survive a link that goes down in traffic, so the device is made anew once nothing uses it.
-void lose_for_good(const char* port, int rail, bool whole_device) {
+bool lose_once(int port, int rail, bool whole_device) {
   const std::string interface = "rail" + std::to_string(rail);
   const std::string device = "rxe" + std::to_string(rail);
-  wait_for_late_peers();
-  Process([&](const Wire& /*wire*/) {
-    Station station(port, kOneSidedOptions);
+  Process streamer([&](const Wire& wire) {
+    Station station(std::to_string(port).c_str(), kOneSidedOptions);
     Stream stream(station);
     stream_until_both_rails_carry(station, stream);
-    stream.start_window();
-    // The kernel may wait with a removal until the last user has gone.
-    if (this_host() == 0)
-      change_network(whole_device ? "rdma link del " + device + " &" : "ip link set " + interface + " down");
-    stream_through_failure(station, stream, whole_device ? "device removal" : "link down");
+    const auto lose = [&] {
+      // The kernel may wait with a removal until the last user has gone.
+      if (this_host() == 0)
+        change_network(whole_device ? "rdma link del " + device + " &" : "ip link set " + interface + " down");
+    };
+    const uint64_t failures = failures_on(station, device);
+    const auto is_removed = [&] {
+      return whole_device && (this_host() != 0 || failures_on(station, device) > failures);
+    };
+    const bool reconnected =
+        stream_through_failure(station, stream, whole_device ? "device removal" : "link down", lose, is_removed);
     stream.check_whole();
-  }).join();
-  if (this_host() != 0) return;
+    wire.put(&reconnected, sizeof reconnected);
+  });
+  bool reconnected = false;
+  streamer.get(&reconnected, sizeof reconnected);
+  streamer.join();
+  if (this_host() != 0) return reconnected;
   if (!whole_device) change_network("rdma link del " + device + "; ip link set " + interface + " up");
   IDLE_UNTIL(matching_paths("/sys/class/infiniband/" + device).empty());
   change_network("until rdma link add " + device + " type rxe netdev " + interface + "; do sleep 0.2; done");
   IDLE_UNTIL(read_file("/sys/class/infiniband/" + device + "/ports/1/state").find("ACTIVE") != std::string::npos);
+  return reconnected;
+}
+
+// A lane that is removed between two slices closes with no reconnect. That proves too little, so it is tried again.
+void lose_for_good(int port, int rail, bool whole_device) {
+  constexpr int kMostTries = 8;
+  wait_for_late_peers();
+  for (int tries = 1; !lose_once(port, rail, whole_device); ++tries, port += 1000) CHECK_LE(tries, kMostTries - 1);
 }
 
 SCENARIO(rails_ride_out_link_down_of_the_second, kTwoHosts | kNeedsRoot | kDevicesChange) {
-  lose_for_good("47119", 1, false);
+  lose_for_good(47119, 1, false);
 }
 SCENARIO(rails_ride_out_link_down_of_the_first, kTwoHosts | kNeedsRoot | kDevicesChange) {
-  lose_for_good("47120", 0, false);
+  lose_for_good(47120, 0, false);
 }
 SCENARIO(rails_ride_out_removal_of_the_second_device, kTwoHosts | kNeedsRoot | kDevicesChange) {
-  lose_for_good("47121", 1, true);
+  lose_for_good(47121, 1, true);
 }
 SCENARIO(rails_ride_out_removal_of_the_first_device, kTwoHosts | kNeedsRoot | kDevicesChange) {
-  lose_for_good("47122", 0, true);
+  lose_for_good(47122, 0, true);
 }
 
 }  // namespace
