@@ -19,12 +19,12 @@ isolated() {
 }
 
 # The runner gives each server a second to start, which is too long on a host and too short in a busy guest. Its sleep
-# becomes a wait until the server has ended or listens: on TCP port 3000 or 9228, or with an endpoint at 9228.
+# becomes a wait until the server has ended or listens: on TCP port 3000 or 9248, or with an endpoint at 9228.
 # shellcheck disable=SC2154,SC2317 # the runner calls it, with the case in $test
 await_servers_in_place_of_sleeping() {
   sleep() {
     [ "$1" = 1 ] || { command sleep "$1" && return; }
-    local listening=':(0BB8|240C) 0+:0000 0A |@xfer/ipv4/9228'$'\n'
+    local listening=':(0BB8|2420) 0+:0000 0A |@xfer/ipv4/9228'$'\n'
     [[ $test != fi_cm_data* ]] || listening=':0A96 0+:0000 0A ' # its TCP port, 2710, comes after its endpoint
     until [[ $(</proc/net/unix)$'\n'$(</proc/net/tcp) =~ $listening ]] || ! kill -0 $! 2>/dev/null; do command sleep 0.1; done
   }
