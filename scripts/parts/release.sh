@@ -16,7 +16,8 @@ enter_scratch() {
   trap 'stop_jobs; rm -rf "$scratch"' EXIT
   unset FI_PROVIDER FI_PROVIDER_PATH
   # The builds stay as a user types them, and still find what an earlier run compiled.
-  export PATH=/usr/lib/ccache:$PATH CCACHE_BASEDIR=$scratch CCACHE_NOHASHDIR=1
+  CCACHE_DIR=$(ccache --get-config cache_dir) # debhelper changes $HOME
+  export PATH=/usr/lib/ccache:$PATH CCACHE_DIR CCACHE_BASEDIR=$scratch CCACHE_NOHASHDIR=1
 }
 
 # With the README's commands, and the variables that "make install" prints.
