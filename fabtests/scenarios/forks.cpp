@@ -23,20 +23,6 @@ SCENARIO(a_child_can_use_verbs_after_its_parents_fi_getinfo, kVerbsOnly) {
   Process([](const Wire& /*wire*/) { Pair().transfer(kLarge); }).join();
 }
 
-SCENARIO(a_child_can_use_verbs_beside_its_parents_connections, kVerbsOnly) {
-  Pair pair;
-  pair.transfer(kLarge);
-  const Address parent = pair.b.name();
-  Process child([&](const Wire& /*wire*/) {
-    pair.a.polled = pair.b.polled = false;
-    Node node;
-    node.send_and_wait(kLarge, node.insert(parent), 1);
-  });
-  pair.b.receive_and_check(kLarge, 1);
-  child.join();
-  pair.transfer(kLarge);
-}
-
 SCENARIO(a_child_that_cannot_use_verbs_names_the_fork, kVerbsOnly | kNoTraffic) {
   forbid_ioctl(RDMA_VERBS_IOCTL);  // as on a kernel that takes verbs commands only by write()
   open_devices_in_librdmacm();

@@ -202,7 +202,7 @@ SCENARIO(a_forked_child_does_not_keep_its_dead_parent_alive, kAnyLink) {
   CHECK_GE(node.outcome(context(1)).err, 1);
 }
 
-SCENARIO(a_forked_child_can_open_endpoints_of_its_own, kShmOnly) {
+SCENARIO(a_forked_child_can_open_endpoints_of_its_own, kAnyLink) {
   Pair pair;
   pair.transfer(kLarge);
   const Address parent = pair.b.name();
