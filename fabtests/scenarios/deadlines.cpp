@@ -75,13 +75,15 @@ SCENARIO(a_stranger_that_rejects_every_dial_is_not_waited_for, kVerbsOnly | kNoT
   CHECK_OK(rdma_listen(listener, 8));
   name.v4.sin_port = rdma_get_src_port(listener);
   CHECK_OK(node.sendmsg({.peer = node.insert(name), .context = context(1)}, 0));
-  for (Deadline deadline("the deadline"); !node.poll(); deadline.pause()) {
+  for (Deadline deadline("the deadline"); node.completions.empty(); deadline.pause()) {
+    node.poll();
     pollfd readable{channel->fd, POLLIN, 0};
     if (poll(&readable, 1, 0) != 1) continue;
     rdma_cm_event* event = nullptr;
     CHECK_OK(rdma_get_cm_event(channel, &event));
     rdma_cm_id* caller = event->id;
     rdma_ack_cm_event(event);
+    poll_for(400);  // long enough to be taken for a stopped process
     rdma_reject(caller, nullptr, 0);
     CHECK_OK(rdma_destroy_id(caller));
   }

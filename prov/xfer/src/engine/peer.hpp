@@ -169,7 +169,7 @@ struct Peer : ListNode<AckDue>, ListNode<Paused>, ListNode<Unsettled> {
   Duration backoff{};
   Duration silent_for{};  // before the deadline began to run
   unsigned abandoned_dials = 0;
-  bool was_listening = false;     // since the deadline began to run
+  bool was_turned_away = false;   // since the deadline began to run
   std::optional<Time> redial_at;  // these three are set by the first tick that finds them empty
   std::optional<Time> abandon_dial_at;
   std::optional<Time> give_up_at;

@@ -86,7 +86,7 @@ void rewind(Peer& peer) {
 void start_deadline(Core& core, Peer& peer) {
   peer.backoff = peer.silent_for = {};
   peer.abandoned_dials = 0;
-  peer.was_listening = false;
+  peer.was_turned_away = false;
   peer.give_up_at.reset();
   peer.last_failure = {FI_ETIMEDOUT, "it did not answer"};
   core.unsettled.add_once(peer);
@@ -161,10 +161,14 @@ void on_drained(Core& core, Peer& peer, Ending ending, const Error& cause) {
   }
 }
 
-void heed_signs_of_life(Peer& peer) {
+// A listener that has turned us away may be a stranger, so from then on its being there proves nothing.
+void heed_signs_of_life(const Core& core, Peer& peer) {
   const Life life = peer.channel != nullptr ? std::exchange(peer.channel->life, Life::kUnknown) : Life::kUnknown;
-  if (life == Life::kListening) peer.was_listening = true;
-  if (life != Life::kUnknown && peer.was_listening) renew_deadline(peer);
+  if (life == Life::kTurnedAway) peer.was_turned_away = true;
+  if (life != Life::kListening || peer.was_turned_away) return;
+  renew_deadline(peer);
+  // The dial is kept, since each new one takes a place in the stopped listener's queue.
+  peer.abandon_dial_at = core.time + core.config.settings.peer_deadline / 2;
 }
 
 bool waits_for(const Peer& peer) {
@@ -279,7 +283,7 @@ void retry(Core& core, Peer& peer, Ending ending, const Error& cause) {
 
 void on_channel_closed(Core& core, Peer& peer, Ending ending, const Error& cause) {
   peer.note_carrier();
-  heed_signs_of_life(peer);
+  heed_signs_of_life(core, peer);
   if (peer.phase == Phase::kGreeting) {
     // The peer may only have tired of waiting for our greeting. The next dial shows whether it is there.
     if (ending == Ending::kRefused) ending = Ending::kBroken;
@@ -312,7 +316,7 @@ void tick_sessions(Core& core, Time now) {
       if (peer.give_up_at) *peer.give_up_at += elapsed;
       continue;
     }
-    heed_signs_of_life(peer);
+    heed_signs_of_life(core, peer);
     if (!peer.give_up_at)
       peer.give_up_at = now + std::max(deadline - peer.silent_for, std::min<Duration>(deadline / 2, 1s));
     if (deadline != Duration::zero() && now >= *peer.give_up_at) {
