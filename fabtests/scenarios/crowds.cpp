@@ -79,8 +79,8 @@ void serve_clients(uint64_t clients) {
   Node server;
   if (on_verbs()) open_every_rail(server);
   const uint64_t earlier_sessions = server.counts().sessions;
+  const size_t descriptors = open_descriptors().size();  // before any client knows the name
   crowd.meet(server);
-  const size_t descriptors = open_descriptors().size();
   std::optional<Holdings> early;
   for (uint64_t client = 0; client < warm_up + clients; ++client) {
     if (client == warm_up) {
@@ -121,8 +121,9 @@ SCENARIO(crowd_of_idle_peers_costs_little, kMeasuresMemory | kNotUnderStrict) {
     wire.await();
   });
   Node server;
-  // The heap counts twice as it grows, but would otherwise not count while it fills its gaps.
-  const auto resident = [] { return status_bytes("VmRSS") + heap_bytes(); };
+  // The heap counts twice as it grows, but would otherwise not count while it fills its gaps. Pages of files are
+  // left out: they are the libraries' code, which is paged in when a rare path first runs.
+  const auto resident = [] { return status_bytes("RssAnon") + status_bytes("RssShmem") + heap_bytes(); };
   size_t before = 0;
   for (size_t peer = 0; peer < kFirst + kMore; ++peer) {
     if (peer == kFirst) {
