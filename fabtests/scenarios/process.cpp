@@ -203,6 +203,8 @@ SCENARIO(a_forked_child_does_not_keep_its_dead_parent_alive, kAnyLink) {
 }
 
 SCENARIO(a_forked_child_can_open_endpoints_of_its_own, kAnyLink) {
+  // A lane that the service thread is making at the fork would be a leak in the child, which lacks that thread.
+  set("RAILS", "1");
   Pair pair;
   pair.transfer(kLarge);
   const Address parent = pair.b.name();
