@@ -130,7 +130,8 @@ SCENARIO(a_fence_does_not_wait_for_injects_to_be_matched, kAnyLink) {
   }
 }
 
-// Host 0 dials, so the packets of the connection are too long for host 1 to send.
+// Host 0 dials, so the packets of the connection are too long for host 1 to send. After a break either host may
+// dial, and host 1 would choose packets that fit its port. Its route takes none of those either, as a switch might not.
 SCENARIO(hosts_whose_mtus_differ_fail_a_transfer_and_say_why, kTwoHosts | kNeedsRoot) {
   const char* port = "47222";
   const Warnings warnings;
@@ -144,7 +145,7 @@ SCENARIO(hosts_whose_mtus_differ_fail_a_transfer_and_say_why, kTwoHosts | kNeeds
   Node node({.host = this_host() == 0 ? "10.77.1.1" : "10.77.1.2", .port = port});
   fi_addr_t other = 0;
   CHECK_EQ(fi_av_insertsvc(node.av, this_host() == 0 ? "10.77.1.2" : "10.77.1.1", port, &other, 0, nullptr), 1);
-  if (this_host() == 1) change_network("ip link set rail1 mtu 1500");
+  if (this_host() == 1) change_network("ip link set rail1 mtu 1500; ip route add 10.77.1.1 dev rail1 mtu lock 800");
   station.barrier();
   if (this_host() == 0) node.send_and_wait(kSmall, other, 0);
   if (this_host() == 1) node.receive_and_check(kSmall, 0);
@@ -153,7 +154,7 @@ SCENARIO(hosts_whose_mtus_differ_fail_a_transfer_and_say_why, kTwoHosts | kNeeds
   if (this_host() == 1) node.send(buffer, other, 1);
   if (this_host() == 0) node.post(buffer, 1, other);
   POLL_UNTIL(!node.completions.empty() || node.counts().reconnects > 40);
-  if (this_host() == 1) change_network("ip link set rail1 mtu 9000");
+  if (this_host() == 1) change_network("ip route del 10.77.1.1; ip link set rail1 mtu 9000");
   const Completion entry = node.outcome(buffer.data());
   CHECK_GE(entry.err, 1);
   check_says(cause_of(node, entry), "MTU");
