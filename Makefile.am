@@ -1,18 +1,22 @@
 AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/prov/xfer/src -I$(top_srcdir)/prov/xfer/test
 AM_CFLAGS = $(XFER_FLAGS)
-AM_CXXFLAGS = -std=c++20 -fPIC -fvisibility=hidden -fno-plt $(XFER_FLAGS)
+AM_CXXFLAGS = -std=c++20 -fPIC -fvisibility=hidden -fno-plt -fno-tree-slp-vectorize $(XFER_FLAGS)
 XFER_LIBS = -lfabric -lrdmacm -libverbs
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_xfer.h
 dist_man_MANS = man/fi_xfer.7 man/xfer-info.1
-dist_doc_DATA = README.md
-exampledir = $(docdir)/examples
-dist_example_DATA = examples/hello.c
+# The README's links lead to these, so they are installed in the same places beside it.
+nobase_dist_doc_DATA = README.md examples/hello.c man/fi_xfer.7 man/xfer-info.1 \
+  docs/architecture.md docs/contributing.md docs/features.md docs/first-run.md docs/guarantees.md docs/mpi.md \
+  docs/performance.md docs/testing.md docs/troubleshooting.md docs/tuning.md docs/wire-format.md \
+  docs/bandwidth-shm.svg docs/bandwidth-verbs.svg docs/latency-shm.svg docs/latency-verbs.svg
 
+# The default source of NAME.test is NAME_test.cpp.
+AM_DEFAULT_SOURCE_EXT = _test.cpp
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = .ci .clang-format .clang-tidy debian docs scripts prov/xfer/test/cmocka.hpp prov/xfer/test/fuzz \
+EXTRA_DIST = .ci .clang-format .clang-tidy debian scripts prov/xfer/test/cmocka.hpp prov/xfer/test/fuzz \
   fabtests/bench fabtests/mpi fabtests/packaging fabtests/upstream
 
 include prov/xfer/Makefile.include

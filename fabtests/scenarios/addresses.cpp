@@ -96,7 +96,7 @@ SCENARIO(a_stranger_matches_wildcards_and_has_no_source, kAnyLink) {
   CHECK_EQ(transfer(sender, to_receiver, receiver, kSmall, 1).source, to_sender);
 }
 
-SCENARIO(card_a_strangers_messages_match_directed_receives_once_it_is_inserted, kAnyLink) {
+SCENARIO(nic_a_strangers_messages_match_directed_receives_once_it_is_inserted, kAnyLink) {
   Node sender;
   Node receiver;
   const fi_addr_t to_receiver = sender.insert(receiver.name());

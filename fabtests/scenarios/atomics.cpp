@@ -215,7 +215,7 @@ struct Words {
   Region region;
 };
 
-SCENARIO(card_atomics_in_every_call_form, kOneSided) {
+SCENARIO(nic_atomics_in_every_call_form, kOneSided) {
   Pair pair(kOneSidedOptions);
   const Words window(pair.b, 8);
   fid_ep* ep = pair.a.ep;
@@ -332,7 +332,7 @@ SCENARIO(atomics_are_exact_under_contention, kShmOnly | kOneSided) { contend({"s
 
 SCENARIO(atomics_are_exact_across_links, kVerbsOnly | kOneSided | kBothLinks) { contend({"verbs", "verbs", "shm"}); }
 
-SCENARIO(card_atomics_take_effect_once_across_a_reconnect, kVerbsOnly | kOneSided) {
+SCENARIO(nic_atomics_take_effect_once_across_a_reconnect, kVerbsOnly | kOneSided) {
   Pair pair(kOneSidedOptions);
   const Words window(pair.b, 1);
   pair.round_trip();

@@ -109,7 +109,7 @@ void try_every_form(uint64_t kind) {
 
 SCENARIO(forms_untagged, kAnyLink) { try_every_form(FI_MSG); }
 
-SCENARIO(card_forms_tagged, kAnyLink) { try_every_form(FI_TAGGED); }
+SCENARIO(nic_forms_tagged, kAnyLink) { try_every_form(FI_TAGGED); }
 
 // Pieces of random sizes, the first and perhaps others empty, each in an allocation of its own.
 struct Scattered {
@@ -138,7 +138,7 @@ struct Scattered {
   std::vector<iovec> vector;
 };
 
-SCENARIO(card_vectors_are_cut_differently_at_each_end, kAnyLink) {
+SCENARIO(nic_vectors_are_cut_differently_at_each_end, kAnyLink) {
   Pair pair;
   const size_t limit = pair.a.info->tx_attr->iov_limit;
   CHECK_EQ(limit, 8);
@@ -221,7 +221,7 @@ SCENARIO(registered_buffers_may_bring_their_descriptors, kAnyLink) {
 }
 
 // One buffer is rewritten after each call: before there is a connection, and then over one.
-SCENARIO(card_injects_copy_before_they_return, kAnyLink) {
+SCENARIO(nic_injects_copy_before_they_return, kAnyLink) {
   set("PROGRESS_THREAD", "0");
   Pair pair;
   constexpr uint64_t kRounds = 20;
@@ -242,7 +242,7 @@ SCENARIO(card_injects_copy_before_they_return, kAnyLink) {
   }
 }
 
-SCENARIO(card_a_reused_buffer_carries_its_new_contents, kAnyLink) {
+SCENARIO(nic_a_reused_buffer_carries_its_new_contents, kAnyLink) {
   Pair pair;
   for (const size_t size : kTierSizes) {
     Buffer source(size);

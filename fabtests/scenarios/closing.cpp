@@ -97,7 +97,7 @@ SCENARIO(closing_in_every_wrong_order_gives_ebusy, kNoTraffic) {
   fi_freeinfo(msg_info);
 }
 
-// The CPU faults on the buffers afterwards, and a card that wrote to them would show.
+// The CPU faults on the buffers afterwards, and a NIC that wrote to them would show.
 void end_amid_transfers(fi_ep_type type, bool shut_down) {
   constexpr size_t kSize = 512 * kKiB;
   Pair pair({.type = type, .caps = kOneSidedCaps});

@@ -241,7 +241,7 @@ SCENARIO(a_transmit_completion_needs_the_peer, kAnyLink) {
   pair.b.receive_and_check(kSmall, 1);
 }
 
-SCENARIO(card_a_delivery_completion_follows_placement, kAnyLink) {
+SCENARIO(nic_a_delivery_completion_follows_placement, kAnyLink) {
   set("PROGRESS_THREAD", "0");
   Pair pair({.tx_flags = FI_DELIVERY_COMPLETE});
   pair.round_trip();

@@ -1,4 +1,4 @@
-// Each kind of transfer over FI_EP_MSG. The engine is that of FI_EP_RDM, whose cases go into the details.
+// Each kind of transfer over FI_EP_MSG. The code is that of FI_EP_RDM, whose cases go into the details.
 #include <cstring>
 
 #include "fixture/connection.hpp"
@@ -23,7 +23,7 @@ void send_untagged(Node& from, Node& to, size_t size) {
   target.check_prefix(size, size);
 }
 
-SCENARIO(card_connected_messages_of_every_tier_go_both_ways, kNoRnr) {
+SCENARIO(nic_connected_messages_of_every_tier_go_both_ways, kNoRnr) {
   Pair pair(kConnected);
   for (const size_t size : kTierSizes) {
     const Note note("size", size);
@@ -88,7 +88,7 @@ void use_memory_of(Node& target, Node& initiator) {
   CHECK_EQ(fi_cntr_read(initiator.reads), kTierSizes.size() + 1);
 }
 
-SCENARIO(card_connected_rma_and_atomics_go_both_ways, kOneSided) {
+SCENARIO(nic_connected_rma_and_atomics_go_both_ways, kOneSided) {
   Pair pair(kConnectedOneSided);
   use_memory_of(pair.b, pair.a);
   use_memory_of(pair.a, pair.b);

@@ -113,7 +113,7 @@ SCENARIO(connection_calls_in_the_wrong_state_are_refused, kAnyLink) {
   pair.round_trip();
 }
 
-SCENARIO(card_connecting_keeps_early_receives_and_refuses_early_sends, kNoRnr) {
+SCENARIO(nic_connecting_keeps_early_receives_and_refuses_early_sends, kNoRnr) {
   const Listener listener(kEverything);
   Node caller(kEverything);
   std::vector<Buffer> targets;

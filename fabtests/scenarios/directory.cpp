@@ -127,7 +127,7 @@ SCENARIO(directory_stale_then_valid_is_one_refresh_and_no_dump, kOneSided) {
   for (const size_t size : {kSmall, kLarge}) reuse_key(true, size);
 }
 
-SCENARIO(card_directory_invalidation_loses_the_race, kOneSided) {
+SCENARIO(nic_directory_invalidation_loses_the_race, kOneSided) {
   for (const size_t size : {kSmall, kLarge}) reuse_key(false, size);
 }
 
@@ -228,7 +228,7 @@ SCENARIO(directory_dumps_are_rate_limited_and_counted, kOneSided) {
   CHECK_LE(counts.dumps, kCount / 2);
 }
 
-SCENARIO(card_directory_a_wrong_range_or_right_fails_that_operation_alone, kOneSided) {
+SCENARIO(nic_directory_a_wrong_range_or_right_fails_that_operation_alone, kOneSided) {
   set("DUMP", "0");
   Pair pair(kOneSidedOptions);
   Buffer window(kLarge);
@@ -263,7 +263,7 @@ SCENARIO(card_directory_a_wrong_range_or_right_fails_that_operation_alone, kOneS
     window.check_untouched();
     for (const size_t offset : {size_t{0}, kSmall / 2}) check_pattern(good_window.data() + offset, kSmall / 2, round);
   }
-  CHECK_EQ(pair.a.counts().reconnects, 0);  // none of them reached the card
+  CHECK_EQ(pair.a.counts().reconnects, 0);  // none of them reached the NIC
 }
 
 SCENARIO(directory_a_vector_with_one_bad_piece_changes_nothing, kOneSided) {
@@ -286,7 +286,7 @@ SCENARIO(directory_a_vector_with_one_bad_piece_changes_nothing, kOneSided) {
   pair.b.check_quiet();
 }
 
-SCENARIO(card_directory_a_closed_region_cannot_be_touched, kOneSided) {
+SCENARIO(nic_directory_a_closed_region_cannot_be_touched, kOneSided) {
   set("DUMP", "0");
   set("PROGRESS_THREAD", "0");
   Pair pair(kOneSidedOptions);

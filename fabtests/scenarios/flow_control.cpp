@@ -6,7 +6,7 @@
 namespace scenarios {
 namespace {
 
-SCENARIO(card_a_flood_waits_for_a_receiver_that_is_not_looking, kNoRnr) {
+SCENARIO(nic_a_flood_waits_for_a_receiver_that_is_not_looking, kNoRnr) {
   set("PROGRESS_THREAD", "0");
   Pair pair;
   pair.round_trip();
@@ -27,7 +27,7 @@ SCENARIO(card_a_flood_waits_for_a_receiver_that_is_not_looking, kNoRnr) {
 }
 
 // Credits must come back although neither side has any to spare.
-SCENARIO(card_floods_in_both_directions, kNoRnr) {
+SCENARIO(nic_floods_in_both_directions, kNoRnr) {
   Pair pair;
   constexpr uint64_t kCount = 1000;
   Buffer source(200, 1);
@@ -41,7 +41,7 @@ SCENARIO(card_floods_in_both_directions, kNoRnr) {
   }
 }
 
-SCENARIO(card_many_senders_share_one_receiver, kNoRnr) {
+SCENARIO(nic_many_senders_share_one_receiver, kNoRnr) {
   set("PROGRESS_THREAD", "0");
   Node receiver;
   std::deque<Node> senders(6);

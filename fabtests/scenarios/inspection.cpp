@@ -1,5 +1,6 @@
 // Looking inside an endpoint: counts by peer and by rail, what is pending, and the settings that log them.
 #include <cstring>
+#include <sstream>
 
 #include "fixture/extension.hpp"
 #include "fixture/log.hpp"
@@ -219,7 +220,7 @@ SCENARIO(inspection_logs_a_stall_once_though_the_application_makes_no_call, kAny
   pair.b.done(target);
 }
 
-SCENARIO(inspection_logs_nothing_unasked_and_all_counts_when_asked, kAnyLink) {
+SCENARIO(inspection_logs_nothing_unasked_and_the_counts_that_are_not_0_when_asked, kAnyLink) {
   const CapturedLog log;
   {
     Pair unasked;
@@ -235,8 +236,11 @@ SCENARIO(inspection_logs_nothing_unasked_and_all_counts_when_asked, kAnyLink) {
     pair.transfer(kLarge);
     peer = "  peer " + text_of(pair.b.name()) + " over " + carrier_of(pair.a);
   }
-  CHECK_EQ(occurrences(log.text(), "counts of "), 2);
-  check_says(log.text(), peer + ": inline_sends=0 eager_sends=0 rendezvous_sends=1 bytes_sent=100000 ");
+  CHECK_EQ(occurrences(log.text(), " sessions=1"), 2);
+  CHECK(!contains(log.text(), "=0"));
+  std::istringstream lines(log.text());
+  for (std::string line; std::getline(lines, line);) CHECK_LE(line.size() - line.find("] "), 150);
+  check_says(log.text(), peer + ": rendezvous_sends=1 bytes_sent=100000");
   CHECK_EQ(contains(log.text(), "  rail "), on_verbs());
 }
 

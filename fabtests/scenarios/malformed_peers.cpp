@@ -126,7 +126,7 @@ void check_unharmed(Pair& pair) {
   CHECK_EQ(pair.b.counts().reconnects + pair.b.counts().peer_failures, 0);
 }
 
-SCENARIO(card_a_malformed_request_is_rejected_and_harms_no_other, kVerbsOnly) {
+SCENARIO(nic_a_malformed_request_is_rejected_and_harms_no_other, kVerbsOnly) {
   const Warnings warnings;
   Pair pair;
   pair.round_trip();
@@ -155,7 +155,7 @@ SCENARIO(a_caller_that_never_greets_is_dropped, kVerbsOnly) {
   check_unharmed(pair);
 }
 
-SCENARIO(card_a_malformed_packet_ends_its_connection_and_harms_no_other, kVerbsOnly) {
+SCENARIO(nic_a_malformed_packet_ends_its_connection_and_harms_no_other, kVerbsOnly) {
   const Warnings warnings;
   Pair pair;
   pair.round_trip();

@@ -274,7 +274,7 @@ SCENARIO(a_peek_describes_the_message_and_leaves_it, kAnyLink) {
   }
 }
 
-SCENARIO(card_a_claim_is_found_by_its_context_alone, kAnyLink) {
+SCENARIO(nic_a_claim_is_found_by_its_context_alone, kAnyLink) {
   Node decoy;
   Pair pair;
   const fi_addr_t wrong_source = pair.b.insert(decoy.name());
@@ -388,7 +388,7 @@ void truncate_message(Pair& pair, size_t size, size_t room, bool posted_first) {
   target.check_holds(size);
 }
 
-SCENARIO(card_truncation_in_each_tier, kAnyLink) {
+SCENARIO(nic_truncation_in_each_tier, kAnyLink) {
   Pair pair;
   for (const size_t size : kTierSizes) {
     for (const size_t room : {size_t{0}, size_t{5}, size / 2, size - 1}) {

@@ -76,7 +76,7 @@ SCENARIO(multi_receive_keeps_a_buffer_while_the_minimum_is_free, kAnyLink) {
 }
 
 // A small message ends before the large one ahead of it, and the release must wait for both.
-SCENARIO(card_multi_receive_takes_every_tier, kAnyLink) {
+SCENARIO(nic_multi_receive_takes_every_tier, kAnyLink) {
   Pair pair;
   Feed feed(pair);
   set_minimum(pair.b, 8);

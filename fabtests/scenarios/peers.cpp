@@ -24,7 +24,7 @@ class Successor {
   std::string port_;
 };
 
-SCENARIO(card_crossed_dials_make_one_session, kAnyLink) {
+SCENARIO(nic_crossed_dials_make_one_session, kAnyLink) {
   set("PROGRESS_THREAD", "0");
   uint64_t crossed = 0;
   for (int round = 0; round < 4; ++round) {
@@ -114,7 +114,7 @@ void close_after_injecting(uint64_t count) {
   CHECK_EQ(node.counts().peer_failures, 0);
 }
 
-SCENARIO(card_close_delivers_injects, kNoRnr | kUncounted) { close_after_injecting(300); }
+SCENARIO(nic_close_delivers_injects, kNoRnr | kUncounted) { close_after_injecting(300); }
 
 SCENARIO(close_delivers_injects_past_the_budget, kNoRnr | kUncounted) {
   set("UNEXPECTED_BUDGET", "64k");
@@ -203,7 +203,7 @@ void doomed_peer(const Wire& wire) {
   wire.await();
 }
 
-SCENARIO(card_a_killed_peer_fails_its_sends_and_directed_receives, kAnyLink) {
+SCENARIO(nic_a_killed_peer_fails_its_sends_and_directed_receives, kAnyLink) {
   Process peer(doomed_peer);
   set("PEER_DEADLINE", "0");  // so only the kernel can tell
   Pair pair({.counters = true});

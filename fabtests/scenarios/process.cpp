@@ -20,7 +20,7 @@ bool has_landed(Bytes target) {
   return end[-1] != kBlank || end[-2] != kBlank || end[-3] != kBlank || end[-4] != kBlank;
 }
 
-SCENARIO(card_work_moves_while_the_application_makes_no_call, kAnyLink) {
+SCENARIO(nic_work_moves_while_the_application_makes_no_call, kAnyLink) {
   Pair pair;
   for (const size_t size : {kMiB, kSmall, kTierSizes[2]}) {
     Buffer source(size, size);
@@ -51,7 +51,7 @@ SCENARIO(a_computing_sender_still_empties_its_queue, kNoRnr) {
   sender.signal();
 }
 
-// Pauses about as long as the service thread's patience make the engine change hands again and again.
+// Pauses about as long as the service thread's patience make the lock change hands again and again.
 SCENARIO(the_owner_takes_the_engine_back_from_the_service_thread, kNoRnr) {
   Pair pair;
   Random random(4);
@@ -142,7 +142,7 @@ SCENARIO(descriptors_close_on_exec_and_none_leak, kAnyLink) {
   CHECK_EQ(open_descriptors().size(), after_first_use);
 }
 
-SCENARIO(card_traffic_survives_forks, kAnyLink) {
+SCENARIO(nic_traffic_survives_forks, kAnyLink) {
   Pair pair;
   const Pages source(kLarge);
   const Pages target(kLarge);

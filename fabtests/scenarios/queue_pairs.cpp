@@ -38,7 +38,7 @@ void send_every_size_as_first_contact(Pair& pair) {
 void check_inline_after_first_contact(size_t granted, const Options& options = {}) {
   set("PROGRESS_THREAD", "0");
   set("MAX_INLINE", "512");
-  CHECK_OK(strict().set_card("mlx5"));
+  CHECK_OK(strict().set_model("mlx5"));
   strict().clamp_inline(static_cast<int>(granted));
   Pair pair(options);
   CHECK_EQ(pair.a.info->tx_attr->inject_size, kInjectSize);
@@ -51,7 +51,7 @@ void check_inline_after_first_contact(size_t granted, const Options& options = {
   CHECK_EQ(counts.inline_sends, fitting);
   CHECK_EQ(counts.eager_sends, 2 * (kLargestFirstContact + 1) - fitting);
 
-  // The card's side of the story.
+  // The NIC's side of the story.
   const auto posted = strict_stats();
   CHECK_EQ(posted.missed_inline, 0);
   CHECK_EQ(posted.largest_inline, granted);
@@ -72,8 +72,8 @@ SCENARIO(first_contact_on_shared_memory, kShmOnly) {
   CHECK_EQ(pair.a.counts().eager_sends, 2 * (kLargestFirstContact + 1));
 }
 
-SCENARIO(a_card_that_refuses_the_inline_size_is_asked_for_less, kVerbsOnly) {
-  CHECK_OK(strict().set_card("irdma"));
+SCENARIO(a_nic_that_refuses_the_inline_size_is_asked_for_less, kVerbsOnly) {
+  CHECK_OK(strict().set_model("irdma"));
   strict().clamp_inline(-1);
   Pair pair;
   for (const size_t size : kTierSizes) pair.transfer(size);
@@ -83,7 +83,7 @@ SCENARIO(a_card_that_refuses_the_inline_size_is_asked_for_less, kVerbsOnly) {
 }
 
 SCENARIO(the_shared_receive_queue_is_used_unless_turned_off, kVerbsOnly) {
-  CHECK_OK(strict().set_card("mlx5"));
+  CHECK_OK(strict().set_model("mlx5"));
   for (const bool shared : {true, false}) {
     set("SRQ", shared ? nullptr : "no");
     {
@@ -96,7 +96,7 @@ SCENARIO(the_shared_receive_queue_is_used_unless_turned_off, kVerbsOnly) {
   }
 }
 
-SCENARIO(card_a_stream_of_injects_is_signalled_selectively, kVerbsOnly | kNoRnr) {
+SCENARIO(nic_a_stream_of_injects_is_signalled_selectively, kVerbsOnly | kNoRnr) {
   Pair pair;
   pair.round_trip();
   const fi_xfer_counts before = pair.a.counts();
@@ -201,9 +201,9 @@ void ride_out(void (*fault)(uint64_t sends), fi_ep_type type = FI_EP_RDM) {
   CHECK_GE(pair.a.counts().replayed_frames + pair.b.counts().replayed_frames, 1);
 }
 
-SCENARIO(card_a_failed_queue_pair_is_replaced, kVerbsOnly) { ride_out(strict().fail_queue_pair_after); }
+SCENARIO(nic_a_failed_queue_pair_is_replaced, kVerbsOnly) { ride_out(strict().fail_queue_pair_after); }
 
-SCENARIO(card_a_lost_acknowledgement_doubles_nothing, kVerbsOnly) { ride_out(strict().lose_ack_after); }
+SCENARIO(nic_a_lost_acknowledgement_doubles_nothing, kVerbsOnly) { ride_out(strict().lose_ack_after); }
 
 SCENARIO(connected_endpoints_ride_out_a_failed_queue_pair, kVerbsOnly) {
   ride_out(strict().fail_queue_pair_after, FI_EP_MSG);

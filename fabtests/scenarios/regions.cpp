@@ -182,8 +182,8 @@ SCENARIO(regions_that_cannot_be_pinned_are_served_by_the_cpu, kOneSided) {
   target.signal();
 }
 
-SCENARIO(regions_are_split_where_the_card_refuses_them_whole, kOneSided | kVerbsOnly) {
-  set("RAILS", "1");  // each card would refuse, and have keys to look up
+SCENARIO(regions_are_split_where_the_nic_refuses_them_whole, kOneSided | kVerbsOnly) {
+  set("RAILS", "1");  // each NIC would refuse, and have keys to look up
   constexpr size_t kHalf = 17 * kMiB;
   Pair pair(kOneSidedOptions);
   const Pages window(2 * kHalf);

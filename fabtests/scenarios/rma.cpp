@@ -37,7 +37,7 @@ void check_notice(const Completion& entry, size_t length, uint64_t data) {
   CHECK_EQ(entry.data, data);
 }
 
-SCENARIO(card_rma_writes_in_every_form, kOneSided | kNoRnr) {
+SCENARIO(nic_rma_writes_in_every_form, kOneSided | kNoRnr) {
   Pair pair(kOneSidedOptions);
   constexpr size_t kOffset = 5;
   Buffer window(kOffset + kSizes.back());
@@ -67,7 +67,7 @@ SCENARIO(card_rma_writes_in_every_form, kOneSided | kNoRnr) {
   CHECK_EQ(fi_cntr_read(pair.a.reads) + fi_cntr_read(pair.a.sent) + fi_cntr_read(pair.b.received), 0);
 }
 
-SCENARIO(card_rma_reads_in_every_form, kOneSided | kNoRnr) {
+SCENARIO(nic_rma_reads_in_every_form, kOneSided | kNoRnr) {
   Pair pair(kOneSidedOptions);
   constexpr size_t kOffset = 3;
   Buffer window(kOffset + kSizes.back());
@@ -91,7 +91,7 @@ SCENARIO(card_rma_reads_in_every_form, kOneSided | kNoRnr) {
   CHECK_EQ(fi_cntr_read(pair.a.writes), 0);
 }
 
-SCENARIO(card_rma_vectors_on_both_sides_span_regions, kOneSided) {
+SCENARIO(nic_rma_vectors_on_both_sides_span_regions, kOneSided) {
   Pair pair(kOneSidedOptions);
   CHECK_GE(pair.a.info->tx_attr->rma_iov_limit, 3);
   for (const size_t unit : {size_t{2}, size_t{1000}, kLarge}) {
@@ -167,7 +167,7 @@ SCENARIO(rma_as_first_contact, kShmOnly | kOneSided) { write_every_size_as_first
 
 SCENARIO(rma_as_first_contact_with_the_inline_limit_clamped, kVerbsOnly | kOneSided) {
   set("MAX_INLINE", "512");
-  CHECK_OK(strict().set_card("mlx5"));
+  CHECK_OK(strict().set_model("mlx5"));
   for (const int granted : {0, 48, 96, 512}) {
     const Note note("inline bytes", granted);
     strict().clamp_inline(granted);
@@ -188,7 +188,7 @@ SCENARIO(rma_notice_follows_all_of_its_data, kOneSided) {
   }
 }
 
-SCENARIO(card_rma_fence_holds_back_what_follows, kOneSided) {
+SCENARIO(nic_rma_fence_holds_back_what_follows, kOneSided) {
   Pair pair({.caps = kOneSidedCaps});
   Buffer window(kMiB);
   const Region region(pair.b, window, kKey);
@@ -321,7 +321,7 @@ SCENARIO(rma_reaches_a_computing_target_that_does_not_know_the_initiator, kOneSi
   target.signal();
 }
 
-SCENARIO(card_rma_needs_no_cpu_at_the_target, kVerbsOnly | kOneSided) {
+SCENARIO(nic_rma_needs_no_cpu_at_the_target, kVerbsOnly | kOneSided) {
   const Process target(computing_target);
   Node node(kOneSidedOptions);
   const Remote remote = find_target(node, target);
@@ -370,7 +370,7 @@ SCENARIO(rma_to_self, kNoTraffic) {
   }
 }
 
-SCENARIO(card_rma_events_happen_once_across_a_reconnect, kVerbsOnly | kOneSided) {
+SCENARIO(nic_rma_events_happen_once_across_a_reconnect, kVerbsOnly | kOneSided) {
   Options options = kOneSidedOptions;
   options.caps |= FI_RMA_EVENT;
   Pair pair(options);

@@ -1,4 +1,4 @@
-// The express path, which a thread takes once it has had a domain to itself for a while, and the packing of bursts.
+// Short messages from a thread that has had its worker to itself for a while, and the packing of bursts.
 #include <vector>
 
 #include "fixture/node.hpp"
@@ -11,7 +11,7 @@ void warm_up(Pair& pair) {
   for (int poll = 0; poll < 300; ++poll) poll_all();
 }
 
-SCENARIO(card_short_messages_of_every_size_and_form, kNoRnr) {
+SCENARIO(nic_short_messages_of_every_size_and_form, kNoRnr) {
   set("PROGRESS_THREAD", "0");
   Pair pair;
   warm_up(pair);
@@ -110,7 +110,7 @@ uint64_t send_burst_and_compute(Pair& pair, uint64_t count) {
   return pair.a.counts().verbs_packets - packets;
 }
 
-SCENARIO(card_a_burst_is_packed_and_its_tail_leaves_unasked, kVerbsOnly | kNoRnr) {
+SCENARIO(nic_a_burst_is_packed_and_its_tail_leaves_unasked, kVerbsOnly | kNoRnr) {
   Pair pair;
   warm_up(pair);
   CHECK_LE(send_burst_and_compute(pair, 2000), 500);

@@ -37,7 +37,7 @@ void check_tier(Pair& pair, size_t size, size_t eager_limit) {
   CHECK_EQ(received.unexpected_bytes, 0);
 }
 
-SCENARIO(card_every_tier_boundary, kNoRnr) {
+SCENARIO(nic_every_tier_boundary, kNoRnr) {
   Pair pair;
   pair.round_trip();
   const size_t inline_limit = pair.a.counts().inline_limit;
@@ -87,7 +87,7 @@ SCENARIO(buffers_need_no_alignment, kAnyLink) {
   }
 }
 
-SCENARIO(card_order_holds_across_tiers, kNoRnr) {
+SCENARIO(nic_order_holds_across_tiers, kNoRnr) {
   Pair pair;
   Random random(2);
   constexpr size_t kCount = 80;

@@ -54,7 +54,7 @@ struct fi_xfer_counts {
   uint64_t cache_hits;
   uint64_t cache_misses;
   uint64_t cache_invalidations; /* registrations dropped because their pages were replaced */
-  uint64_t pin_failures;        /* registrations that the kernel or the card refused */
+  uint64_t pin_failures;        /* registrations that the kernel or the NIC refused */
   uint64_t service_polls;       /* times that the service thread made progress for the application */
 
   /* One-sided operations of this endpoint. Each counts once, by the way that its first bytes went. */
@@ -105,7 +105,7 @@ struct fi_xfer_rail_counts {
   uint64_t port;
 
   uint64_t connections;  /* established, lanes included */
-  uint64_t failures;     /* of those, the ones that were lost to the path or the card */
+  uint64_t failures;     /* of those, the ones that were lost to the path or the NIC */
   uint64_t inline_limit; /* as in fi_xfer_counts */
 
   uint64_t packets;

@@ -13,7 +13,7 @@ use_link() {
   link_environment=()
 }
 
-# On verbs, has programs checked against the rules of real cards. Violations go to the file $strict_report.
+# On verbs, has programs checked against the rules of real NICs. Violations go to the file $strict_report.
 use_strict_verbs() {
   [ "$link" = verbs ] || return 0
   # shellcheck disable=SC2034 # for the scripts that source this
@@ -38,11 +38,11 @@ count_packets() {
   done
 }
 
-# within_card_rules COMMAND...: fails if the strict layer saw a violation meanwhile.
-within_card_rules() {
+# within_nic_rules COMMAND...: fails if the strict layer saw a violation meanwhile.
+within_nic_rules() {
   [ -z "${strict_report-}" ] || : >"$strict_report"
   "$@"
-  [ ! -s "${strict_report-}" ] || fail "a real card would not allow this: $(<"$strict_report")"
+  [ ! -s "${strict_report-}" ] || fail "a real NIC would not allow this: $(<"$strict_report")"
 }
 
 # with_traffic COMMAND...: the same, and on verbs the device must have sent packets meanwhile.
@@ -50,7 +50,7 @@ with_traffic() {
   local packets before
   count_packets
   before=$packets
-  within_card_rules "$@"
+  within_nic_rules "$@"
   [ "$link" = verbs ] || return 0
   count_packets
   echo "  The device sent $((packets - before)) packets."

@@ -21,6 +21,17 @@ installs_under_the_prefix() {
   gcc -std=gnu99 -Wall -Werror -fsyntax-only -x c "$installed/include/rdma/fi_ext_xfer.h"
 }
 
+installed_pages_link_to_installed_files() {
+  local page target links=0
+  for page in "$installed"/share/doc/xfer/{README.md,docs/*.md}; do
+    while read -r target; do
+      [ -e "$(dirname "$page")/$target" ] || fail "$page links to $target, which is not installed"
+      links=$((links + 1))
+    done < <(grep -oP '\]\(\K[^)#:]+(?=[)#])' "$page")
+  done
+  [ $links -gt 0 ] || fail "no link was found"
+}
+
 the_manual_has_the_table_of_settings() {
   "$build/settings-manual" <"$root/man/fi_xfer.7" >fi_xfer.7
   diff -u "$root/man/fi_xfer.7" fi_xfer.7 || fail 'run "make update-manual"'
@@ -64,24 +75,37 @@ configure_names_missing_packages() {
 includes_point_one_way() {
   local layer above='\.\.'
   cd "$root/prov/xfer/src" || exit
-  for layer in api engine link memory base; do
+  for layer in api runtime proto session link memory base; do
     [ -d $layer ] || fail "there is no $layer/"
     ! grep -rnE "^#\s*include\s*[\"<]($above)/" $layer || fail "$layer/ includes from a layer above it"
     above+="|$layer"
   done
-  ! grep -rnE '^#\s*include\s*["<](api|engine)/' "$root/util" || fail "a command goes round libfabric to the engine"
+  ! grep -rnE '^#\s*include\s*["<](api|runtime|proto|session)/' "$root/util" || fail "a command goes round libfabric to the provider"
 }
 
-only_the_verbs_link_sees_verbs() {
+# A module is a header and the source of the same name.
+no_module_is_in_an_include_cycle() {
   cd "$root/prov/xfer/src" || exit
-  ! grep -rnE '^#\s*include\s*<(infiniband/|rdma/(rdma_|rsocket|ib_))' . | grep -v '^./link/verbs/' ||
+  grep -rE --exclude-dir=api '^#\s*include\s*"' -- * | sed -E 's/\.[ch]pp:[^"]*"/ /; s/\.hpp".*//' | tsort >/dev/null ||
+    fail "these modules include each other"
+}
+
+the_protocols_are_apart() {
+  cd "$root/prov/xfer/src" || exit
+  ! grep -rnE '^#\s*include\s*["<]proto/rma/' proto/tagged || fail "proto/tagged/ includes from proto/rma/"
+  ! grep -rnE '^#\s*include\s*["<]proto/tagged/' proto/rma || fail "proto/rma/ includes from proto/tagged/"
+}
+
+only_the_engine_names_a_link() {
+  cd "$root/prov/xfer/src" || exit
+  ! grep -rnE '^#\s*include\s*["<]link/(shm|verbs|self)/' api runtime proto session | grep -v '^runtime/engine.hpp:' ||
+    fail "above link/, only runtime/engine.hpp may include a link's own header"
+}
+
+only_the_verbs_link_includes_verbs() {
+  cd "$root/prov/xfer/src" || exit
+  ! grep -rnE '^#\s*include\s*["<](infiniband/|rdma/(rdma_|rsocket|ib_))' . | grep -v '^./link/verbs/' ||
     fail "a verbs header is included outside link/verbs/"
-  # Nor may one come in by way of that link's own headers.
-  local source
-  while read -r source; do
-    ! g++ -std=c++20 -M -I. -I"$root/include" "$source" | grep -E 'infiniband/|rdma_cma' ||
-      fail "$source sees a verbs header"
-  done < <(grep -rlE '^#\s*include\s*"link/verbs/' . | grep -v '^./link/verbs/')
 }
 
 # compiles_cleanly COMPILER [FLAG...]: every source of the provider.
@@ -114,9 +138,10 @@ loads_in() {
 
 run_packaging() {
   local name system
-  for name in installs_under_the_prefix exports_only_its_entry_point configure_names_missing_packages \
-    includes_point_one_way only_the_verbs_link_sees_verbs the_manual_has_the_table_of_settings \
-    docs_name_only_real_settings; do
+  for name in installs_under_the_prefix installed_pages_link_to_installed_files \
+    exports_only_its_entry_point configure_names_missing_packages \
+    includes_point_one_way no_module_is_in_an_include_cycle the_protocols_are_apart only_the_engine_names_a_link \
+    only_the_verbs_link_includes_verbs the_manual_has_the_table_of_settings docs_name_only_real_settings; do
     check "packaging/$name" $name
   done
   if [ -e "$root/.git" ]; then

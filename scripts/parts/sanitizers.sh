@@ -10,7 +10,7 @@ sanitized=$root/build/sanitizers
 
 # On verbs these wait for --full. They repeat one path over many bytes or sizes, which a guest under ASan does slowly.
 long_on_verbs=('*forms_*tagged' '*_that_cannot_pin_copies' 'confined_to_an_ordinary_user_*' confined_to_one_core
-  card_order_holds_across_tiers card_every_tier_boundary 'card_vectors_*' 'card_a_reused_buffer_*' '*flood*'
+  nic_order_holds_across_tiers nic_every_tier_boundary 'nic_vectors_*' 'nic_a_reused_buffer_*' '*flood*'
   '*_unexpected_budget_*' small_messages_allocate_nothing the_eager_limit_can_be_moved 'large_messages_*'
   'ten_thousand_*' 'short_messages_fill_*' 'eq_*_for_each_event' 'wake_ups_*' threads_share_endpoints_queues_and_avs)
 

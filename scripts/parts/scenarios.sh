@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# xfer's own end-to-end cases. On verbs, those that depend on the card run under the limits of three.
+# xfer's own end-to-end cases. On verbs, those that depend on the NIC run under the limits of three.
 
 declare -g build link links link_environment full match log # set by the script that sources this
 
-# scenarios CARD [PATTERN]
+# scenarios MODEL [PATTERN]
 scenarios() {
-  limited env "${link_environment[@]}" STRICT_VERBS_CARD="$1" \
+  limited env "${link_environment[@]}" STRICT_VERBS_MODEL="$1" \
     "$build/fabtests/scenarios/scenarios.test" ${full:+--full} "${@:2}"
 }
 
@@ -28,7 +28,7 @@ with_allocator() {
   [ ${#link_environment[@]} != 0 ] || link_environment=("LD_PRELOAD=$1")
   env "LD_PRELOAD=$1" grep -q "$1" /proc/self/maps || fail "$1 cannot be preloaded"
   MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 MIMALLOC_DECOMMIT_DELAY=0 MIMALLOC_PURGE_DELAY=0 \
-    scenarios mlx5 pages_replaced_by_the_allocator card_traffic_survives_forks
+    scenarios mlx5 pages_replaced_by_the_allocator nic_traffic_survives_forks
 }
 
 without_strict_verbs() {
@@ -49,7 +49,7 @@ under_valgrind() {
 }
 
 run_scenarios() {
-  local card name time_limit=$((time_limit * 3))
+  local model name time_limit=$((time_limit * 3))
   check_cases "$link/scenarios" with_traffic scenarios mlx5 ${match:+"*$match*"}
   for name in directory_{hits_cost_no_round_trip,stale_then_valid_is_one_refresh_and_no_dump}; do
     [[ $name != *"$match"* ]] || check "$link/mutant/$name" catches_early_dump "$name"
@@ -65,8 +65,8 @@ run_scenarios() {
   if [[ $link == verbs && crowd_of_idle_peers_costs_little == *"$match"* ]]; then
     check_cases verbs/scenarios-bare without_strict_verbs crowd_of_idle_peers_costs_little
   fi
-  [[ $link == verbs && (-z $match || $match == card*) ]] || return 0
-  for card in irdma bnxt_re; do
-    check_cases "$link/scenarios-$card" with_traffic scenarios $card "${match:-card_}*"
+  [[ $link == verbs && (-z $match || $match == nic*) ]] || return 0
+  for model in irdma bnxt_re; do
+    check_cases "$link/scenarios-$model" with_traffic scenarios $model "${match:-nic_}*"
   done
 }

@@ -63,7 +63,7 @@ names_a_port_that_is_down() {
 names_the_lack_of_a_device() {
   rdma link delete rxe0
   rdma link delete rxe1
-  both_say 'this host has no RDMA device' "load the card's kernel driver"
+  both_say 'this host has no RDMA device' "load the NIC's kernel driver"
 }
 
 run_two-hosts() {

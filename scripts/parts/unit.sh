@@ -1,15 +1,15 @@
 # shellcheck shell=bash
 # The programs of "make check": cmocka, with no device.
 
-declare -g build full log # set by the script that sources this
+declare -g build log # set by the script that sources this
 
-# finds_planted_bug FILE EDIT: the simulation must fail, and name a seed that fails again alone.
+# finds_planted_bug CASE FILE EDIT: that case of random.test must fail, and name a seed that fails again alone.
 finds_planted_bug() {
-  local seed
-  make -s -C "$build" planted-bug "FILE=$1" "EDIT=$2"
-  ! limited "$build/prov/xfer/test/sim/planted.test" || fail "it passed"
+  local planted=("$build/prov/xfer/test/sim/planted.test" "$1") seed
+  make -s -C "$build" planted-bug "FILE=$2" "EDIT=$3"
+  ! limited "${planted[@]}" || fail "it passed"
   seed=$(grep -m 1 -oE 'XFER_SIM_SEED=[0-9]+' "$log") || fail "it named no seed"
-  ! limited env "$seed" XFER_SIM_PEERS=2 "$build/prov/xfer/test/sim/planted.test" || fail "$seed passed alone"
+  ! limited env "$seed" "${planted[@]}" || fail "$seed passed alone"
 }
 
 # check_units GROUP-PREFIX
@@ -23,10 +23,19 @@ check_units() {
   done
 }
 
+# An inject that is held back is posted again after a poll, and then goes on with the peer that it had found before.
+stale_peer='s/ProtocolStack& peer = at(to);/static ProtocolStack* kept; const bool again = kept != nullptr; '
+stale_peer+='ProtocolStack\& peer = again ? *std::exchange(kept, nullptr) : at(to);/;'
+stale_peer+='s/return Posted::kNotYet;/{ if (!again) kept = \&peer; & }/'
+
 run_unit() {
   check_units ''
-  [ -n "$full" ] || return 0
-  check sim/planted/replays_what_arrived finds_planted_bug engine/handshake.cpp 's/theirs.received - session.sent;/0;/'
-  check sim/planted/skips_a_failed_slice finds_planted_bug engine/pull.cpp 's/std::min(pull.redo_from, slice.offset)/slice.offset/'
-  check sim/planted/matches_out_of_order finds_planted_bug engine/matcher.cpp '/oldest->order < receive.order/d'
+  check sim/planted/replays_what_arrived finds_planted_bug failed_connections_lose_nothing \
+    session/connecting.cpp 's/theirs.received - state_.sent;/0;/'
+  check sim/planted/skips_a_failed_slice finds_planted_bug failed_connections_lose_nothing \
+    proto/tagged/pull.cpp 's/std::min(pull.redo_from, slice.offset)/slice.offset/'
+  check sim/planted/matches_out_of_order finds_planted_bug a_sound_lossy_link_loses_nothing \
+    proto/tagged/matcher.cpp '/oldest->order < receive.order/d'
+  check sim/planted/keeps_a_peer_across_a_poll finds_planted_bug injects_that_are_held_back_keep_their_order \
+    proto/core.cpp "$stale_peer"
 }

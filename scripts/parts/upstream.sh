@@ -65,7 +65,7 @@ record_skipped_subtest() {
 check_sets() {
   local group=$link/upstream/$1 log status began=$SECONDS result name passed=0
   [[ $1 == *"$match"* ]] || return 0
-  logged "$group" within_card_rules runner "$1" "${@:3}"
+  logged "$group" within_nic_rules runner "$1" "${@:3}"
   while read -r result name; do
     case $result in
       Excluded) record SKIP "$link/upstream/$name" "xfer does not offer this" ;;

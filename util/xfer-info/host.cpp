@@ -120,12 +120,12 @@ fi_xfer_counts try_message(const std::optional<Name>& rail) {
 bool check_port(Report& report, const SurveyedPort& port, const std::vector<LocalAddress>& usable,
                 const Settings& settings, bool has_plugin) {
   const std::string subject = port.device + (port.number != 0 ? format(" port %u", port.number) : "");
-  const PortDetails& card = port.details;
+  const PortDetails& device = port.details;
   std::vector<std::string> details;
   if (port.number != 0) {
-    details.push_back(format("%s, MTU %u, interface %s, NUMA node %s", card.ethernet ? "Ethernet" : "InfiniBand",
-                             card.mtu, port.interface.empty() ? "none" : port.interface.c_str(),
-                             card.numa_node < 0 ? "unknown" : std::to_string(card.numa_node).c_str()));
+    details.push_back(format("%s, MTU %u, interface %s, NUMA node %s", device.ethernet ? "Ethernet" : "InfiniBand",
+                             device.mtu, port.interface.empty() ? "none" : port.interface.c_str(),
+                             device.numa_node < 0 ? "unknown" : std::to_string(device.numa_node).c_str()));
   }
   std::optional<Name> first;
   for (const LocalAddress& local : usable) {
@@ -149,7 +149,7 @@ bool check_port(Report& report, const SurveyedPort& port, const std::vector<Loca
       finding = finding_of(Verdict::kProblem, subject, cause);
     }
   }
-  if (card.numa_node >= 0) finding.figures.emplace_back("numa_node", card.numa_node);
+  if (device.numa_node >= 0) finding.figures.emplace_back("numa_node", device.numa_node);
   finding.details = std::move(details);
   report.add(finding);
   return first && finding.verdict == Verdict::kOk;

@@ -5,30 +5,14 @@
 #include "api/limits.hpp"
 
 namespace xfer {
-namespace {
-
-void warn(const char* cause) noexcept {
-  try {
-    XFER_WARN(FI_LOG_CORE, "%s", cause);
-  } catch (const std::bad_alloc&) {
-    FI_WARN(&provider, FI_LOG_CORE, "%s\n", cause);
-  }
-}
-
-}  // namespace
-
 int report_exception() noexcept {
   try {
-    throw;
-  } catch (const Error& error) {
-    warn(error.what());
+    const Error error = current_error();
+    XFER_WARN(FI_LOG_CORE, "%s", error.what());
     return -error.code();
   } catch (const std::bad_alloc&) {
-    warn("out of memory");
+    FI_WARN(&provider, FI_LOG_CORE, "out of memory\n");
     return -FI_ENOMEM;
-  } catch (const std::exception& error) {
-    warn(error.what());
-    return -FI_EOTHER;
   } catch (...) {
     return -FI_EOTHER;
   }

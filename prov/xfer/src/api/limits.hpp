@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/limits.hpp"
+#include "base/limits.hpp"
 
 namespace xfer {
 

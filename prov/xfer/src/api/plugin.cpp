@@ -1,6 +1,6 @@
 // The one symbol that the plugin exports. It runs in every libfabric process, so it only declares things.
-#include "api/fabric.hpp"
-#include "api/getinfo.hpp"
+#include "api/domain/fabric.hpp"
+#include "api/info/getinfo.hpp"
 #include "base/log.hpp"
 #include "base/settings.hpp"
 

@@ -7,17 +7,22 @@
 
 #include <utility>
 
+#include <algorithm>
+
 namespace xfer {
 namespace {
 
 // Enough uses of the mutex in a row to outweigh the cost of withdrawing the bias again.
-constexpr unsigned kStreakForBias = 128;
+// It doubles whenever another thread does, so threads that take turns end up with a plain mutex.
+constexpr unsigned kFirstStreakForBias = 128;
+constexpr unsigned kLongestStreakForBias = 1 << 20;
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 }  // namespace
 
-BiasedLock::BiasedLock() : can_bias_(membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {}
+BiasedLock::BiasedLock()
+    : streak_for_bias_(kFirstStreakForBias), can_bias_(membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {}
 
 // Returns the slot that had it, which may still be busy.
 BiasedLock::Slot* BiasedLock::withdraw_bias() {
@@ -37,15 +42,16 @@ BiasedLock::Slot* BiasedLock::slot_of(const void* thread) {
   return nullptr;
 }
 
-BiasedLock::Slot* BiasedLock::lock_slowly() {
+BiasedLock::Slot* BiasedLock::lock() {
   mutex_.lock();
   const Slot* former = withdraw_bias();
   while (former->busy.load(std::memory_order_acquire)) sched_yield();
+  if (former != &nobody_) streak_for_bias_ = std::min(streak_for_bias_ * 2, kLongestStreakForBias);
   if (visitor_ != nullptr) std::exchange(visitor_, nullptr)->on_owner_back();
 
   const void* thread = __builtin_thread_pointer();
   streak_ = std::exchange(last_thread_, thread) == thread ? streak_ + 1 : 0;
-  Slot* slot = can_bias_ && streak_ >= kStreakForBias ? slot_of(thread) : nullptr;
+  Slot* slot = can_bias_ && streak_ >= streak_for_bias_ ? slot_of(thread) : nullptr;
   if (slot == nullptr) return nullptr;
   slot->busy.store(true, std::memory_order_relaxed);
   bias_.store(slot, std::memory_order_relaxed);

@@ -20,7 +20,7 @@ bool fits_in_stderr(const std::string& line) {
   constexpr size_t kLogPrefix = 256;
   struct stat file {};
   return fstat(STDERR_FILENO, &file) != 0 || !S_ISREG(file.st_mode) ||
-         file.st_size + kLogPrefix + line.size() <= file_size_limit();
+         file.st_size + kLogPrefix + line.size() <= soft_limit(RLIMIT_FSIZE);
 }
 
 }  // namespace

@@ -12,6 +12,18 @@ Error Error::from_errno(const char* what) {
   return {code, cause};
 }
 
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {FI_ENOMEM, "out of memory"};  // short enough for a string to need no allocation
+  } catch (const std::exception& error) {
+    return {FI_EOTHER, error.what()};
+  }
+}
+
 const char* Error::remedy() const {
   if (remedy_ != nullptr) return remedy_;
   switch (code_) {

@@ -39,4 +39,7 @@ class Error : public std::exception {
   std::string cause_;
 };
 
+// The exception in flight, whatever its type.
+Error current_error();
+
 }  // namespace xfer

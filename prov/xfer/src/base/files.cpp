@@ -1,22 +1,19 @@
 #include "base/files.hpp"
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <memory>
-
-#include "base/descriptor.hpp"
 
 namespace xfer {
 
 std::string read_start_of(const std::string& path) {
   std::array<char, 4096> text;
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const ssize_t size = file ? read(file.get(), text.data(), text.size()) : 0;
-  return {text.data(), size > 0 ? static_cast<size_t>(size) : 0};
+  const auto close = [](FILE* file) { std::fclose(file); };
+  const std::unique_ptr<FILE, decltype(close)> file(std::fopen(path.c_str(), "re"), close);
+  return {text.data(), file ? std::fread(text.data(), 1, text.size(), file.get()) : 0};
 }
 
 std::vector<std::string> list_directory(const std::string& path) {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/swelling.hpp"
+#include "base/shrinking.hpp"
 
 namespace xfer {
 
@@ -37,9 +37,9 @@ class IdTable {
 
   // A number holds its slot's place, so only an empty table can shrink.
   void shrink() {
-    if (used_ != 0 || !is_swollen(0, slots_.size(), sizeof(Slot))) return;
+    if (used_ != 0 || !is_oversized(0, slots_.size(), sizeof(Slot))) return;
     first_generation_ = std::ranges::max(slots_, {}, &Slot::generation).generation;
-    slots_ = SwellingVector<Slot>();
+    slots_ = ShrinkingVector<Slot>();
     first_free_ = 0;
   }
 
@@ -52,7 +52,7 @@ class IdTable {
 
   static uint32_t index_of(uint64_t id) { return static_cast<uint32_t>(id) - 1; }
 
-  SwellingVector<Slot> slots_;
+  ShrinkingVector<Slot> slots_;
   size_t used_ = 0;
   uint32_t first_generation_ = 0;
   uint32_t first_free_ = 0;

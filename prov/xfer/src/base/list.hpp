@@ -9,7 +9,7 @@ namespace xfer {
 template <typename Tag = void>
 struct ListNode {
   ListNode* next = nullptr;
-  ListNode* previous = nullptr;
+  ListNode* previous;  // only while it is linked
 
   [[nodiscard]] bool linked() const { return next != nullptr; }
 
@@ -59,8 +59,17 @@ class List {
     Node* next = static_cast<Node&>(item).next;
     return next != &head_ ? static_cast<T*>(next) : nullptr;
   }
-  Iterator begin() { return Iterator(head_.next); }
-  Iterator end() { return Iterator(&head_); }
+  [[nodiscard]] Iterator begin() const { return Iterator(head_.next); }
+  [[nodiscard]] Iterator end() const { return Iterator(const_cast<Node*>(&head_)); }
+
+  // The first item that `accept` takes, or null.
+  template <typename Accept>
+  [[gnu::always_inline]] T* find(Accept accept) const {
+    for (Node* node = head_.next; node != &head_; node = node->next) {
+      if (accept(static_cast<T&>(*node))) return static_cast<T*>(node);
+    }
+    return nullptr;
+  }
 
   void push_back(T& item) { static_cast<Node&>(item).link_before(head_); }
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/swelling.hpp"
+#include "base/shrinking.hpp"
 
 namespace xfer {
 
@@ -29,7 +29,6 @@ class Pool {
   }
 
   [[nodiscard]] bool has_spare() const { return free_ != nullptr; }
-  T& make_from_spare() { return *new (take()) T; }
 
   void destroy(T& object) {
     object.~T();
@@ -37,16 +36,30 @@ class Pool {
     give_back(&object);
   }
 
-  [[nodiscard]] size_t size() const { return used_; }
-
-  // A few objects can hold many slabs, so a shrink is not tried again until half of them have gone.
-  [[nodiscard]] bool can_shrink() const {
-    return is_swollen(used_, capacity_, sizeof(Slot)) && used_ <= used_at_shrink_ / 2;
+  // Frees the slabs that hold no object. Returns whether the pool is still large enough to be worth another call.
+  bool shrink() {
+    // A few objects can hold many slabs, so a shrink is not tried again until half of them have gone.
+    if (is_oversized(used_, capacity_, sizeof(Slot)) && used_ <= used_at_shrink_ / 2) free_spare_slabs();
+    return is_oversized(0, capacity_, sizeof(Slot));
   }
 
-  // Frees the slabs that hold no object.
-  void shrink() {
-    if (!can_shrink()) return;
+ private:
+  union Slot {
+    Slot* next;
+    alignas(T) std::byte storage[sizeof(T)];
+  };
+
+  struct Slab {
+    [[nodiscard]] bool is_spare() const { return spare == slots.size(); }
+
+    ShrinkingVector<Slot> slots;
+    size_t spare = 0;  // counted by shrink()
+  };
+
+  static const Slot* start_of(const Slab& slab) { return slab.slots.data(); }
+  Slab& slab_of(const Slot* slot) { return *--std::ranges::upper_bound(slabs_, slot, {}, start_of); }
+
+  void free_spare_slabs() {
     used_at_shrink_ = used_;
     if (used_ == 0) {
       *this = {};
@@ -64,22 +77,6 @@ class Pool {
     std::erase_if(slabs_, [](const Slab& slab) { return slab.is_spare(); });
   }
 
- private:
-  union Slot {
-    Slot* next;
-    alignas(T) std::byte storage[sizeof(T)];
-  };
-
-  struct Slab {
-    [[nodiscard]] bool is_spare() const { return spare == slots.size(); }
-
-    SwellingVector<Slot> slots;
-    size_t spare = 0;  // counted by shrink()
-  };
-
-  static const Slot* start_of(const Slab& slab) { return slab.slots.data(); }
-  Slab& slab_of(const Slot* slot) { return *--std::ranges::upper_bound(slabs_, slot, {}, start_of); }
-
   Slot* take() {
     ++used_;
     return std::exchange(free_, free_->next);
@@ -94,7 +91,7 @@ class Pool {
   // Slabs grow with the pool, so that they span whole pages and still waste under a hundredth of it.
   [[gnu::noinline]] void grow() {
     const size_t count = std::max<size_t>(64, std::min(capacity_ / 128, kWorthShrinking / sizeof(Slot)));
-    auto& slots = slabs_.emplace_back(Slab{SwellingVector<Slot>(count)}).slots;
+    auto& slots = slabs_.emplace_back(Slab{ShrinkingVector<Slot>(count)}).slots;
     for (size_t index = count; index-- > 0;) give_back(&slots[index]);
     capacity_ += count;
     used_at_shrink_ = SIZE_MAX;

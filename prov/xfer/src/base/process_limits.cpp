@@ -1,7 +1,6 @@
 #include "base/process_limits.hpp"
 
 #include <linux/capability.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -29,7 +28,7 @@ bool is_exempt_from_lock_limit() {
          maps_all_users();
 }
 
-// By the kernel's own count, which includes what other libraries and the card's queues hold.
+// By the kernel's own count, which includes what other libraries and the NIC's queues hold.
 size_t pinned_bytes() {
   constexpr const char* kField = "VmPin:";
   const std::string status = read_start_of("/proc/self/status");
@@ -39,9 +38,9 @@ size_t pinned_bytes() {
 
 }  // namespace
 
-uint64_t descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
+uint64_t soft_limit(int resource) {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(resource, &limit);
   return limit.rlim_cur;
 }
 
@@ -50,17 +49,9 @@ std::string describe_descriptor_limit(uint64_t limit) {
                 limit);
 }
 
-uint64_t file_size_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  return limit.rlim_cur;
-}
-
 std::optional<size_t> lock_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY || is_exempt_from_lock_limit())
-    return std::nullopt;
-  return limit.rlim_cur;
+  const uint64_t limit = soft_limit(RLIMIT_MEMLOCK);
+  return limit == RLIM_INFINITY || is_exempt_from_lock_limit() ? std::nullopt : std::optional(limit);
 }
 
 std::string describe_lock_limit() {
@@ -70,9 +61,9 @@ std::string describe_lock_limit() {
 }
 
 std::string describe_memory_limits() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return describe_lock_limit();
-  return format("RLIMIT_AS (ulimit -v) is %ju KiB; ", uintmax_t{limit.rlim_cur >> 10}) + describe_lock_limit();
+  const uint64_t limit = soft_limit(RLIMIT_AS);
+  if (limit == RLIM_INFINITY) return describe_lock_limit();
+  return format("RLIMIT_AS (ulimit -v) is %" PRIu64 " KiB; ", limit >> 10) + describe_lock_limit();
 }
 
 bool leaves_lock_reserve(size_t bytes) {

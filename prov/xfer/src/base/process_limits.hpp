@@ -1,6 +1,7 @@
 // What the kernel allows this process, and words for it that tell the user what to raise.
 #pragma once
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include <cstddef>
@@ -10,10 +11,10 @@
 
 namespace xfer {
 
-uint64_t descriptor_limit();
-std::string describe_descriptor_limit(uint64_t limit);
+uint64_t soft_limit(int resource);
 
-uint64_t file_size_limit();
+inline uint64_t descriptor_limit() { return soft_limit(RLIMIT_NOFILE); }
+std::string describe_descriptor_limit(uint64_t limit);
 
 // RLIMIT_MEMLOCK in bytes. Empty if it is unlimited, or the process is exempt.
 std::optional<size_t> lock_limit();

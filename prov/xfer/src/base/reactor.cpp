@@ -16,28 +16,52 @@ timespec to_timespec(Duration duration) {
 }  // namespace
 
 Reactor::Watch::Watch(Reactor& reactor, int fd, std::function<void()> handler)
-    : reactor_(reactor), fd_(fd), handler_(std::move(handler)) {
+    : reactor_(&reactor), fd_(fd), handler_(std::move(handler)) {
+  while (reactor_->successor_ != nullptr) reactor_ = reactor_->successor_;
   resume();
+  const std::lock_guard lock(reactor_->watches_mutex_);
+  reactor_->watches_.push_back(*this);
+}
+
+Reactor::Watch::~Watch() {
+  pause();
+  const std::lock_guard lock(reactor_->watches_mutex_);
+  unlink();
 }
 
 void Reactor::Watch::pause() {
-  if (std::exchange(active_, false)) epoll_ctl(reactor_.fd(), EPOLL_CTL_DEL, fd_, nullptr);
+  if (std::exchange(active_, false)) epoll_ctl(reactor_->fd(), EPOLL_CTL_DEL, fd_, nullptr);
 }
 
 void Reactor::Watch::resume() {
   if (active_) return;
   epoll_event event{.events = EPOLLIN, .data = {.ptr = this}};
-  if (epoll_ctl(reactor_.fd(), EPOLL_CTL_ADD, fd_, &event) != 0) throw Error::from_errno("epoll_ctl");
+  if (epoll_ctl(reactor_->fd(), EPOLL_CTL_ADD, fd_, &event) != 0) throw Error::from_errno("epoll_ctl");
   active_ = true;
 }
 
-Reactor::Reactor() : epoll_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {}
+int Reactor::fd() {
+  if (!epoll_) epoll_ = {epoll_create1(EPOLL_CLOEXEC), "epoll_create1"};
+  return epoll_.get();
+}
+
+void Reactor::move_to(Reactor& other) {
+  const std::lock_guard lock(other.watches_mutex_);
+  successor_ = &other;
+  while (!watches_.empty()) {
+    Watch& watch = watches_.pop_front();
+    other.watches_.push_back(watch);
+    watch.reactor_ = &other;
+    if (std::exchange(watch.active_, false)) watch.resume();
+  }
+  epoll_ = {};
+}
 
 bool Reactor::dispatch() {
   constexpr int kMostEvents = 64;
   int handled = 0;
   // One at a time, since a handler may destroy other watches.
-  for (epoll_event event{}; handled < kMostEvents && epoll_wait(fd(), &event, 1, 0) == 1; ++handled) {
+  for (epoll_event event{}; epoll_ && handled < kMostEvents && epoll_wait(fd(), &event, 1, 0) == 1; ++handled) {
     static_cast<Watch*>(event.data.ptr)->handler_();
   }
   return handled != 0;

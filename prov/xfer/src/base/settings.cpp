@@ -150,13 +150,14 @@ constexpr auto kSettings = std::to_array<Setting>({
     {kGeneral, "PROGRESS_THREAD", "yes",
      "Whether a thread moves accepted work while the application makes no call. "
      "With it, a burst of small messages on verbs shares packets, and its tail may wait 2 ms for the next poll. "
-     "Without it, xfer offers only FI_PROGRESS_MANUAL.",
+     "Without it, xfer offers only FI_PROGRESS_MANUAL, and all of a domain's endpoints share one lock.",
      yes_or_no<&Settings::progress_thread>()},
     {kGeneral, "MR_BASIC", "no", "Whether RMA and atomics require FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY.",
      yes_or_no<&Settings::mr_basic>()},
 
     {kLookingInside, "STATS", "no",
-     "Whether an endpoint that closes logs its counts, and those of its rails and its 32 busiest peers, whatever "
+     "Whether an endpoint that closes logs its counts that are not 0, and those of its rails and its 32 busiest peers, "
+     "whatever "
      "FI_LOG_LEVEL says.",
      yes_or_no<&Settings::stats>()},
     {kLookingInside, "STALL_DUMP", "0",
@@ -181,19 +182,19 @@ constexpr auto kSettings = std::to_array<Setting>({
      "The named FI_TC_* labels leave the system's default.",
      number<&Settings::tos, 255>()},
     {kVerbs, "MAX_INLINE", "220",
-     "The bytes of inline data to ask of the card. "
+     "The bytes of inline data to ask of the NIC. "
      "The limit is the smaller of this and what is granted, and includes a header of 8 to 24 bytes.",
      size<&Settings::max_inline, 0, kKibi>()},
-    {kVerbs, "SRQ", "yes", "Whether to use a shared receive queue where the card has them. iWARP never uses one.",
+    {kVerbs, "SRQ", "yes", "Whether to use a shared receive queue where the NIC has them. iWARP never uses one.",
      yes_or_no<&Settings::srq>()},
     {kVerbs, "RAILS", "8",
      "The most rails that carry traffic to one peer at a time. With 1, traffic still moves to another rail after a "
      "failure.",
      number<&Settings::rails, kMostRails, 1>()},
     {kVerbs, "ACK_TIMEOUT", "15",
-     "The card waits 4.096 us times two to this power for an acknowledgement: 15 is 134 ms. 0 means for ever.",
+     "The NIC waits 4.096 us times two to this power for an acknowledgement: 15 is 134 ms. 0 means for ever.",
      number<&Settings::ack_timeout, 31>()},
-    {kVerbs, "RETRY_COUNT", "6", "How often the card sends an unacknowledged packet again.",
+    {kVerbs, "RETRY_COUNT", "6", "How often the NIC sends an unacknowledged packet again.",
      number<&Settings::retry_count, 7>()},
     {kVerbs, "RNR_TIMER", "12", "The pause after a receiver was not ready, in InfiniBand's encoding: 12 is 0.64 ms.",
      number<&Settings::rnr_timer, 31>()},

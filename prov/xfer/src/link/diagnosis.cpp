@@ -52,7 +52,7 @@ Error why_no_device() {
   const std::vector<std::string> known = list_directory("/sys/class/infiniband");
   if (known.empty()) {
     return {FI_ENODEV, "this host has no RDMA device",
-            "load the card's kernel driver, or make a Soft-RoCE device with rdma link add"};
+            "load the NIC's kernel driver, or make a Soft-RoCE device with rdma link add"};
   }
   const std::string cause = "the kernel has the RDMA device " + known.front() + ", but ";
   if (access("/dev/infiniband", F_OK) != 0) {

@@ -17,19 +17,20 @@ struct FrameHeader {
 };
 static_assert(sizeof(FrameHeader) == 8);
 
-// A header in one register, which compilers do not make of the structure.
+// The same eight bytes as one integer. Compilers keep this in a register, and do not do so with the structure.
 struct HeaderWord {
   [[nodiscard]] size_t size() const { return static_cast<uint16_t>(bits >> 32); }
+  [[nodiscard]] uint8_t type() const { return static_cast<uint8_t>(bits >> 48); }
+  [[nodiscard]] uint8_t flags() const { return static_cast<uint8_t>(bits >> 56); }
   [[nodiscard]] bool is(uint8_t type, uint8_t flags) const { return bits >> 48 == (type | uint64_t{flags} << 8); }
 
-  static HeaderWord of(size_t size, uint8_t type, uint8_t flags) {
+  static HeaderWord of(size_t size, uint8_t type, uint8_t flags = 0) {
     return {size << 32 | uint64_t{type} << 48 | uint64_t{flags} << 56};
   }
 
   uint64_t bits;
 };
 
-inline constexpr size_t kShortPayload = 64;
 inline constexpr uint32_t kMaxFramePayload = 8192;
 inline constexpr uint32_t kMaxFrameHeaders = 64;
 inline constexpr uint32_t kMaxFrame = kMaxFramePayload + kMaxFrameHeaders;

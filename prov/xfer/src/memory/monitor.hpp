@@ -15,7 +15,7 @@
 
 namespace xfer {
 
-// Mappings are watched whole. Watching a part would split one in two, and mremap fails across such a seam.
+// A mapping is always watched as a whole. Watching a part would split one in two, and mremap fails across such a seam.
 class Monitor {
  public:
   class Watch;

@@ -1,4 +1,4 @@
-// Pinning memory for a card, without naming the card's library.
+// Pinning memory for a NIC, without naming the NIC's library.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 
 namespace xfer {
 
-// What the card may do beyond reading locally, as bits.
+// What the NIC may do beyond reading locally, as bits.
 enum Access : unsigned { kLocalRead = 0, kLocalWrite = 1, kRemoteRead = 2, kRemoteWrite = 4 };
 
 struct Pin {
@@ -19,7 +19,7 @@ struct Pin {
 
 class Registrar {
  public:
-  // Empty, with errno set, if the kernel or the card refuses.
+  // Empty, with errno set, if the kernel or the NIC refuses.
   virtual std::optional<Pin> pin(void* start, size_t length, unsigned access) = 0;
   virtual void unpin(const Pin& pin) = 0;
 

@@ -1,22 +1,21 @@
 #include "memory/registration_cache.hpp"
 
-#include <sys/resource.h>
-
 #include <cerrno>
 #include <memory>
 
 #include "base/descriptor.hpp"
 #include "base/log.hpp"
+#include "base/process_limits.hpp"
 #include "memory/monitor.hpp"
 
 namespace xfer {
 namespace {
 
 void log_first_pin_failure(size_t length, int code) {
-  rlimit limit{};
+  const uint64_t limit = soft_limit(RLIMIT_MEMLOCK);
   std::string advice;
-  if ((code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
-    advice = format("; RLIMIT_MEMLOCK is %ju bytes, raise it with ulimit -l", uintmax_t{limit.rlim_cur});
+  if ((code == ENOMEM || code == EPERM) && limit != RLIM_INFINITY) {
+    advice = format("; RLIMIT_MEMLOCK is %ju bytes, raise it with ulimit -l", uintmax_t{limit});
   }
   XFER_FALLBACK(FI_LOG_MR, "cannot pin %zu bytes, so such transfers go through bounce buffers: %s%s", length,
                 error_text(code).c_str(), advice.c_str());
@@ -48,9 +47,11 @@ struct RegistrationCache::Entry final : Registration::Source, ListNode<> {
   std::unique_ptr<Monitor::Watch> watch;
 };
 
-RegistrationCache::RegistrationCache(Registrar& registrar, const Settings& settings, CacheCounts& counts)
+RegistrationCache::RegistrationCache(Registrar& registrar, const Settings& settings, CacheCounts& counts,
+                                     std::recursive_mutex& mutex)
     : registrar_(registrar),
       counts_(counts),
+      mutex_(mutex),
       count_limit_(settings.cache_count),
       size_limit_(settings.cache_size),
       generation_(fork_generation()) {}
@@ -65,16 +66,12 @@ RegistrationCache::~RegistrationCache() {
   }
 }
 
-Registration RegistrationCache::acquire(const void* start, size_t length, unsigned access) {
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the Registration that is returned owns the entry
-  return acquire_part(start, length, {}, access);
-}
-
-Registration RegistrationCache::acquire_part(const void* start, size_t length, Range whole, unsigned access) {
+Registration RegistrationCache::acquire(const void* start, size_t length, unsigned access, Range whole) {
   if (inherited()) {
     errno = EBADF;
     return {};
   }
+  const std::lock_guard lock(mutex_);
   const auto address = reinterpret_cast<uintptr_t>(start);
   const Range bytes{address, address + length};
   Entry* entry = find_current(bytes, access);
@@ -91,12 +88,14 @@ Registration RegistrationCache::acquire_part(const void* start, size_t length, R
 }
 
 void RegistrationCache::collect() {
-  if (monitor_ == nullptr || inherited()) return;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || monitor_ == nullptr || inherited()) return;
   apply_changes();
   monitor_->tidy_if_due();
 }
 
 bool RegistrationCache::evict_idle() {
+  const std::lock_guard lock(mutex_);
   const bool any = !idle_.empty();
   for (Entry& entry : idle_) forget(entry);
   return any;
@@ -214,6 +213,7 @@ void RegistrationCache::forget(Entry& entry) {
 }
 
 void RegistrationCache::release(Entry& entry) {
+  const std::lock_guard lock(mutex_);
   if (--entry.users > 0) return;
   if (entry.place) {
     idle_.push_back(entry);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <mutex>
 #include <optional>
 
 #include "base/list.hpp"
@@ -22,23 +23,21 @@ struct CacheCounts {
   uint64_t pin_failures = 0;
 };
 
-// One for each domain and device. The caller serialises calls, and the end of each Registration, which must come
+// One for each domain and device. Each call holds `mutex`, and so does the end of a Registration, which must come
 // before the cache's own. In a forked child, an inherited cache neither pins nor unpins.
 class RegistrationCache {
  public:
-  RegistrationCache(Registrar& registrar, const Settings& settings, CacheCounts& counts);
+  RegistrationCache(Registrar& registrar, const Settings& settings, CacheCounts& counts, std::recursive_mutex& mutex);
   RegistrationCache(const RegistrationCache&) = delete;
   RegistrationCache& operator=(const RegistrationCache&) = delete;
   ~RegistrationCache();
 
   // Empty, with errno set, if the range cannot be pinned even after evicting idle entries. Works uncached where the
   // range cannot be watched. The keys may reach further and allow more than was asked, except for remote writes.
-  Registration acquire(const void* start, size_t length, unsigned access);
+  // A miss pins all of `whole`, which holds the range, if that can be kept for the other parts of it.
+  Registration acquire(const void* start, size_t length, unsigned access, Range whole = {});
 
-  // The same, but a miss pins all of `whole`, which holds the range, if that can be kept for the other parts of it.
-  Registration acquire_part(const void* start, size_t length, Range whole, unsigned access);
-
-  // Unpins idle entries whose pages were replaced. For a timer: it is cheap when there is nothing to do.
+  // Unpins idle entries whose pages were replaced. For a timer: it never waits for the mutex.
   void collect();
 
   // Unpins all idle entries, for a caller that needs lockable memory. Returns whether there were any.
@@ -62,6 +61,7 @@ class RegistrationCache {
 
   Registrar& registrar_;
   CacheCounts& counts_;
+  std::recursive_mutex& mutex_;
   const size_t count_limit_;
   const size_t size_limit_;
   const uint32_t generation_;

@@ -5,7 +5,8 @@
 #include <cstdlib>
 #include <vector>
 
-#include "engine/transmit.hpp"
+#include "link/link.hpp"
+#include "session/wire.hpp"
 
 namespace xfer::fuzz {
 
@@ -51,7 +52,7 @@ class Input {
       case 0 ... 5: return low;
       case 6 ... 8: return kLengths[low];
       case 9 ... 11: return (1 + low / 4) << 32 | (1 + low % 4);  // an id
-      case 12: return low / 4 << kCardShift | low % 4;            // a key
+      case 12: return low / 4 << kNicShift | low % 4;             // a key
       case 13: return low / 4 << 32 | low % 4;                    // two halves
       default: break;
     }
@@ -68,7 +69,7 @@ class Input {
     for (uint64_t& field : fields) field = word();
     const size_t filled = sizeof(FrameHeader) + start.size() + fields.size() * sizeof(uint64_t);
     std::vector<std::byte> bytes(std::min<size_t>(filled + word() % (kMaxFrame + 1), kMaxFrame));
-    std::byte* body = store(bytes.data(), frame_header(type, bytes.size(), flags));
+    std::byte* body = store(bytes.data(), HeaderWord::of(bytes.size(), type, flags));
     copy_payload(body, start.data(), start.size());
     copy_payload(body + start.size(), fields.data(), fields.size() * sizeof(uint64_t));
     return bytes;

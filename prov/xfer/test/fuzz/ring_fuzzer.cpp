@@ -1,7 +1,6 @@
 // Shared memory: the fuzzer calls a real link over its socket, and then writes what it likes into all that they share.
 #include <unistd.h>
 
-#include "engine/express.hpp"
 #include "fuzz/victim.hpp"
 #include "link/shm/segment.hpp"
 #include "link/shm/shm_link.hpp"
@@ -28,13 +27,10 @@ const std::pair<Name, std::unique_ptr<Port>>& own_port() {
 
 // Stands before the real link, so that the victim dials nothing.
 struct NoWayOut final : Link {
-  Channel* dial(const Destination& /*to*/, Error& why_not) override {
+  Channel* dial(const Dial& /*dial*/, ChannelEvents& /*owner*/, Error& why_not) override {
     why_not = {FI_ECONNREFUSED, "nobody is there"};
     return nullptr;
   }
-  void tick(Time /*now*/) override {}
-  [[nodiscard]] Duration tick_interval() const override { return kForever; }
-  void arm() override {}
 };
 
 class Caller {
@@ -43,8 +39,8 @@ class Caller {
     Introduction introduction{.slot = input.word()};
     const unsigned flaw = input.below(32);
     if (flaw == 1) reinterpret_cast<uint8_t*>(&introduction)[input.below(8)] ^= input.byte();
-    const std::array files{board_file_.get(), flaw == 2 ? board_file_.get() : segment_file_.get()};
-    send_introduction(socket_, introduction, std::span(files).first(flaw == 3 ? 1 : 2));
+    const std::array files{ready_file_.get(), flaw == 2 ? ready_file_.get() : segment_file_.get()};
+    std::ignore = send_introduction(socket_, introduction, std::span(files).first(flaw == 3 ? 1 : 2));
   }
 
   void write(const std::vector<std::byte>& frame, uint16_t claimed_size) {
@@ -63,6 +59,11 @@ class Caller {
       store(mapping_.start() + input.below(sizeof segment_.sides / 8) * size_t{8}, input.word());
     } else if (action == 1) {
       store(&segment_.rings[input.below(2)][(position_ + input.word() * 8) % kRingSize], input.word());
+    } else if (action == 3) {
+      // A sound tagged message, which is all that a queue's direct read takes.
+      std::vector<std::byte> frame(wire::head_size(wire::kTagged) + input.below(2 * kShortPayload));
+      store(store(frame.data(), HeaderWord::of(frame.size(), wire::kEager, wire::kTagged)), uint64_t{input.below(2)});
+      write(frame, frame.size());
     } else {
       const std::vector<std::byte> frame = input.frame();
       write(frame, static_cast<uint16_t>(action == 2 ? input.word() : frame.size()));
@@ -71,7 +72,7 @@ class Caller {
 
  private:
   Descriptor socket_ = connect_to(own_port().first);
-  Descriptor board_file_ = make_shared_file(sizeof(Board));
+  Descriptor ready_file_ = make_shared_file(sizeof(ReadyBits));
   Descriptor segment_file_ = make_shared_file(sizeof(Segment));
   Mapping mapping_ = map_shared_file(segment_file_, sizeof(Segment));
   Segment& segment_ = *reinterpret_cast<Segment*>(mapping_.start());
@@ -79,21 +80,22 @@ class Caller {
 };
 
 void play(Input input) {
-  Reactor reactor;
   Settings settings = Victim::choose_settings(input);
   settings.single_copy = false;  // a sanitizer knows nothing of the addresses that the fuzzer would name
-  Victim victim(own_port().first, {{127, 0, 0, 1}, 1, 4}, settings);
+  Victim victim({own_port().first, 1, settings}, {{127, 0, 0, 1}, 1, 4}, [](LinkContext& context, Links& links) {
+    links.push_back(std::make_unique<NoWayOut>());
+    links.push_back(make_link(*own_port().second, context));
+  });
   Engine& engine = *victim.engine;
-  engine.links.push_back(std::make_unique<NoWayOut>());
-  engine.links.push_back(make_link(*own_port().second, settings, reactor, engine));
+  Reactor& reactor = victim.reactor;
   Time clock{1h};
   const auto progress = [&](Duration passing) {
     reactor.dispatch();
-    if (shm::Hub* hub = express::only_rings(engine);
-        hub != nullptr && !hub->polled.empty() && !hub->polled.front().is_unusual()) {
-      express::receive_from(engine, *hub, hub->polled.front(), 2,
-                            [&](size_t, const Completion& each) { engine.receives.queue->push(each); });
-    }
+    // As a read of the queue does.
+    List<Engine::Ring>* rings = engine.only_rings();
+    if (rings != nullptr && !rings->empty() && !rings->front().is_unusual() && victim.queue.empty())
+      engine.receive_from(rings->front(), victim.queue, 2,
+                          [&](size_t, const Completion& each) { victim.queue.push(each); });
     engine.poll();
     engine.tick(clock += passing);
     victim.collect();
@@ -101,7 +103,7 @@ void play(Input input) {
   {
     Caller caller(input);
     std::vector<std::byte> hello(sizeof(FrameHeader) + sizeof(wire::Greeting));
-    store(store(hello.data(), frame_header(wire::kHello, hello.size())), victim.greeting());
+    store(store(hello.data(), HeaderWord::of(hello.size(), wire::kHello)), victim.greeting());
     caller.write(hello, hello.size());
     for (int step = 0; step < 2; ++step) progress(1ms);
     while (!input.empty()) {
@@ -113,7 +115,7 @@ void play(Input input) {
   }
   do {
     progress(1min);
-  } while (reactor.dispatch() || (!engine.closing && victim.peer().has_session() && clock < Time(3h)));
+  } while (reactor.dispatch() || (!victim.is_closing() && victim.session().has_begun() && clock < Time(3h)));
   victim.insist_that_all_has_ended();
 }
 

@@ -3,33 +3,28 @@
 
 #include <deque>
 
-#include "engine/directory.hpp"
-#include "engine/eager.hpp"
-#include "engine/engine.hpp"
-#include "engine/farewell.hpp"
-#include "engine/initiator.hpp"
-#include "engine/session.hpp"
 #include "fuzz/input.hpp"
+#include "fuzz/links.hpp"
+#include "runtime/engine.hpp"
 
 namespace xfer::fuzz {
 
 class Victim {
  public:
-  Victim(const Name& own, const Name& other, const Settings& settings) : peer_name(other) {
+  Victim(const EndpointConfig& config, const Name& other, MakeLinks links)
+      : peer_name(other), links_(config.name, config.settings), nics_(config.settings, reactor) {
     addresses_.insert(other);
     region_.key = 1;
     region_.access = kRemoteRead | kRemoteWrite;
-    region_.buffer.assign(memory_.data(), memory_.size());
-    regions_.add(region_);
-    engine.emplace(EngineConfig{own, 1, settings, {}}, addresses_, regions_);
-    engine->sends = engine->receives = engine->reads = engine->writes = {&queue_, nullptr};
+    open_region();
+    make_links = std::move(links);
+    engine.emplace(config, addresses_, regions_, links_, nics_, reactor);
+    const CompletionSink sink{&queue};
+    engine->bind({sink, sink, sink, sink, {}, {}}, false);
   }
   Victim(const Victim&) = delete;
   Victim& operator=(const Victim&) = delete;
-  ~Victim() {
-    engine.reset();
-    regions_.remove(region_);
-  }
+  ~Victim() { engine.reset(); }
 
   static Settings choose_settings(Input& input) {
     Settings settings;
@@ -39,7 +34,13 @@ class Victim {
     return settings;
   }
 
-  Peer& peer() { return *static_cast<Core&>(*engine).peers.at(0); }
+  const Session& session() {
+    struct Insider : Core {
+      using Core::sessions;
+    };
+    return *((*engine).*&Insider::sessions)().peers().at(kPeer);
+  }
+  [[nodiscard]] bool is_closing() const { return closing_; }
 
   [[nodiscard]] wire::Greeting greeting() const {
     wire::Greeting sound{};
@@ -47,31 +48,39 @@ class Victim {
     sound.allowance = 8192;
     sound.features = wire::kKnownFeatures;
     sound.name = peer_name;
-    sound.dialled = engine->config.name;
+    sound.dialled = engine->config().name;
     return sound;
   }
 
   // What an application might do next.
   void act(Input& input) {
-    if (engine->closing || operations_.size() == kMostOperations) return;
+    if (closing_ || operations_.size() == kMostOperations) return;
     const unsigned action = input.below(8);
     if (action == 7) return meddle(input);
     Started& started = operations_.emplace_back(input.word() % (kLongest + 1));
-    const iovec piece{started.bytes.data(), started.bytes.size()};
-    Intent intent{&started, input.below(2), 0, wire::kTagged, static_cast<Level>(input.below(4)), true};
-    intent.fence = input.below(8) == 7;
-    const wire::Target target{input.below(3), 0, 0, piece.iov_len};
-    if (action < 2) return receive(started, intent.tag, action == 0 ? nullptr : &peer());
-    if (action == 6) return add(started, intent, target);
-    intent.inject = action == 2 && piece.iov_len <= kInjectSize;
-    if (action < 4) return queue_send(*engine, peer(), intent, {&piece, 1});
-    queue_rma(*engine, peer(), intent, action == 4 ? FI_READ : FI_WRITE, {&piece, 1}, {&target, 1});
+    TxAttr attr{&started, input.below(2), 0, wire::kTagged, static_cast<Level>(input.below(4)), true};
+    attr.fence = input.below(8) == 7;
+    const size_t length = started.bytes.size();
+    const wire::Target target{input.below(3), 0, 0, length};
+    if (action < 2) return receive(started, attr.tag, action == 0 ? FI_ADDR_UNSPEC : kPeer);
+    if (action == 6) return add(started, attr, target);
+    attr.inject = action == 2 && length <= kInjectSize;
+    if (action < 4) {
+      engine->send(kPeer, attr, started.buffer());
+    } else {
+      engine->rma(kPeer, attr, action == 4 ? FI_READ : FI_WRITE, started.buffer(), only(target));
+    }
+  }
+
+  void start_long_write() {
+    Started& started = operations_.emplace_back(kLongest);
+    engine->rma(kPeer, {.context = &started, .report = true}, FI_WRITE, started.buffer(), only({1, 0, 0, kLongest}));
   }
 
   // No operation ends twice, and its buffer is freed when it has ended.
   void collect() {
-    while (!queue_.empty()) {
-      void* context = queue_.readable() != 0 ? queue_.pop().entry.op_context : queue_.pop_failure().entry.op_context;
+    while (!queue.empty()) {
+      void* context = queue.readable() != 0 ? queue.pop().entry.op_context : queue.pop_failure().entry.op_context;
       auto& started = *static_cast<Started*>(context);
       insist(!std::exchange(started.ended, true));
       started.bytes = std::vector<std::byte>();
@@ -80,62 +89,79 @@ class Victim {
 
   // For when the peer has gone, and the deadline has passed.
   void insist_that_all_has_ended() {
-    if (engine->closing) return;
-    fail_receives(*engine, {FI_ECANCELED, ""});
+    if (closing_) return;
+    for (Started& started : operations_) {
+      if (started.receives) engine->cancel(&started);
+    }
     collect();
     for (const Started& started : operations_) insist(started.ended);
   }
 
   const Name peer_name;
+  Reactor reactor;
+  CompletionQueue queue;
   std::optional<Engine> engine;
 
  private:
+  static constexpr fi_addr_t kPeer = 0;
   static constexpr size_t kLongest = 100000;
   static constexpr size_t kMostOperations = 24;
 
   struct Started {
     explicit Started(size_t length) : bytes(length) {}
+    Buffer buffer() { return Buffer({bytes.data(), bytes.size()}); }
+
     std::vector<std::byte> bytes;
+    bool receives = false;
     bool ended = false;
   };
 
-  void receive(Started& started, uint64_t tag, Peer* source) {
-    Receive& receive = engine->receive_pool.make();
-    receive.source = source;
-    receive.tag = receive.ignore = tag;
-    receive.context = &started;
-    receive.tagged = receive.report = true;
-    receive.buffer.assign(started.bytes.data(), started.bytes.size());
-    post(*engine, receive);
+  static rma::Targets only(const wire::Target& target) {
+    rma::Targets targets;
+    targets.add(target);
+    return targets;
   }
 
-  void add(Started& started, const Intent& intent, wire::Target target) {
+  void open_region() {
+    region_.mr = &mrs_.open(Buffer({memory_.data(), memory_.size()}));
+    regions_.add(region_);
+  }
+
+  void receive(Started& started, uint64_t tag, fi_addr_t source) {
+    started.receives = true;
+    engine->receive(source, {.tag = tag, .ignore = tag, .context = &started, .tagged = true, .report = true},
+                    started.buffer());
+  }
+
+  void add(Started& started, const TxAttr& attr, wire::Target target) {
     started.bytes.resize(target.length = 8);
-    AtomicRequest request{FI_UINT64, FI_SUM, {}, {}, {}, true};
-    request.operands.assign(started.bytes.data(), 8);
-    request.compared.assign(nullptr, 0);
-    request.results = request.operands;
-    queue_atomic(*engine, peer(), intent, request, {&target, 1});
+    engine->atomic(kPeer, attr, {FI_UINT64, FI_SUM, started.buffer(), Buffer(Piece{}), started.buffer(), true},
+                   only(target));
   }
 
   void meddle(Input& input) {
     const unsigned action = input.below(8);
-    if (action == 0) return begin_farewell(*engine);
-    if (action == 1) {
-      invalidate(region_);
+    if (action == 0) {
+      closing_ = true;
+      engine->begin_closing(true);
+    } else if (action == 1) {
       regions_.remove(region_);
-      regions_.add(region_);
+      engine->invalidate(region_.key);
+      mrs_.close(*region_.mr);
+      open_region();
     } else if (!operations_.empty()) {
-      void* context = &operations_[input.below(operations_.size())];
-      if (!cancel_receive(*engine, context)) cancel_queued(*engine, context);
+      engine->cancel(&operations_[input.below(operations_.size())]);
     }
   }
 
+  LinkSet links_;
+  DomainNics nics_;
   AddressTable addresses_;
-  RegionTable regions_;
+  MrTable mrs_;
+  rma::RegionTable regions_;
   std::vector<std::byte> memory_ = std::vector<std::byte>(70000);
-  Region region_;
-  CompletionQueue queue_;
+  rma::Region region_;
+  bool closing_ = false;
   std::deque<Started> operations_;
 };
 

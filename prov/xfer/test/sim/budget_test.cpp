@@ -22,9 +22,9 @@ void a_steady_sender_is_seldom_sent_a_grant(void**) {
     situation = "length " + std::to_string(length);
     World world(2, {});
     send_one_at_a_time(world, 1, length, 100);
-    const uint64_t before = world.peer(0, 1).session.sent;
+    const uint64_t before = world.account(0, 1).sent;
     send_one_at_a_time(world, 1, length, 200);
-    assert_in_range(world.peer(0, 1).session.sent - before, 0, 4);
+    assert_in_range(world.account(0, 1).sent - before, 0, 4);
     world.finish();
   }
 }
@@ -36,7 +36,7 @@ void peers_that_were_busy_in_turn_leave_half_the_budget(void**) {
   settings.unexpected_budget = 4 << 20;
   World world(kPeers + 1, {}, settings);
   for (int node = 1; node <= kPeers; ++node) send_one_at_a_time(world, node, 4096, 150);
-  assert_in_range(world.engine(0).granted, settings.unexpected_budget / 8, settings.unexpected_budget / 2);
+  assert_in_range(world.network.granted_by(0), settings.unexpected_budget / 8, settings.unexpected_budget / 2);
   world.finish();
 }
 
@@ -69,7 +69,6 @@ void pauses_and_recalls_lose_nothing_on_failing_links(void**) {
     settings.unexpected_budget = 20000;
     settings.peer_deadline = std::chrono::seconds(2);
     World world(4, choose_weather(dice, {.lossless = lossless}), settings, seed);
-    bool has_paused = false;
     for (int turn = 0; turn < 3000; ++turn) {
       const bool receives = turn / 500 % 3 == 2;
       const size_t length = dice.pick<size_t>({8, 8, 500});
@@ -77,9 +76,9 @@ void pauses_and_recalls_lose_nothing_on_failing_links(void**) {
       for (int count = 0; receives && count < 3; ++count) world.receive(0, {.length = 500});
       if (!lossless && dice.below(400) == 0) world.network.cut();
       world.step(std::chrono::milliseconds(1));
-      has_paused = has_paused || !world.core(0).paused.empty();
     }
-    SIM_CHECK(has_paused);
+    const auto has_paused = [](const auto& entry) { return entry.second.count(wire::kPause) != 0; };
+    SIM_CHECK(std::any_of(world.network.accounts.begin(), world.network.accounts.end(), has_paused));
     world.finish();
   }
 }

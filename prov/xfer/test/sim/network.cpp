@@ -1,65 +1,41 @@
 #include "sim/network.hpp"
 
 #include <algorithm>
-#include <cstdlib>
-
-#include "cmocka.hpp"
 
 namespace xfer::sim {
 namespace {
 
 constexpr std::byte kRubbish{0xdb};
 
-bool overlap(Bytes one, Bytes other) {
-  const auto first = [](Bytes bytes) { return reinterpret_cast<uintptr_t>(bytes.data()); };
-  return first(one) < first(other) + other.size() && first(other) < first(one) + one.size();
-}
+Network* current_network = nullptr;
+
+// Rail N is the subnet 10.2N.0.0/15.
+constexpr unsigned kRailPrefix = 15;
+
+size_t rail_of(const Name& address) { return address.ip[1] / 2; }
 
 }  // namespace
 
-void broken(const char* what, const char* file, int line) {
-  print_error("%s: not true: %s\n", situation.c_str(), what);
-  _fail(file, line);
-  std::abort();
+Name name_of(int node, bool alias) {
+  return {
+      {10, static_cast<uint8_t>(alias ? 1 : 0), static_cast<uint8_t>(node >> 8), static_cast<uint8_t>(node)}, 1000, 4};
 }
 
-std::optional<Exposure> SimCard::expose_region(void* start, size_t length, unsigned access) {
-  SIM_CHECK(length != 0);
-  if (length > network_.weather.largest_pin || network_.dice.chance(network_.weather.refused_pins)) return std::nullopt;
-  uint64_t key = uint64_t{number} << kCardShift | kFirstKey;
-  while (pinned_.contains(key)) ++key;
-  Pinned& pinned = pinned_[key];
-  pinned.card = this;
-  pinned.key = key;
-  pinned.address = std::exchange(next_address_, next_address_ + length);
-  pinned.memory = {static_cast<std::byte*>(start), length};
-  pinned.access = access;
-  return Exposure{pinned.address, key, Registration(pinned, {})};
-}
+int node_of(const Name& name) { return name.ip[2] << 8 | name.ip[3]; }
 
-std::optional<Exposure> SimCard::expose_source(const void* start, size_t length) {
-  if (network_.dice.chance(network_.weather.refused_exposures)) return std::nullopt;
-  const uint64_t key = uint64_t{number} << kCardShift | ++network_.last_key_;
-  const Bytes memory(static_cast<const std::byte*>(start), length);
-  auto& exposed = network_.exposed_.try_emplace(key, network_, key, memory).first->second;
-  return Exposure{reinterpret_cast<uintptr_t>(start), key, Registration(exposed, {})};
-}
-
-std::byte* SimCard::translate(const Transfer& transfer) const {
-  const auto found = pinned_.find(transfer.key);
-  if (found == pinned_.end() || transfer.address < found->second.address) return nullptr;
-  // Only a stale address excuses a rejection.
-  const Pinned& pinned = found->second;
-  SIM_CHECK(transfer.address - pinned.address + transfer.length <= pinned.memory.size());
-  SIM_CHECK((pinned.access & (transfer.write ? kRemoteWrite : kRemoteRead)) != 0);
-  return &pinned.memory[transfer.address - pinned.address];
-}
-
-End::End(Network& network, SimLink& link) : network_(network), link_(link) {
+End::End(Network& network, SimLink& link, ChannelEvents& owner, const Path& taken)
+    : Connection(owner, network.weather.lossless ? link.context_.counts.shm_sends : link.context_.counts.verbs_sends),
+      network_(network),
+      link_(link),
+      node_(node_of(link.name_)),
+      tap_(network.accounts) {
   lossless = network.weather.lossless;
-  kind = lossless ? LinkKind::kShm : LinkKind::kVerbs;
   max_transfer = network.weather.max_transfer;
-  if (!lossless) card = &network.cards[network.cards.size() == 1 ? 0 : network.dice.below(network.cards.size())];
+  if (!lossless) {
+    path = taken;
+    nic = &link.nic_at(path.from);
+    most_rails = link.context_.settings.rails;
+  }
   deaf_ = !lossless && network.dice.chance(network.weather.silent_failures);
 }
 
@@ -83,8 +59,15 @@ void End::cut() {
   if (other_ != nullptr) other_->down_ = true;
 }
 
+void End::sever() {
+  down_ = true;
+  ending_.emplace(Ending::kFatal, FI_ECONNABORTED);
+  inbox_.clear();
+}
+
 void End::vanish() {
   down_ = gone_ = true;
+  for (const Running& running : running_) running.transfer->registration = {};
   running_.clear();
 }
 
@@ -94,6 +77,7 @@ bool End::has_credit() const {
 
 std::byte* End::reserve(uint32_t size) {
   check_usable();
+  SIM_CHECK(!is_lane());
   SIM_CHECK(size >= sizeof(FrameHeader) && size <= kMaxFrame);
   reserved_.clear();
   if (lossless && !is_whole()) stop(Ending::kRefused, FI_ECONNRESET);
@@ -105,11 +89,12 @@ std::byte* End::reserve(uint32_t size) {
   return reserved_.data();
 }
 
-bool End::commit(FrameHeader header, bool want_receipt) {
+bool End::commit(std::byte* frame, HeaderWord header, bool want_receipt) {
   check_usable();
-  SIM_CHECK(!reserved_.empty() && header.size == reserved_.size());
-  header.link_word = static_cast<uint32_t>(network_.activity);
+  SIM_CHECK(!reserved_.empty() && frame == reserved_.data() && header.size() == reserved_.size());
+  header.bits |= static_cast<uint32_t>(network_.activity);  // the link's own word
   store(reserved_.data(), header);
+  tap_.on_sent(reserved_);
   if (lossless) {
     other_->inbox_.push_back(std::exchange(reserved_, {}));
     network_.count_carried();
@@ -117,76 +102,41 @@ bool End::commit(FrameHeader header, bool want_receipt) {
   }
   unconfirmed_.push_back(std::exchange(reserved_, {}));
   if (want_receipt) awaited_ = unconfirmed_.size();
-  return header.size <= 64;
+  return header.size() <= 64;
 }
 
-std::optional<Exposure> End::expose(const void* start, size_t length) {
+std::optional<RemoteMr> End::expose(Piece piece) {
   check_usable();
-  return (card != nullptr ? *card : network_.cards[0]).expose_source(start, length);
+  return lossless ? network_.nics[0].pin_cached(piece, {}, kRemoteRead) : Connection::expose(piece);
 }
 
-// On a connection that works, an engine has no excuse for missing an exposure.
-void End::copy(const Transfer& transfer, size_t offset, size_t length) {
-  const auto exposed = network_.exposed_.find(transfer.key);
-  SIM_CHECK(exposed != network_.exposed_.end());
-  const Bytes memory = exposed->second.memory;
-  const uint64_t start = transfer.address - reinterpret_cast<uintptr_t>(memory.data());
-  SIM_CHECK(start <= memory.size() && transfer.length <= memory.size() - start);
-  std::memcpy(transfer.local + offset, memory.data() + start + offset, length);
-  network_.count_carried();
-}
-
-bool End::copy_pinned(const Transfer& transfer, size_t offset, size_t length) {
-  std::byte* remote = network_.cards[transfer.key >> kCardShift].translate(transfer);
+// False if the peer's NIC rejects it.
+bool End::copy(const Transfer& transfer, size_t offset, size_t length) {
+  std::byte* remote = network_.nics[transfer.key >> kNicShift].translate(transfer);
+  // On a connection that works, the provider has no excuse for missing a message's payload.
+  SIM_CHECK(remote != nullptr || SimNic::is_region(transfer.key));
   if (remote == nullptr) return false;
-  std::memcpy((transfer.write ? remote : transfer.local) + offset, (transfer.write ? transfer.local : remote) + offset,
-              length);
+  std::byte* local = transfer.local.start;
+  std::memcpy((transfer.write ? remote : local) + offset, (transfer.write ? local : remote) + offset, length);
   network_.count_carried();
   return true;
 }
 
 Connection::Start End::start(Transfer& transfer) {
-  SIM_CHECK(reaches(transfer.key));
-  return run(transfer);
-}
-
-// The peer knows of a lane before its dialler does.
-void End::open_lane() {
-  Card* target = &network_.cards[network_.dice.below(network_.cards.size())];
-  std::vector<Card*>& theirs = other_->further_cards;
-  if (target != other_->card && std::find(theirs.begin(), theirs.end(), target) == theirs.end())
-    theirs.push_back(target);
-  lane_cards |= card_set(target->number);
-}
-
-Connection::Start End::stripe(Transfer& transfer, const Stripe& stripe) {
-  SIM_CHECK(reaches(transfer.key) && stripe.whole.size() >= kSmallestStripe);
-  SIM_CHECK(transfer.local >= stripe.whole.data() &&
-            transfer.local + transfer.length <= std::to_address(stripe.whole.end()));
-  if (lossless || network_.cards.size() == 1) return run(transfer);
-  Dice& dice = network_.dice;
-  if (dice.chance(20)) open_lane();
-  if (dice.chance(2)) lane_cards = 0;
-  const Stripe::Place place = stripe.places()[dice.below(stripe.count)];
-  if ((card_of(place.key) & lane_cards) != 0) {
-    transfer.address = place.address;
-    transfer.key = place.key;
-    ++network_.lane_transfers;
-  }
-  transfer.length = std::min<size_t>(transfer.length, 1 + dice.below(30000));
-  return run(transfer);
-}
-
-Connection::Start End::run(Transfer& transfer) {
+  Piece& local = transfer.local;
+  const Piece& whole = transfer.whole;
   check_usable();
-  SIM_CHECK(transfer.length != 0 && transfer.length <= max_transfer);
-  SIM_CHECK(!transfer.write || SimCard::is_region(transfer.key));  // an exposure grants only reading
+  SIM_CHECK(reaches(transfer.key) && local.length != 0 && local.length <= max_transfer);
+  SIM_CHECK(!transfer.write || SimNic::is_region(transfer.key));  // a message's payload is only read
+  SIM_CHECK(!is_lane() || (dialled_ && transfer.timed && transfer.until_visible == transfer.write));
+  SIM_CHECK(!transfer.timed ||
+            (local.start >= whole.start && local.start + local.length <= whole.start + whole.length));
   for (const Running& running : running_) SIM_CHECK(running.transfer != &transfer);
   const bool refused = network_.dice.chance(network_.weather.refused_transfers);
   if (lossless) {
-    std::fill_n(transfer.local, transfer.length, kRubbish);
+    std::fill_n(local.start, local.length, kRubbish);
     if (refused || !is_whole()) return Start::kRefused;
-    copy(transfer, 0, transfer.length);
+    copy(transfer, 0, local.length);
     return Start::kFinished;
   }
   if (refused) return Start::kRefused;
@@ -194,6 +144,15 @@ Connection::Start End::run(Transfer& transfer) {
     wants_slot_ = true;
     return Start::kBusy;
   }
+  // Short slices give the rails more chances to overtake each other.
+  if (transfer.timed) local.length = std::min<size_t>(local.length, 1 + network_.dice.below(30000));
+  if (local.length > kLargestBounce) {
+    std::optional<RemoteMr> pinned = nic->registration_of(local, whole, transfer.write ? kLocalRead : kLocalWrite);
+    if (!pinned) return Start::kRefused;
+    local.length = pinned->length;
+    transfer.registration = std::move(pinned->registration);
+  }
+  if (is_lane()) ++network_.lane_transfers;
   running_.push_back({&transfer});
   return Start::kStarted;
 }
@@ -208,22 +167,23 @@ void End::probe() {
 
 bool End::transfers_into(Bytes memory) const {
   return std::any_of(running_.begin(), running_.end(), [&](const Running& running) {
-    return overlap({running.transfer->local, running.transfer->length}, memory);
+    return overlap({running.transfer->local.start, running.transfer->local.length}, memory);
   });
 }
 
 bool End::connect() {
   if (network_.partitioned) return false;
-  const auto listener = network_.listeners_.find(*dialled_);
-  if (listener == network_.listeners_.end()) {
+  SimLink* listener = network_.listener_at(*dialled_);
+  if (listener == nullptr) {
     stop(Ending::kRefused, FI_ECONNREFUSED);
     return true;
   }
-  other_ = &listener->second->add_end();
+  other_ = &listener->add_end(listener->context_.callers, {path.to, path.from});
   other_->other_ = this;
+  if (is_lane()) other_->primary_ = primary_->other_;
   if (!lossless) {
-    peer_card = card_set(other_->card->number);
-    other_->peer_card = card_set(card->number);
+    peer_nic = nic_set(other_->nic->number);
+    other_->peer_nic = nic_set(nic->number);
   }
   if (!lossless && network_.dice.chance(network_.weather.failed_dials)) cut();
   return true;
@@ -244,18 +204,18 @@ bool End::carry() {
 
 bool End::advance(Running& running) {
   const Transfer& transfer = *running.transfer;
-  const size_t part = std::min(transfer.length - running.moved, transfer.length / 2 + 1);
+  const size_t part = std::min(transfer.local.length - running.moved, transfer.local.length / 2 + 1);
   if (part == 0) {
     running.outcome = Transfer::Outcome::kDone;
-  } else if (SimCard::is_region(transfer.key)) {
-    if (copy_pinned(transfer, std::exchange(running.moved, running.moved + part), part)) return true;
+  } else if (SimNic::is_region(transfer.key)) {
+    if (copy(transfer, std::exchange(running.moved, running.moved + part), part)) return true;
     running.outcome = Transfer::Outcome::kRejected;
     ++network_.rejections;
     cut();
     stop(Ending::kBroken, FI_EACCES);
   } else if (running.moved == 0 && network_.dice.chance(network_.weather.rejected_transfers)) {
     running.outcome = Transfer::Outcome::kRejected;
-    if (network_.dice.chance(50)) cut();  // as a card does
+    if (network_.dice.chance(50)) cut();  // as a NIC does
   } else {
     copy(transfer, std::exchange(running.moved, running.moved + part), part);
   }
@@ -265,10 +225,6 @@ bool End::advance(Running& running) {
 bool End::move() {
   if (gone_ || ending_) return false;
   if (other_ == nullptr && !down_) return connect();
-  // Transfers by different rails overtake each other.
-  if (lane_cards != 0 && running_.size() > 1 && !running_[0].outcome && !running_[1].outcome &&
-      network_.dice.chance(30) && card_of(running_[0].transfer->key) != card_of(running_[1].transfer->key))
-    std::swap(running_[0], running_[1]);
   const auto running = std::find_if(running_.begin(), running_.end(), [](const Running& one) { return !one.outcome; });
   if (is_whole()) {
     if (running != running_.end() && network_.dice.chance(50)) return advance(*running);
@@ -276,7 +232,9 @@ bool End::move() {
   }
   const bool waiting = awaited_ != 0 || carried_ != unconfirmed_.size() || running != running_.end();
   if (deaf_ && announced_ && !probing_ && !waiting) return false;
-  stop(lossless ? Ending::kRefused : Ending::kBroken, FI_ECONNRESET);
+  // A path that is blamed makes the session take another rail.
+  const bool blames_path = !lossless && network_.nics.size() > 1 && network_.dice.chance(50);
+  stop(lossless ? Ending::kRefused : blames_path ? Ending::kPathLost : Ending::kBroken, FI_ECONNRESET);
   return true;
 }
 
@@ -285,7 +243,7 @@ bool End::report_receipts(size_t count) {
   unconfirmed_.erase(unconfirmed_.begin(), unconfirmed_.begin() + static_cast<ptrdiff_t>(count));
   carried_ -= count;
   awaited_ -= std::min(awaited_, count);
-  link_.events_.on_transmitted(*this, count);
+  events->on_transmitted(count);
   return true;
 }
 
@@ -293,40 +251,61 @@ bool End::report_transfer() {
   if (running_.empty() || (!running_.front().outcome && !ending_)) return false;
   const Running running = running_.front();
   running_.pop_front();
-  if (!running.outcome && !running.transfer->write) std::fill_n(running.transfer->local, running.moved / 2, kRubbish);
-  link_.events_.on_transfer(*running.transfer, running.outcome.value_or(Transfer::Outcome::kInterrupted));
+  if (!running.outcome && !running.transfer->write)
+    std::fill_n(running.transfer->local.start, running.moved / 2, kRubbish);
+  running.transfer->registration = {};
+  events->on_transfer(*this, *running.transfer, running.outcome.value_or(Transfer::Outcome::kInterrupted));
   return true;
 }
 
 void End::report_closed() {
   if (carried_ != 0 && network_.dice.chance(network_.weather.last_receipts))
     report_receipts(1 + network_.dice.below(carried_));
-  for (const Frame& frame : std::exchange(unconfirmed_, {})) link_.events_.on_unconfirmed(*this, frame);
+  for (const Frame& frame : std::exchange(unconfirmed_, {})) events->on_unconfirmed(frame);
   carried_ = 0;
-  if (announced_ || dialled_) link_.events_.on_closed(*this, ending_->first, {ending_->second, "simulated"});
+  if (announced_ || dialled_ || lane_taken_) events->on_closed(*this, ending_->first, {ending_->second, "simulated"});
   gone_ = true;
+}
+
+// The acceptor's end of a lane goes to the owner of its connection, who may refuse it.
+void End::offer_lane() {
+  if (down_ || primary_->gone_ || primary_->ending_ || !primary_->announced_) return close();
+  try {
+    primary_->events->on_lane(*this);
+    lane_taken_ = true;
+  } catch (const Error&) {
+    close();
+  }
+}
+
+// The next event of an end that is not established yet.
+bool End::announce() {
+  const bool awaits_lane = is_lane() && !lane_taken_ && (other_ == nullptr || !other_->lane_taken_);
+  if (ending_ && inbox_.empty() && (other_ == nullptr || awaits_lane || network_.dice.chance(50))) {
+    report_closed();
+  } else if (other_ == nullptr || (awaits_lane && dialled_)) {
+    return false;
+  } else if (awaits_lane) {
+    offer_lane();
+  } else {
+    announced_ = true;
+    events->on_established(*this);
+  }
+  return true;
 }
 
 bool End::deliver() {
   if (gone_) return false;
+  if (!announced_) return announce();
   Dice& dice = network_.dice;
-  if (!announced_) {
-    if (ending_ && inbox_.empty() && (other_ == nullptr || dice.chance(50))) {
-      report_closed();
-      return true;
-    }
-    if (other_ == nullptr) return false;
-    announced_ = true;
-    link_.events_.on_established(*this);
-    return true;
-  }
   // Frames, receipts, transfers and room come in any order among themselves.
   const uint64_t first = network_.weather.pace == 100 ? 0 : dice.below(4);
   for (uint64_t turn = first; turn < first + 4; ++turn) {
     if (turn % 4 == 0 && !inbox_.empty()) {
       const Frame frame = std::move(inbox_.front());
       inbox_.pop_front();
-      link_.events_.on_frame(*this, load<FrameHeader>(frame.data()), frame.data());
+      tap_.on_received(frame);
+      events->on_frame(*this, load<HeaderWord>(frame.data()), frame.data());
       return true;
     }
     if (turn % 4 == 1 && is_whole() && carried_ != 0) {
@@ -339,7 +318,7 @@ bool End::deliver() {
     if (turn % 4 == 3 && room) {
       wants_credit_ = wants_credit_ && !has_credit();
       wants_slot_ = wants_slot_ && running_.size() >= network_.weather.transfer_slots;
-      link_.events_.on_writable(*this);
+      events->on_writable();
       return true;
     }
   }
@@ -348,29 +327,41 @@ bool End::deliver() {
   return true;
 }
 
-SimLink::SimLink(Network& network, std::vector<Name> names, LinkEvents& events)
-    : network_(network), names_(std::move(names)), events_(events) {
-  events.polled_links.push_back(*this);
-  for (const Name& name : names_) network.listeners_[name] = this;
+SimLink::SimLink(Network& network, const Name& name, LinkContext& context)
+    : network_(network),
+      name_(name),
+      context_(context),
+      first_nic_(network.nics.size() == 1 ? 0 : network.dice.below(network.nics.size())) {
+  SIM_CHECK(network.listener_at(name) == nullptr);
+  context.polled.push_back(*this);
+  network.links_[node_of(name)].push_back(this);
 }
 
 SimLink::~SimLink() {
-  for (const Name& name : names_) network_.listeners_.erase(name);
-  for (End* end : ends) end->vanish();
+  std::erase(network_.links_[node_of(name_)], this);
+  for (End* end : ends_) end->vanish();
 }
 
-End& SimLink::add_end() {
-  End& end = network_.ends.emplace_back(network_, *this);
-  ends.push_back(&end);
+bool SimLink::has_rails() const { return !network_.weather.lossless; }
+
+SimNic& SimLink::nic_at(const Name& address) const {
+  return network_.nics[(first_nic_ + rail_of(address)) % network_.nics.size()];
+}
+
+End& SimLink::add_end(ChannelEvents& owner, const Path& path) {
+  End& end = network_.ends.emplace_back(network_, *this, owner, path);
+  ends_.push_back(&end);
   network_.live_.push_back(&end);
   return end;
 }
 
-Channel* SimLink::dial(const Destination& to, Error& why_not) {
-  const Name& name = to.route;
-  ++network_.dials;
+Channel* SimLink::dial(const Dial& dial, ChannelEvents& owner, Error& why_not) {
+  if (severed_) return nullptr;
+  const Name name = dial.path.to.with_port(dial.port);
+  if (dial.primary == nullptr) ++network_.dials;
+  ++network_.activity;
   const bool at_once = network_.weather.lossless;
-  if (at_once && !network_.listeners_.contains(name)) {
+  if (at_once && network_.listener_at(name) == nullptr) {
     why_not = {FI_ECONNREFUSED, "nothing listens"};
     return nullptr;
   }
@@ -378,29 +369,107 @@ Channel* SimLink::dial(const Destination& to, Error& why_not) {
     why_not = {FI_EAGAIN, "its queue of callers is full"};
     return nullptr;
   }
-  End& end = add_end();
+  End& end = add_end(owner, dial.path);
+  end.primary_ = static_cast<End*>(dial.primary);
   end.dialled_ = name;
   if (at_once) end.connect();
   return &end;
 }
 
 bool SimLink::poll() {
+  if (!std::exchange(has_turn_, false) && !severed_) return false;
   const uint64_t before = network_.activity;
-  std::erase_if(ends, [](const End* end) { return end->is_gone(); });
-  for (End* end : std::vector(ends)) {
-    while (network_.dice.chance(network_.weather.pace) && end->deliver()) ++network_.activity;
+  std::erase_if(ends_, [](const End* end) { return end->is_gone(); });
+  for (End* end : std::vector(ends_)) {
+    if (network_.favoured == nullptr) {
+      while ((severed_ || network_.dice.chance(network_.weather.pace)) && end->deliver()) ++network_.activity;
+    } else if (end == network_.favoured && end->deliver()) {
+      ++network_.activity;
+    }
   }
   return network_.activity != before;
 }
 
-Network::Network(const Weather& chosen, uint64_t seed) : weather(chosen), dice(seed) {
-  while (cards.size() < weather.cards) cards.emplace_back(*this, cards.size());
+void Network::Turn::set(bool has_turn) {
+  for (SimLink* link : network_.links_[node_]) link->has_turn_ = has_turn;
 }
 
-size_t Network::pins() const {
-  size_t count = 0;
-  for (const SimCard& card : cards) count += card.pins();
-  return count;
+Network::Network(int nodes, const Weather& chosen, uint64_t seed) : weather(chosen), dice(seed), links_(nodes) {
+  while (nics.size() < weather.nics) nics.emplace_back(*this, nics.size());
+  current_network = this;
+}
+
+Network& Network::current() { return *current_network; }
+
+std::vector<Nic*> Network::usable_nics() {
+  std::vector<Nic*> usable;
+  if (weather.lossless) return usable;
+  for (SimNic& nic : nics) usable.push_back(&nic);
+  return usable;
+}
+
+std::vector<LocalAddress> Network::rails_of(int node) const {
+  std::vector<LocalAddress> rails;
+  for (size_t rail = 0; rail < nics.size() && !weather.lossless; ++rail) {
+    const std::string device = "sim" + std::to_string(rail);
+    Name address = name_of(node).with_port(0);
+    address.ip[1] = static_cast<uint8_t>(2 * rail);
+    rails.push_back({{device, address, kRailPrefix}, device, 1});
+  }
+  return rails;
+}
+
+SimLink* Network::listener_at(const Name& name) const {
+  const auto node = static_cast<size_t>(node_of(name));
+  if (node >= links_.size()) return nullptr;
+  for (SimLink* link : links_[node]) {
+    if (link->name_.port == name.port) return link;
+  }
+  return nullptr;
+}
+
+void Network::sever(int node) {
+  for (SimLink* link : links_[node]) link->severed_ = true;
+  for (End* end : ends_of(node)) end->sever();
+}
+
+End& Network::intrude(int node) {
+  SimLink& link = *links_[node].front();
+  const Name address = name_of(node).with_port(0);
+  End& stranger =
+      ends.emplace_back(*this, link, link.context_.callers, Path{address, address});  // which no poll visits
+  End& end = link.add_end(link.context_.callers, stranger.path);
+  end.other_ = &stranger;
+  return end;
+}
+
+std::vector<End*> Network::ends_of(int node) const {
+  std::vector<End*> found;
+  for (const SimLink* link : links_[node])
+    std::copy_if(link->ends_.begin(), link->ends_.end(), std::back_inserter(found),
+                 [](End* end) { return !end->gone_; });
+  return found;
+}
+
+End* Network::open_end(int node, int other) const {
+  for (End* end : ends_of(node)) {
+    if (end->is_open() && node_of(end->tap().theirs->name) == other) return end;
+  }
+  return nullptr;
+}
+
+uint64_t Network::granted_by(int node) const {
+  uint64_t granted = 0;
+  for (const SimLink* link : links_[node]) {
+    for (const End* end : link->ends_) granted += end->is_open() ? end->tap().account().granted : 0;
+  }
+  return granted;
+}
+
+size_t Network::count(SimNic::Use use) const {
+  size_t total = 0;
+  for (const SimNic& nic : nics) total += nic.count(use);
+  return total;
 }
 
 void Network::move() {
@@ -420,8 +489,10 @@ void Network::count_carried() {
 }
 
 bool Network::reaches(Bytes memory) const {
-  return std::any_of(exposed_.begin(), exposed_.end(),
-                     [&](const auto& entry) { return overlap(entry.second.memory, memory); }) ||
+  const auto holds = [&](const SimNic& nic) {
+    return nic.holds(SimNic::Use::kTransfer, memory) || nic.holds(SimNic::Use::kDesc, memory);
+  };
+  return std::ranges::any_of(nics, holds) ||
          std::any_of(live_.begin(), live_.end(), [&](const End* end) { return end->transfers_into(memory); });
 }
 

@@ -1,40 +1,22 @@
-// A seeded simulated link: as unkind as link/link.hpp allows, and strict about the engine's side of that contract.
+// A seeded simulated link: as unkind as link/link.hpp allows, and strict about the provider's side of that contract.
 #pragma once
 
 #include <deque>
 #include <functional>
-#include <map>
-#include <random>
-#include <string>
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "link/addresses.hpp"
 #include "link/link.hpp"
+#include "sim/dice.hpp"
+#include "sim/nic.hpp"
+#include "sim/wiretap.hpp"
 
 namespace xfer::sim {
 
-// What a failure report starts with, such as the seed.
-inline std::string situation;
-
-// Fails the running test.
-[[noreturn]] void broken(const char* what, const char* file, int line);
-#define SIM_CHECK(condition) ((condition) ? void() : ::xfer::sim::broken(#condition, __FILE__, __LINE__))
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : random_(seed) {}
-
-  uint64_t any() { return random_(); }
-  uint64_t below(uint64_t limit) { return random_() % limit; }
-  bool chance(unsigned percent) { return percent >= 100 || (percent != 0 && below(100) < percent); }
-  template <typename T>
-  T pick(std::initializer_list<T> choices) {
-    return choices.begin()[below(choices.size())];
-  }
-
- private:
-  std::mt19937_64 random_;
-};
+// The name of a node's RDM endpoint or listener. The alias is a second address on its first rail.
+Name name_of(int node, bool alias = false);
+int node_of(const Name& name);
 
 // Chances are in percent. The defaults give a prompt link that fails only when told to.
 struct Weather {
@@ -52,78 +34,47 @@ struct Weather {
   unsigned rejected_transfers = 0;  // of those that read a message
   unsigned refused_pins = 0;
   size_t largest_pin = SIZE_MAX;
-  unsigned cards = 1;  // of each endpoint. A connection takes any, and opens lanes to the others
-};
-
-class Network;
-
-// Like a real card, it uses a region's key again as soon as it is free.
-class SimCard final : public Card {
- public:
-  static constexpr uint64_t kFirstKey = uint64_t{1} << 40;  // above those of messages
-
-  static bool is_region(uint64_t key) { return (key & kFirstKey) != 0; }
-
-  SimCard(Network& network, unsigned numbered) : Card(numbered), network_(network) {}
-
-  std::optional<Exposure> expose_region(void* start, size_t length, unsigned access) override;
-  std::optional<Exposure> expose_source(const void* start, size_t length) override;
-
-  // The remote memory of the transfer, or null if it is rejected.
-  [[nodiscard]] std::byte* translate(const Transfer& transfer) const;
-  [[nodiscard]] size_t pins() const { return pinned_.size(); }
-
- private:
-  struct Pinned final : Registration::Source {
-    void release() override { card->pinned_.erase(uint64_t{key}); }
-
-    SimCard* card = nullptr;
-    uint64_t key = 0;
-    uint64_t address = 0;
-    std::span<std::byte> memory;
-    unsigned access = 0;
-  };
-
-  Network& network_;
-  std::map<uint64_t, Pinned> pinned_;
-  uint64_t next_address_ = 4096;
+  unsigned nics = 1;  // of each node, each on a subnet of its own
 };
 
 class SimLink;
-using Frame = std::vector<std::byte>;
 
-// One end of a connection. It outlives on_closed, so that a later use is reported.
+// One end of a connection or of a lane. It outlives on_closed, so that a later use is reported.
 class End final : public Connection {
  public:
-  End(Network& network, SimLink& link);
+  End(Network& network, SimLink& link, ChannelEvents& owner, const Path& taken);
 
-  // One step in the cable, unseen by the engine. These two return whether there was anything to do.
+  // One step in the cable, unseen by the provider. Returns whether there was anything to do.
   bool move();
-  // One event for the engine.
-  bool deliver();
 
   // The path fails. Each end finds out in its own time.
   void cut();
-  // The link is destroyed.
-  void vanish();
   // As if the other end had sent it.
   void forge(Frame frame) { inbox_.push_back(std::move(frame)); }
 
   [[nodiscard]] bool is_gone() const { return gone_; }
+  [[nodiscard]] bool is_lane() const { return primary_ != nullptr; }
   [[nodiscard]] bool is_whole() const { return !down_ && other_ != nullptr && !other_->down_; }
   [[nodiscard]] bool transfers_into(Bytes memory) const;
-  [[nodiscard]] SimLink& link() const { return link_; }
+  [[nodiscard]] int node() const { return node_; }
+  [[nodiscard]] const Wiretap& tap() const { return tap_; }
+  // As far as its endpoint knows, it carries a session.
+  [[nodiscard]] bool is_open() const { return tap_.has_session() && !ending_ && !gone_; }
+  // It has dialled, and has had no answer.
+  [[nodiscard]] bool is_calling() const { return dialled_ && !is_lane() && !tap_.theirs && !ending_ && !gone_; }
+  // It has been greeted, and its endpoint holds back the answer.
+  [[nodiscard]] bool is_kept_waiting() const { return tap_.theirs && !tap_.ours && !ending_ && !gone_; }
 
   void close() override;
   std::byte* reserve(uint32_t size) override;
-  bool commit(FrameHeader header, bool want_receipt) override;
-  std::optional<Exposure> expose(const void* start, size_t length) override;
+  bool commit(std::byte* frame, HeaderWord header, bool want_receipt) override;
+  std::optional<RemoteMr> expose(Piece piece) override;
   Start start(Transfer& transfer) override;
-  Start stripe(Transfer& transfer, const Stripe& stripe) override;
   bool prefers_frames() override;
   void probe() override;
 
  private:
+  friend class Network;
   friend class SimLink;
   struct Running {
     Transfer* transfer;
@@ -131,13 +82,18 @@ class End final : public Connection {
     std::optional<Transfer::Outcome> outcome{};
   };
 
-  Start run(Transfer& transfer);
-  void open_lane();
+  // One event for the provider. Returns whether there was any.
+  bool deliver();
+  // Its process is dead.
+  void sever();
+  // The link is destroyed.
+  void vanish();
+  bool announce();
+  void offer_lane();
   bool connect();
   bool carry();
   bool advance(Running& running);
-  void copy(const Transfer& transfer, size_t offset, size_t length);
-  bool copy_pinned(const Transfer& transfer, size_t offset, size_t length);
+  bool copy(const Transfer& transfer, size_t offset, size_t length);
   void stop(Ending ending, int code);
   bool report_receipts(size_t count);
   bool report_transfer();
@@ -147,9 +103,13 @@ class End final : public Connection {
 
   Network& network_;
   SimLink& link_;
+  int node_;
+  Wiretap tap_;
   End* other_ = nullptr;
+  End* primary_ = nullptr;  // of a lane, on this side
   std::optional<Name> dialled_;
 
+  bool lane_taken_ = false;  // on_lane has returned
   bool announced_ = false;
   bool down_ = false;  // nothing leaves or arrives
   bool deaf_ = false;  // to a failure, until it sends or probes
@@ -169,73 +129,104 @@ class End final : public Connection {
 
 class SimLink final : public Link, Polled {
  public:
-  SimLink(Network& network, std::vector<Name> names, LinkEvents& events);
+  SimLink(Network& network, const Name& name, LinkContext& context);
   ~SimLink() override;
 
-  Channel* dial(const Destination& to, Error& why_not) override;
+  Channel* dial(const Dial& dial, ChannelEvents& owner, Error& why_not) override;
+  [[nodiscard]] bool has_rails() const override;
   bool poll() override;
-  void tick(Time /*now*/) override {}
-  [[nodiscard]] Duration tick_interval() const override { return kForever; }
-  void arm() override {}
-
-  std::vector<End*> ends;  // those that are gone are dropped by poll()
 
  private:
   friend class End;
-  End& add_end();
+  friend class Network;
+  End& add_end(ChannelEvents& owner, const Path& path);
+  [[nodiscard]] SimNic& nic_at(const Name& address) const;
 
   Network& network_;
-  std::vector<Name> names_;
-  LinkEvents& events_;
+  Name name_;
+  LinkContext& context_;
+  size_t first_nic_;        // the one on its first rail, so that the two ends of a rail may differ in number
+  std::vector<End*> ends_;  // those that are gone are dropped by poll()
+  bool has_turn_ = false;
+  bool severed_ = false;
 };
 
 class Network {
  public:
-  Network(const Weather& chosen, uint64_t seed);
+  // While this lives, the next poll of each of the node's links delivers. No other poll does.
+  class Turn {
+   public:
+    Turn(Network& network, int node) : network_(network), node_(node) { set(true); }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() { set(false); }
+
+   private:
+    void set(bool has_turn);
+
+    Network& network_;
+    int node_;
+  };
+
+  Network(int nodes, const Weather& chosen, uint64_t seed);
+
+  // The one made last, which new endpoints join.
+  static Network& current();
+  uint16_t free_port() { return next_port_++; }
+  // Both are empty if the weather is lossless.
+  std::vector<Nic*> usable_nics();
+  [[nodiscard]] std::vector<LocalAddress> rails_of(int node) const;
 
   // Moves things along the cables, at the weather's pace.
   void move();
   // Fails every connection.
   void cut();
+  // Nothing more leaves the node's present links. At their next poll they lose every channel for good.
+  void sever(int node);
+  // The node's end of a new connection from a stranger, who sends only what is forged.
+  End& intrude(int node);
+
+  // Those that are not gone.
+  [[nodiscard]] std::vector<End*> ends_of(int node) const;
+  // The node's open end towards the other, or null.
+  [[nodiscard]] End* open_end(int node, int other) const;
+  // The eager payload that the node has allowed its peers, in sessions that are open.
+  [[nodiscard]] uint64_t granted_by(int node) const;
 
   // Whether a peer can still read some of it, or a transfer may still write there.
   [[nodiscard]] bool reaches(Bytes memory) const;
-  [[nodiscard]] size_t pins() const;
-  [[nodiscard]] size_t exposures() const { return exposed_.size(); }
+  // For regions and descs.
+  [[nodiscard]] size_t pins() const { return count(SimNic::Use::kRegion) + count(SimNic::Use::kDesc); }
+  // For single transfers.
+  [[nodiscard]] size_t exposures() const { return count(SimNic::Use::kTransfer); }
 
   Weather weather;
   Dice dice;
-  std::deque<SimCard> cards;        // all endpoints share them
+  std::deque<SimNic> nics;          // all endpoints share them
+  size_t pins_due = 0;              // from the fi_mr_reg that is under way
   size_t longest_frame = SIZE_MAX;  // a longer one fails its connection
   bool partitioned = false;         // dials find no answer
   uint64_t activity = 0;            // steps and events so far
   uint64_t carried = 0;             // frames and parts of transfers
-  uint64_t dials = 0;
+  uint64_t dials = 0;               // but for those of lanes
   uint64_t lane_transfers = 0;
-  uint64_t rejections = 0;  // by the card
+  uint64_t rejections = 0;  // by a NIC
   std::function<void()> on_carried;
+  End* favoured = nullptr;  // if set, a turn delivers one event of this end, and no other
+  Accounts accounts;
   std::deque<End> ends;
 
  private:
   friend class End;
-  friend class SimCard;
   friend class SimLink;
 
-  struct Exposed final : Registration::Source {
-    Exposed(Network& owner, uint64_t number, Bytes bytes) : network(owner), key(number), memory(bytes) {}
-    void release() override { network.exposed_.erase(uint64_t{key}); }
-
-    Network& network;
-    uint64_t key;
-    Bytes memory;
-  };
-
   void count_carried();
+  [[nodiscard]] size_t count(SimNic::Use use) const;
+  [[nodiscard]] SimLink* listener_at(const Name& name) const;
 
-  std::map<Name, SimLink*> listeners_;
+  std::vector<std::vector<SimLink*>> links_;  // by node
+  uint16_t next_port_ = 2000;
   std::vector<End*> live_;
-  std::map<uint64_t, Exposed> exposed_;
-  uint64_t last_key_ = 0;
 };
 
 }  // namespace xfer::sim

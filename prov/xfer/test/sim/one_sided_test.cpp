@@ -1,6 +1,4 @@
 // Reads, writes, atomics and the region directory, held against the model in remote_world.cpp.
-//
-// XFER_SIM_SEED and XFER_SIM_SEEDS choose the random runs, as in random_test.cpp.
 #include "sim/remote_world.hpp"
 #include "sim/trouble.hpp"
 
@@ -100,8 +98,8 @@ void a_stale_entry_costs_one_refresh_and_no_dump(void**) {
       world.finish_all();
       assert_int_equal(world.counts(0).refreshes, 2);
       assert_int_equal(world.counts(0).dumps + world.counts(0).dumps_suppressed, 0);
-      const bool by_card = &weather == kPaths.data() && (verb == Verb::kWrite || verb == Verb::kRead);
-      assert_int_equal(world.network.rejections, by_card ? 1 : 0);
+      const bool by_nic = &weather == kPaths.data() && (verb == Verb::kWrite || verb == Verb::kRead);
+      assert_int_equal(world.network.rejections, by_nic ? 1 : 0);
     }
   }
 }
@@ -134,7 +132,7 @@ void an_entry_that_is_stale_twice_fails_with_one_dump(void**) {
     warm(world);
     Area& second = world.reopen_area(first);
     const Accessed& accessed = world.access(0, 1, {.verb = Verb::kAdd});
-    for (int steps = 0; steps < 100 && second.region.fetches.empty(); ++steps) world.step();
+    for (int steps = 0; steps < 100 && world.account(1, 0).count(wire::kEntry) < 2; ++steps) world.step();
     world.nodes[1].stopped = true;
     world.run();
     world.reopen_area(second);
@@ -168,7 +166,7 @@ void a_write_is_not_counted_by_the_next_region_with_its_key(void**) {
   const Area& second = world.reopen_area(first);
   world.nodes[1].stopped = false;
   world.finish_all();
-  assert_int_equal(second.counter.successes(), 0);
+  assert_int_equal(fi_cntr_read(second.counter.get()), 0);
 }
 
 void a_fence_waits_until_the_peer_has_handled_earlier_messages(void**) {
@@ -217,7 +215,7 @@ void closing_hands_over_injects_even_if_both_sides_close(void**) {
       for (int node = 0; node < closing; ++node) world.close(node);
       // With the clock standing still, so that no deadline helps.
       world.run();
-      for (int node = 0; node < closing; ++node) assert_null(world.nodes[node].engine.get());
+      for (int node = 0; node < closing; ++node) assert_true(world.is_gone(node));
       world.finish_all();
     }
   }
@@ -268,15 +266,17 @@ void closing_hands_over_an_atomic_that_was_skipped(void**) {
 void an_entry_that_shrinks_under_a_write_is_fetched_again(void**) {
   RemoteWorld world(2, {.transfer_slots = 1, .max_transfer = 9000});
   world.sessions_may_end = true;
-  wire::RegionInfo info = world.open_area(1).region.info();
+  world.open_area(1);
   warm(world);
+  auto info = world.account(1, 0).latest<wire::RegionInfo>(wire::kEntry);
   world.nodes[1].stopped = true;
   world.access(0, 1, {.verb = Verb::kAdd});
   const Accessed& write = world.access(0, 1, {.parts = {{1, 40000}}});
   info.length = 64;
-  End& end = *static_cast<End*>(world.peer(0, 1).channel);
-  end.forge(frame_of(wire::kReply, 0, 0, wire::Reply{world.peer(0, 1).slices.front().id, wire::kStale}));
-  end.forge(frame_of(wire::kEntry, 0, 0, info, wire::Extent{0, SimCard::kFirstKey, info.length}));
+  End& end = world.end(0, 1);
+  const uint64_t slice = world.account(0, 1).latest<wire::Atomic>(wire::kAtomic).slice;
+  end.forge(frame_of(wire::kReply, 0, 0, wire::Reply{slice, wire::kStale}));
+  end.forge(frame_of(wire::kEntry, 0, 0, info, wire::Extent{0, SimNic::kFirstRegionKey, info.length}));
   world.run();
   assert_int_equal(write.outcome, kPending);
   assert_int_equal(world.counts(0).refreshes, 3);
@@ -322,7 +322,10 @@ void a_malformed_frame_ends_that_session_only(void**) {
       situation = "violation " + std::to_string(index);
       RemoteWorld world(3, weather);
       world.sessions_may_end = true;
-      const Area& own = world.open_area(0, {.length = 64});
+      world.open_area(0, {.length = 64});
+      world.access(2, 0, {.verb = Verb::kRead});
+      world.run();
+      const auto own = world.account(0, 2).latest<wire::RegionInfo>(wire::kEntry);
       std::array<const Accessed*, 3> reads{};
       for (const int other : {1, 2}) {
         world.open_area(other, {.length = 64});
@@ -332,9 +335,11 @@ void a_malformed_frame_ends_that_session_only(void**) {
         reads[other] = &world.access(0, other, {.verb = Verb::kRead});
       }
       world.access(0, 1, {.parts = {{5}}});
-      const auto all = violations(world.peer(0, 1).slices.front().id, world.peer(0, 2).slices.front().id,
-                                  {own.key, own.region.generation, RemoteWorld::kBase, 8});
-      for (const Frame& frame : all[index]) static_cast<End*>(world.peer(0, 1).channel)->forge(frame);
+      const auto slice = [&](int other) {
+        return world.account(0, other).latest<wire::Transaction>(wire::kRead).slice;
+      };
+      const auto all = violations(slice(1), slice(2), {own.key, own.generation, RemoteWorld::kBase, 8});
+      for (const Frame& frame : all[index]) world.end(0, 1).forge(frame);
       world.run();
       SIM_CHECK(reads[1]->outcome == FI_EIO && world.counts(0).peer_failures == 1);
       for (Node& node : world.nodes) node.stopped = false;
@@ -353,9 +358,10 @@ class Run {
         world_{count_, choose_weather(dice_, trouble), dice_.chance(40), choose_settings(dice_), dice_.any()} {
     world_.sessions_may_end = trouble.closes || trouble.kills;
     world_.network.weather.refused_pins = dice_.pick({0U, 0U, 20U, 100U});
+    world_.registered_buffers = dice_.pick({0U, 20U, 60U});
   }
 
-  // Returns the card's rejections.
+  // Returns the NICs' rejections.
   uint64_t play() {
     const unsigned busy = dice_.pick({15U, 40U, 70U});
     const unsigned cuts = trouble_.cuts ? dice_.pick({1U, 5U, 25U}) : 0;
@@ -366,11 +372,10 @@ class Run {
     for (int turn = 0; turn < 250; ++turn) {
       const int node = any_node();
       Node& self = world_.nodes[node];
-      if (!self.engine && dice_.chance(10)) world_.start(node);
+      if (world_.is_gone(node) && dice_.chance(10)) world_.start(node);
       if (world_.is_usable(node) && dice_.chance(busy)) dice_.chance(90) ? access(node) : exchange(node);
       if (dice_.chance(churn)) replace(node, dice_.below(kKeys));
-      if (dice_.chance(cuts) && self.engine && !self.link->ends.empty())
-        self.link->ends[dice_.below(self.link->ends.size())]->cut();
+      if (dice_.chance(cuts)) cut_one(dice_, world_.network, node);
       if (world_.is_usable(node) && trouble_.closes && dice_.chance(1))
         trouble_.kills&& dice_.chance(60) ? world_.kill(node) : world_.close(node);
       if (dice_.chance(3)) self.stopped = true;
@@ -442,13 +447,8 @@ class Run {
 };
 
 void play(const Trouble& trouble) {
-  const uint64_t first = number_in("XFER_SIM_SEED", 1);
-  const uint64_t seeds = number_in("XFER_SIM_SEEDS", std::getenv("XFER_SIM_SEED") != nullptr ? 1 : 50);
   uint64_t rejections = 0;
-  for (uint64_t seed = first; seed < first + seeds; ++seed) {
-    situation = "XFER_SIM_SEED=" + std::to_string(seed);
-    rejections += Run(seed, trouble).play();
-  }
+  const uint64_t seeds = for_each_seed(50, [&](uint64_t seed) { rejections += Run(seed, trouble).play(); });
   if (!trouble.lossless && seeds >= 50) assert_true(rejections > 0);
 }
 

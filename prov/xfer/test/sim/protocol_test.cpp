@@ -60,11 +60,12 @@ void a_flood_stays_within_the_budget_and_a_late_tag_still_matches(void**) {
       world.step();
     }
     const Sent& late = world.send(1, 0, {.length = 20000, .tag = 1});
-    const Sent& envelope = world.send(1, 0, {.length = kEnvelopePayload, .tag = 2});
+    const Sent& envelope = world.send(1, 0, {.length = kShortPayload, .tag = 2});
     world.settle();
     assert_in_range(world.counts(0).unexpected_bytes, settings.unexpected_budget / 2, settings.unexpected_budget);
     assert_int_equal(world.counts(0).unexpected_messages, 802);
-    assert_int_equal(world.peer(1, 0).queued_inject_bytes, 0);
+    const Account& sender = world.account(1, 0);
+    assert_int_equal(sender.count(wire::kEager) + sender.count(wire::kEagerFirst) + sender.count(wire::kOffer), 202);
     assert_int_equal(late.outcome, kPending);
     assert_int_equal(envelope.outcome, 0);
     world.receive(0, {.length = 20000, .tag = 1});
@@ -87,20 +88,20 @@ struct Victim {
   explicit Victim(const Weather& weather) : world(3, weather) {
     world.sessions_may_end = true;
     for (const int other : {1, 2}) {
-      world.send(0, other, {.length = kLength});
+      offered[other] = &world.send(0, other, {.length = kLength});
       world.send(other, 0, {.length = kLength, .tag = 1});
       world.run();
       world.nodes[other].stopped = true;
-      world.receive(0, {.length = kLength, .tag = 1, .source = other});
+      pulled[other] = &world.receive(0, {.length = kLength, .tag = 1, .source = other});
       directed[other] = &world.receive(0, {.tag = 2, .source = other});
       world.run();
-      offer[other] = world.peer(0, other).offered.front().id;
-      pull[other] = world.peer(0, other).pulls.front().id;
+      offer[other] = world.account(0, other).latest<wire::Offer>(wire::kOffer).offer;
+      pull[other] = world.account(0, other).latest<wire::Request>(wire::kRequest).pull;
     }
   }
 
   void hear(const std::vector<Frame>& frames) {
-    for (const Frame& frame : frames) static_cast<End*>(world.peer(0, 1).channel)->forge(frame);
+    for (const Frame& frame : frames) world.end(0, 1).forge(frame);
     world.run();
   }
 
@@ -111,13 +112,16 @@ struct Victim {
     world.run();
     assert_int_equal(posted.outcome, 0);
     assert_int_equal(directed[2]->outcome, 0);
-    assert_true(world.peer(0, 2).pulls.empty() && world.peer(0, 2).offered.empty());
+    assert_int_equal(offered[2]->outcome, 0);
+    assert_int_equal(pulled[2]->outcome, 0);
     assert_int_equal(world.counts(2).sessions, 1);
     assert_int_equal(world.counts(2).reconnects + world.counts(2).peer_failures, 0);
   }
 
   static constexpr uint64_t kLength = 40000;
   World world;
+  std::array<const Sent*, 3> offered{};
+  std::array<const Posted*, 3> pulled{};
   std::array<const Posted*, 3> directed{};
   std::array<uint64_t, 3> offer{};
   std::array<uint64_t, 3> pull{};
@@ -208,7 +212,7 @@ void random_frames_harm_no_other_session(void**) {
     Dice dice(seed);
     Victim victim({.lossless = dice.chance(50), .refused_transfers = 100});
     victim.world.receive(0, {.length = 100, .source = 1, .tagged = false});
-    for (int count = 0; count < 20 && victim.world.peer(0, 1).is_open(); ++count) {
+    for (int count = 0; count < 20 && victim.world.network.open_end(0, 1) != nullptr; ++count) {
       const size_t size = dice.pick<size_t>({8, 16, 32, 40, 40, 56, 108, 8200});
       Frame frame = frame_of(wire::kEager + dice.below(14), dice.chance(50) ? 0 : dice.below(256), size);
       for (size_t offset = sizeof(FrameHeader); offset < std::min<size_t>(size + 1, 64); offset += 8) {
@@ -223,11 +227,8 @@ void random_frames_harm_no_other_session(void**) {
 
 // Makes a connection to node 0 whose first frame is `frame`, and returns the victim's end of it.
 End& greet(World& world, const Frame& frame) {
-  Error why_not;
-  world.nodes[1].stopped = true;
-  world.nodes[1].link->dial({World::name_of(0), World::name_of(0), {}, {}}, why_not);
+  End& end = world.network.intrude(0);
   world.run();
-  End& end = world.network.ends.back();
   end.forge(frame);
   world.run();
   return end;
@@ -236,8 +237,8 @@ End& greet(World& world, const Frame& frame) {
 void a_malformed_greeting_ends_that_connection_only(void**) {
   wire::Greeting sound{};
   sound.session = sound.incarnation = sound.dial = 1;
-  sound.name = World::name_of(1);
-  sound.dialled = World::name_of(0);
+  sound.name = name_of(1);
+  sound.dialled = name_of(0);
   const auto hello = [&](auto change) {
     wire::Greeting greeting = sound;
     change(greeting);
@@ -263,9 +264,10 @@ void a_malformed_greeting_ends_that_connection_only(void**) {
   for (const Frame& frame : closed) assert_true(greet(world, frame).is_gone());
   for (const Frame& frame : refused) assert_false(greet(world, frame).is_gone());
   assert_int_equal(world.counts(0).sessions, 1);
-  assert_true(world.peer(0, 2).is_open());
+  assert_non_null(world.network.open_end(0, 2));
   greet(world, frame_of(wire::kHello, 0, 40, sound));
-  assert_true(world.peer(0, 1).is_open());
+  assert_non_null(world.network.open_end(0, 1));
+  assert_int_equal(world.counts(0).sessions, 2);
 }
 
 void a_malformed_welcome_fails_the_first_contact(void**) {
@@ -276,7 +278,7 @@ void a_malformed_welcome_fails_the_first_contact(void**) {
     const Sent& sent = world.send(0, 1);
     world.run();
     wire::Greeting welcome{};
-    welcome.session = world.peer(0, 1).session.id + (index == 0 ? 1 : 0);
+    welcome.session = world.network.ends.front().tap().ours->session + (index == 0 ? 1 : 0);
     welcome.received = index == 1 ? 1 : 0;
     welcome.required_features = index == 2 ? 1U << 31 : 0;
     welcome.verdict = index == 3 ? wire::kAlias : static_cast<wire::Verdict>(index == 4 ? 99 : 0);

@@ -1,10 +1,10 @@
 #include "sim/remote_world.hpp"
 
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_rma.h>
+
 #include <algorithm>
 #include <set>
-
-#include "engine/directory.hpp"
-#include "engine/initiator.hpp"
 
 namespace xfer::sim {
 namespace {
@@ -32,19 +32,15 @@ Run payload(const Accessed& accessed, size_t offset, size_t length) {
 wire::Target all_of(const Area& area) { return {area.key, 0, kBase, area.length}; }
 
 Run contents(const Area& area, const wire::Target& target) {
-  Run bytes(target.length);
-  if (area.is_open()) {
-    area.region.buffer.read(target.address - kBase, bytes.data(), bytes.size());
-  } else {
-    std::copy_n(&area.remains[target.address - kBase], bytes.size(), bytes.data());
-  }
-  return bytes;
+  if (area.is_open()) return area.memory.read(target.address - kBase, target.length);
+  const std::byte* start = &area.remains[target.address - kBase];
+  return {start, start + target.length};
 }
 
 void restore(Area& area, const wire::Target& target) {
   const Run bytes = background(area, target);
   if (area.is_open()) {
-    area.region.buffer.write(target.address - kBase, bytes);
+    area.memory.write(target.address - kBase, bytes);
   } else {
     std::copy(bytes.begin(), bytes.end(), &area.remains[target.address - kBase]);
   }
@@ -72,10 +68,68 @@ bool is_aligned(const Accessed& accessed) {
 
 bool is_refusal(int outcome) { return outcome == FI_EKEYREJECTED || outcome == FI_EACCES || outcome == FI_EINVAL; }
 
-Buffer buffer_of(Pieces& memory) {
-  Buffer buffer;
-  buffer.assign(describe(memory));
-  return buffer;
+uint64_t flags_of_rights(unsigned rights) {
+  return ((rights & kRemoteRead) != 0 ? FI_REMOTE_READ : 0) | ((rights & kRemoteWrite) != 0 ? FI_REMOTE_WRITE : 0);
+}
+
+uint64_t flags_of(const Accessed& accessed) {
+  return FI_COMPLETION | static_cast<uint64_t>(accessed.level) | (accessed.has_data ? FI_REMOTE_CQ_DATA : 0) |
+         (accessed.inject ? FI_INJECT : 0) | (accessed.fence ? FI_FENCE : 0);
+}
+
+// Whether a call without flags can do it, but for CQ data.
+bool is_plain(const Accessed& accessed) {
+  return accessed.targets.size() == 1 && accessed.level == Level::kTransmit && !accessed.inject && !accessed.fence;
+}
+
+ssize_t post_transfer(Dice& dice, fid_ep* endpoint, fi_addr_t to, Accessed& accessed) {
+  const iovec* pieces = accessed.memory.pieces().data();
+  void** descriptors = accessed.memory.descriptors();
+  const bool reads = accessed.fetches();
+  const uint64_t address = accessed.targets.front().address;
+  const uint64_t key = accessed.targets.front().key;
+  if (is_plain(accessed) && accessed.pieces == 1 && dice.chance(60)) {
+    const auto [start, length] = *pieces;
+    void* descriptor = accessed.memory.first_descriptor();
+    if (reads) return fi_read(endpoint, start, length, descriptor, to, address, key, &accessed);
+    if (!accessed.has_data) return fi_write(endpoint, start, length, descriptor, to, address, key, &accessed);
+    return fi_writedata(endpoint, start, length, descriptor, accessed.id, to, address, key, &accessed);
+  }
+  if (is_plain(accessed) && !accessed.has_data && dice.chance(50))
+    return (reads ? fi_readv : fi_writev)(endpoint, pieces, descriptors, accessed.pieces, to, address, key, &accessed);
+  std::vector<fi_rma_iov> ranges;
+  for (const wire::Target& target : accessed.targets) ranges.push_back({target.address, target.length, target.key});
+  const fi_msg_rma message{pieces,        descriptors,   accessed.pieces, to,
+                           ranges.data(), ranges.size(), &accessed,       accessed.id};
+  return (reads ? fi_readmsg : fi_writemsg)(endpoint, &message, flags_of(accessed));
+}
+
+std::vector<fi_ioc> elements_of(const Memory& memory) {
+  std::vector<fi_ioc> elements;
+  for (const iovec& piece : memory.pieces()) elements.push_back({piece.iov_base, piece.iov_len / 8});
+  return elements;
+}
+
+ssize_t post_atomic(Dice& dice, fid_ep* endpoint, fi_addr_t to, Accessed& accessed) {
+  Memory& source = accessed.fetches() ? accessed.operands : accessed.memory;
+  const std::vector<fi_ioc> operands = elements_of(source);
+  std::vector<fi_ioc> results = elements_of(accessed.memory);
+  std::vector<fi_rma_ioc> ranges;
+  for (const wire::Target& target : accessed.targets) ranges.push_back({target.address, target.length / 8, target.key});
+  if (is_plain(accessed) && !accessed.has_data && accessed.pieces == 1 && dice.chance(60)) {
+    const auto [address, count, key] = ranges.front();
+    void* descriptor = source.first_descriptor();
+    if (!accessed.fetches())
+      return fi_atomic(endpoint, operands[0].addr, count, descriptor, to, address, key, FI_UINT64, FI_SUM, &accessed);
+    return fi_fetch_atomic(endpoint, operands[0].addr, count, descriptor, results[0].addr,
+                           accessed.memory.first_descriptor(), to, address, key, FI_UINT64, FI_SUM, &accessed);
+  }
+  const fi_msg_atomic message{operands.data(), source.descriptors(), operands.size(), to,
+                              ranges.data(),   ranges.size(),        FI_UINT64,       FI_SUM,
+                              &accessed,       accessed.id};
+  if (!accessed.fetches()) return fi_atomicmsg(endpoint, &message, flags_of(accessed));
+  return fi_fetch_atomicmsg(endpoint, &message, results.data(), accessed.memory.descriptors(), results.size(),
+                            flags_of(accessed));
 }
 
 Settings without_dumps(Settings settings) {
@@ -86,28 +140,20 @@ Settings without_dumps(Settings settings) {
 }  // namespace
 
 RemoteWorld::RemoteWorld(int count, const Weather& weather, bool counting, Settings chosen, uint64_t seed)
-    : World(count, weather, without_dumps(std::move(chosen)), seed), counting_(counting), sides_(count) {
+    : World(count, weather, without_dumps(std::move(chosen)), seed, counting), sides_(count) {
   observer = this;
-  for (int node = 0; node < count; ++node) on_start(node);
 }
 
-RemoteWorld::~RemoteWorld() {
-  for (Node& node : nodes) node.engine.reset();
-}
-
-void RemoteWorld::on_start(int node) {
-  Side& side = sides_[node];
-  side.own = {};
-  engine(node).reads = engine(node).writes = {&side.ended, &side.own};
-  engine(node).remote_reads = engine(node).remote_writes = {&side.announced, counting_ ? &side.remote : nullptr};
+void RemoteWorld::release(Accessed& accessed) {
+  accessed.memory.release(network);
+  accessed.operands.release(network);
 }
 
 void RemoteWorld::on_gone(int node) {
-  SIM_CHECK(sides_[node].ended.empty() && sides_[node].announced.empty());
   for (Accessed& accessed : accesses_) {
     if (accessed.from != node || accessed.outcome != kPending) continue;
     accessed.outcome = kUnreported;
-    release(accessed.memory);
+    release(accessed);
   }
 }
 
@@ -120,26 +166,25 @@ Area& RemoteWorld::open_area(int node, const AreaOptions& options) {
   area.shade = shade;
   area.opened_at = ++moment_;
   // No element of an atomic may lie across two pieces.
-  area.memory = make_pieces(network.dice, area.length / 8, area.pieces);
-  for (auto& piece : area.memory) piece.resize(piece.size() * 8);
-  Region& region = area.region;
-  region.key = area.key;
-  region.base = kBase;
-  region.access = area.access;
-  region.buffer = buffer_of(area.memory);
-  region.counter = &area.counter;
-  region.counted = area.counted;
+  area.memory = Memory(network.dice, area.length, std::min(area.pieces, kIovLimit - 1), 8);
   restore(area, all_of(area));
-  SIM_CHECK(nodes[node].regions.add(region));
+  // Peers address a region from the start of its first piece. An empty one gives every region the same addresses.
+  std::vector<iovec> pieces{{pointer_at(kBase), 0}};
+  pieces.insert(pieces.end(), area.memory.pieces().begin(), area.memory.pieces().end());
+  fid_mr* region = nullptr;
+  SIM_CHECK(fi_mr_regv(nodes[node].domain.get(), pieces.data(), pieces.size(), flags_of_rights(area.access), 0,
+                       area.key, 0, &region, nullptr) == 0);
+  area.region.reset(region);
+  area.counter = nodes[node].open_counter();
+  SIM_CHECK(area.counted == 0 || fi_mr_bind(region, &area.counter->fid, flags_of_rights(area.counted)) == 0);
   return area;
 }
 
 void RemoteWorld::close_area(Area& area) {
-  nodes[area.node].regions.remove(area.region);
-  invalidate(area.region);
+  area.region.reset();
   area.remains = contents(area, all_of(area));
   area.closed_at = ++moment_;
-  for (auto& piece : area.memory) std::fill(piece.begin(), piece.end(), kClosed);
+  area.memory.write(0, Run(area.length, kClosed));
 }
 
 Area* RemoteWorld::find_area(int node, uint64_t key) {
@@ -164,21 +209,16 @@ Accessed& RemoteWorld::access(int from, int to, const AccessOptions& options) {
     used = (used + part.skip + part.length + 7) / 8 * 8;
     accessed.length += part.length;
   }
-  accessed.memory = make_pieces(network.dice, accessed.length, accessed.pieces);
-  const uint8_t flags = accessed.has_data ? wire::kHasData : 0;
-  const Intent intent{&accessed, 0, accessed.id, flags, accessed.level, true, accessed.inject, accessed.fence};
-  Peer& peer = *core(from).peers.at(to);
-  const Run bytes = payload(accessed, 0, accessed.length);
-  if (accessed.is_atomic()) {
-    AtomicRequest request{FI_UINT64, FI_SUM, {}, {}, buffer_of(accessed.memory), accessed.fetches()};
-    request.operands.assign(bytes.data(), bytes.size());
-    queue_atomic(engine(from), peer, intent, request, accessed.targets);
-  } else {
-    if (!accessed.fetches()) buffer_of(accessed.memory).write(0, bytes);
-    queue_rma(engine(from), peer, intent, accessed.fetches() ? FI_READ : FI_WRITE, describe(accessed.memory),
-              accessed.targets);
-  }
-  if (accessed.inject) release(accessed.memory);
+  const size_t unit = accessed.is_atomic() ? 8 : 1;
+  accessed.memory = make_memory(from, accessed.length, accessed.pieces, accessed.fetches() ? FI_READ : FI_WRITE, unit);
+  if (accessed.verb == Verb::kFetchAdd)
+    accessed.operands = make_memory(from, accessed.length, accessed.pieces, FI_WRITE, unit);
+  if (accessed.verb != Verb::kRead)
+    (accessed.fetches() ? accessed.operands : accessed.memory).write(0, payload(accessed, 0, accessed.length));
+  nodes[to].address_of(from);
+  const auto post = accessed.is_atomic() ? post_atomic : post_transfer;
+  SIM_CHECK(post(network.dice, nodes[from].endpoint, nodes[from].address_of(to), accessed) == 0);
+  if (accessed.inject) release(accessed);
   collect(from);
   return accessed;
 }
@@ -245,8 +285,7 @@ void RemoteWorld::judge(Accessed& accessed) {
     const std::vector<Area*> areas = candidates(accessed, target);
     Area* area = accessed.verb != Verb::kRead ? landing(accessed, target, offset) : nullptr;
     if (accessed.outcome == 0 && accessed.fetches()) {
-      Run bytes(target.length);
-      buffer_of(accessed.memory).read(offset, bytes.data(), bytes.size());
+      const Run bytes = accessed.memory.read(offset, target.length);
       const auto source =
           std::find_if(areas.begin(), areas.end(), [&](const Area* one) { return bytes == background(*one, target); });
       SIM_CHECK(source != areas.end() && (accessed.verb == Verb::kRead || *source == area));
@@ -266,7 +305,7 @@ void RemoteWorld::judge(Accessed& accessed) {
   for (Area* area : served) {
     if ((area->counted & accessed.rights()) != 0) ++(sure ? area->events : area->doubtful_events);
   }
-  if (counting_) ++(sure ? sides_[accessed.to].events : sides_[accessed.to].doubtful_events);
+  if (nodes[accessed.to].remote_counter) ++(sure ? sides_[accessed.to].events : sides_[accessed.to].doubtful_events);
   SIM_CHECK(!owed || accessed.announced == accessed.has_data);
 }
 
@@ -279,15 +318,15 @@ void RemoteWorld::on_ended(const fi_cq_tagged_entry& entry, int code) {
   if (code == 0) check_fence(accessed);
   // After a session has failed, the target may still have frames to handle.
   if (code == 0 || is_refusal(code)) judge(accessed);
-  release(accessed.memory);
+  release(accessed);
 }
 
-void RemoteWorld::on_announced(int node, const Completion& completion) {
+void RemoteWorld::on_announced(int node, const Ended& completion) {
   SIM_CHECK(completion.entry.data < accesses_.size());
   Accessed& accessed = accesses_[completion.entry.data];
   SIM_CHECK(accessed.has_data && accessed.to == node && !is_refusal(accessed.outcome));
   SIM_CHECK(!std::exchange(accessed.announced, true));
-  SIM_CHECK(completion.entry.len == accessed.length && completion.source == static_cast<fi_addr_t>(accessed.from));
+  SIM_CHECK(completion.entry.len == accessed.length && nodes[node].node_at(completion.source) == accessed.from);
   if (accessed.is_atomic()) {
     uint64_t& next = sides_[node].next_atomic[{accessed.from, accessed.from_life}];
     SIM_CHECK(std::exchange(next, accessed.id + 1) <= accessed.id);
@@ -314,17 +353,13 @@ void RemoteWorld::check_fence(const Accessed& fenced) {
   }
 }
 
+void RemoteWorld::on_entry(int node, const Ended& ended) {
+  if ((ended.entry.flags & (FI_READ | FI_WRITE)) != 0) return on_ended(ended.entry, ended.code);
+  SIM_CHECK(ended.code == 0);
+  on_announced(node, ended);
+}
+
 void RemoteWorld::on_collect(int node) {
-  Side& side = sides_[node];
-  while (!side.announced.empty()) on_announced(node, side.announced.pop());
-  while (!side.ended.empty()) {
-    if (side.ended.readable() != 0) {
-      on_ended(side.ended.pop().entry, 0);
-    } else {
-      const Failure failure = side.ended.pop_failure();
-      on_ended(failure.entry, failure.error.code());
-    }
-  }
   for (const Accessed& accessed : accesses_) {
     if (accessed.from == node && accessed.outcome == kPending) check_fence(accessed);
   }
@@ -343,23 +378,25 @@ void RemoteWorld::finish_all() {
   }
   for (int node = 0; node < static_cast<int>(nodes.size()); ++node) {
     const Side& side = sides_[node];
-    SIM_CHECK(!is_usable(node) || side.own.successes() + side.own.errors() == posted[node]);
-    SIM_CHECK(side.remote.successes() >= side.events && side.remote.successes() <= side.events + side.doubtful_events);
+    SIM_CHECK(!is_usable(node) || total_of(nodes[node].access_counter) == posted[node]);
+    const uint64_t events = nodes[node].remote_counter ? fi_cntr_read(nodes[node].remote_counter.get()) : 0;
+    SIM_CHECK(events >= side.events && events <= side.events + side.doubtful_events);
   }
   for (Area& area : areas_) {
     SIM_CHECK(contents(area, all_of(area)) == background(area, all_of(area)));
-    SIM_CHECK(area.counter.successes() <= area.events + area.doubtful_events);
-    SIM_CHECK(!area.is_open() || area.counter.successes() >= area.events);
+    SIM_CHECK(fi_cntr_read(area.counter.get()) <= area.events + area.doubtful_events);
+    SIM_CHECK(!area.is_open() || fi_cntr_read(area.counter.get()) >= area.events);
     if (area.is_open()) close_area(area);
-    for (const auto& piece : area.memory) SIM_CHECK(piece == Run(piece.size(), kClosed));
+    SIM_CHECK(area.memory.read(0, area.length) == Run(area.length, kClosed));
   }
   settle();
   SIM_CHECK(network.pins() == 0);
-  for (const Node& node : nodes) {
-    if (!node.engine) continue;
-    static_cast<Core&>(*node.engine).peers.for_each([&](Peer& peer) {
-      SIM_CHECK(peer.session.fetches.empty() && (sessions_may_end || peer.session.directory.empty()));
-    });
+  // Whoever had fetched an entry has heard that it is void.
+  for (const End& end : network.ends) {
+    if (!end.is_open() || (sessions_may_end && !end.is_whole())) continue;
+    const Account& account = end.tap().account();
+    for (const auto& [key, stands] : account.described) SIM_CHECK(!stands);
+    SIM_CHECK(sessions_may_end || account.sent == end.tap().peer_account().received);
   }
 }
 

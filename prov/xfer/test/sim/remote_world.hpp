@@ -26,9 +26,9 @@ struct Area : AreaOptions {
   unsigned shade = 0;  // makes each of its bytes differ from that of the key's other regions
   uint64_t opened_at = 0;
   uint64_t closed_at = UINT64_MAX;
-  Region region{};
-  Counter counter{};
-  Pieces memory{};
+  Memory memory{};
+  Owned<fid_cntr> counter{};
+  Owned<fid_mr> region{};
   std::vector<std::byte> remains{};  // what it held when it was closed
   uint64_t events = 0;
   uint64_t doubtful_events = 0;
@@ -63,7 +63,8 @@ struct Accessed : AccessOptions {
   uint64_t posted_at = 0;
   size_t length = 0;
   std::vector<wire::Target> targets{};
-  Pieces memory{};
+  Memory memory{};
+  Memory operands{};  // of an atomic that fetches into `memory`
   int outcome = kPending;
   bool judged = false;
   bool announced = false;  // by its CQ data
@@ -81,9 +82,7 @@ class RemoteWorld final : public World, Observer {
 
   // With `counting`, each endpoint counts what its peers do.
   RemoteWorld(int count, const Weather& weather, bool counting = false, Settings chosen = {}, uint64_t seed = 1);
-  RemoteWorld(const RemoteWorld&) = delete;
-  RemoteWorld& operator=(const RemoteWorld&) = delete;
-  ~RemoteWorld();
+  ~RemoteWorld() override { halt(); }
 
   Area& open_area(int node, const AreaOptions& options = {});
   void close_area(Area& area);
@@ -99,21 +98,18 @@ class RemoteWorld final : public World, Observer {
 
  private:
   struct Side {
-    CompletionQueue ended;
-    CompletionQueue announced;
-    Counter own;
-    Counter remote;
     uint64_t events = 0;
     uint64_t doubtful_events = 0;
     std::map<std::pair<int, unsigned>, uint64_t> next_atomic;  // by initiator and life: the lowest id
   };
 
-  void on_start(int node) override;
+  void on_entry(int node, const Ended& ended) override;
   void on_collect(int node) override;
   void on_gone(int node) override;
 
+  void release(Accessed& accessed);
   void on_ended(const fi_cq_tagged_entry& entry, int code);
-  void on_announced(int node, const Completion& completion);
+  void on_announced(int node, const Ended& completion);
   void check_fence(const Accessed& fenced);
   std::vector<Area*> candidates(const Accessed& accessed, const wire::Target& target);
   Area* landing(const Accessed& accessed, const wire::Target& target, size_t offset);
@@ -122,7 +118,6 @@ class RemoteWorld final : public World, Observer {
   bool is_owed(const Accessed& accessed);
   void judge(Accessed& accessed);
 
-  bool counting_;
   uint64_t moment_ = 0;
   std::deque<Side> sides_;
   std::deque<Area> areas_;

@@ -1,5 +1,4 @@
 // The life of a session: first contact, failed connections, crossed dials, restarts, aliases, deadlines and closing.
-#include "engine/farewell.hpp"
 #include "sim/world.hpp"
 
 #include "cmocka.hpp"
@@ -20,7 +19,7 @@ void exchange(World& world, int from, int to) {
 }
 
 void pass(World& world, Duration time) {
-  for (const Time end = world.clock + time; world.clock < end;) world.step(5ms);
+  for (const Time end = present + time; present < end;) world.step(5ms);
 }
 
 void the_first_send_makes_one_connection(void**) {
@@ -139,7 +138,7 @@ void run_ends(World& world, size_t first) {
   for (bool any = true; std::exchange(any, false);) {
     for (size_t index = first; index < world.network.ends.size(); ++index) {
       End& end = world.network.ends[index];
-      any = end.move() || end.deliver() || any;
+      any = end.move() || world.deliver(end) || any;
     }
   }
 }
@@ -148,11 +147,12 @@ void a_hello_that_was_overtaken_disturbs_nothing(void**) {
   World world(2, {});
   world.send(0, 1);
   End& abandoned = world.network.ends.front();
-  assert_true(abandoned.move() && abandoned.deliver() && abandoned.move());
+  assert_true(abandoned.move() && world.deliver(abandoned) && abandoned.move());
   abandoned.cut();
-  assert_true(abandoned.move() && abandoned.deliver() && abandoned.is_gone());
-  world.engine(0).tick(world.clock);
-  world.engine(0).tick(world.clock += 1s);
+  assert_true(abandoned.move() && world.deliver(abandoned) && abandoned.is_gone());
+  world.tick(0);
+  present += 1s;
+  world.tick(0);
   run_ends(world, 2);
   assert_int_equal(world.counts(1).messages_received, 1);
   world.finish();
@@ -164,7 +164,7 @@ bool play_choice(World& world, std::array<bool, 2>& has_sent, size_t choice) {
   if (choice < 2) {
     if (std::exchange(has_sent[choice], true)) return false;
     world.send(static_cast<int>(choice), static_cast<int>(1 - choice), {.level = Level::kInject});
-  } else if (choice - 2 >= world.network.ends.size() || !world.network.ends[choice - 2].deliver()) {
+  } else if (choice - 2 >= world.network.ends.size() || !world.deliver(world.network.ends[choice - 2])) {
     return false;
   }
   for (uint64_t before = UINT64_MAX; std::exchange(before, world.network.activity) != world.network.activity;) {
@@ -183,7 +183,8 @@ unsigned explore(const Weather& weather, std::vector<size_t>& choices) {
     for (const size_t choice : choices) {
       if (!play_choice(world, has_sent, choice)) return 0;
     }
-    if (choices.size() == kDepth || (world.peer(0, 1).is_open() && world.peer(1, 0).is_open())) {
+    if (choices.size() == kDepth ||
+        (world.network.open_end(0, 1) != nullptr && world.network.open_end(1, 0) != nullptr)) {
       situation = "order";
       for (const size_t choice : choices) situation += " " + std::to_string(choice);
       play_choice(world, has_sent, 0);
@@ -192,7 +193,7 @@ unsigned explore(const Weather& weather, std::vector<size_t>& choices) {
       for (const int node : {0, 1}) {
         assert_int_equal(world.counts(node).sessions, 1);
         assert_int_equal(world.counts(node).reconnects, 0);
-        assert_int_equal(world.nodes[node].link->ends.size(), 1);
+        assert_int_equal(world.network.ends_of(node).size(), 1);
       }
       return world.counts(0).crossed_dials + world.counts(1).crossed_dials != 0 ? 1 : 0;
     }
@@ -277,6 +278,11 @@ void a_restart_ends_the_old_session_whoever_dials(void**) {
   }
 }
 
+bool keeps_a_caller_waiting(const World& world, int node) {
+  const std::vector<End*> ends = world.network.ends_of(node);
+  return std::any_of(ends.begin(), ends.end(), [](const End* end) { return end->is_kept_waiting(); });
+}
+
 void a_restart_voids_a_connection_that_was_waiting(void**) {
   World world(2, {});
   world.sessions_may_end = true;
@@ -284,7 +290,7 @@ void a_restart_voids_a_connection_that_was_waiting(void**) {
   world.step();  // the next sweep, which would probe, is now a second away
   world.network.weather.silent_failures = 100;
   world.network.cut();
-  for (int steps = 0; world.peer(1, 0).successor == nullptr; ++steps) {
+  for (int steps = 0; !keeps_a_caller_waiting(world, 1); ++steps) {
     assert_true(steps < 10);
     world.step();
   }
@@ -293,7 +299,7 @@ void a_restart_voids_a_connection_that_was_waiting(void**) {
   world.send(0, 1);
   world.run();
   assert_int_equal(world.counts(1).sessions, 2);
-  assert_null(world.peer(1, 0).successor);
+  assert_false(keeps_a_caller_waiting(world, 1));
   world.finish();
 }
 
@@ -364,7 +370,8 @@ void a_refused_first_contact_fails_at_the_deadline(void**) {
     world.sessions_may_end = true;
     world.kill(1);
     const Sent& sent = world.send(0, 1);
-    const Sent& inject = world.send(0, 1, {.level = Level::kInject, .inject = true, .report = false});
+    const Sent& inject =
+        world.send(0, 1, {.level = Level::kInject, .inject = true, .report = false, .needs_context = true});
     pass(world, 9990ms);
     assert_int_equal(sent.outcome, kPending);
     pass(world, 20ms);
@@ -412,7 +419,7 @@ void a_process_that_is_stopped_while_dials_cross_is_not_dead(void**) {
     World world(2, {.lossless = seed % 2 == 0, .pace = 30}, {}, seed);
     world.send(0, 1);
     world.send(1, 0);
-    world.engine(1).tick(world.clock);
+    world.tick(1);
     world.nodes[0].stopped = true;
     pass(world, 11s);
     world.nodes[0].stopped = false;
@@ -455,7 +462,7 @@ void closing_hands_over_injects_whatever_the_budget(void**) {
         };
         world.close(0);
         world.settle();
-        assert_null(world.nodes[0].engine.get());
+        assert_true(world.is_gone(0));
         assert_int_equal(world.counts(1).unexpected_bytes, (kInjects - 4) * kInjectSize);
         assert_int_equal(directed.outcome, kPending);
         world.finish();
@@ -469,7 +476,6 @@ void closing_hands_over_injects_to_an_alias_not_yet_known(void**) {
   exchange(world, 0, 1);
   world.send(0, 1, {.level = Level::kInject, .inject = true, .report = false, .by_alias = true});
   world.close(0);
-  continue_farewell(world.engine(0));
   run_ends(world, 2);
   world.finish();
 }
@@ -513,13 +519,15 @@ void closing_waits_no_longer_than_the_deadline(void**) {
   world.send(0, 1, {.level = Level::kInject, .inject = true, .report = false});
   world.close(0);
   pass(world, 9s);
-  assert_true(continue_farewell(world.engine(0)) == Farewell::kOwed);
+  assert_false(world.is_gone(0));
   pass(world, 1100ms);
-  assert_null(world.nodes[0].engine.get());
+  assert_true(world.is_gone(0));
 }
 
 void a_frame_that_waits_for_credit_has_a_silent_peer_probed(void**) {
-  World world(2, {.credits = 1, .silent_failures = 100});
+  Settings settings;
+  settings.peer_deadline = 1s;  // for sweeps that come long before fi_close would give up the goodbye
+  World world(2, {.credits = 1, .silent_failures = 100}, settings);
   world.sessions_may_end = true;
   world.send(0, 1);
   world.run();
@@ -528,10 +536,11 @@ void a_frame_that_waits_for_credit_has_a_silent_peer_probed(void**) {
   world.run();
   world.close(0);
   world.run();
-  assert_false(world.peer(0, 1).session.queued.empty());
+  assert_false(world.is_gone(0));
+  assert_int_equal(world.account(0, 1).count(wire::kGoodbye), 0);
   world.kill(1);
-  world.settle();
-  assert_null(world.nodes[0].engine.get());
+  pass(world, 200ms);
+  assert_true(world.is_gone(0));
 }
 
 }  // namespace

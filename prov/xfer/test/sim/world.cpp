@@ -1,31 +1,14 @@
 #include "sim/world.hpp"
 
 #include <algorithm>
+#include <sstream>
 
 #include "base/log.hpp"
-#include "engine/eager.hpp"
-#include "engine/farewell.hpp"
-#include "engine/unexpected.hpp"
-#include "link/self/self_link.hpp"
 
 namespace xfer::sim {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr std::byte kUnwritten{0xee};
-
-Bytes payload_of(const Sent& sent) {
-  constexpr size_t kStarts = 65521;
-  static const std::vector<std::byte> noise = [] {
-    Dice dice(0);
-    std::vector<std::byte> bytes(size_t{1} << 20);
-    for (size_t offset = 0; offset < bytes.size(); offset += 8) store(&bytes[offset], dice.any());
-    return bytes;
-  }();
-  SIM_CHECK(sent.length <= noise.size() - kStarts);
-  return {&noise[sent.id * 977 % kStarts], sent.length};
-}
+uint64_t kind_of(bool tagged) { return tagged ? FI_TAGGED : FI_MSG; }
 
 bool takes(const Posted& posted, const Sent& sent) {
   return posted.at == sent.to && posted.tagged == sent.tagged && ((posted.tag ^ sent.tag) & ~posted.ignore) == 0 &&
@@ -37,63 +20,81 @@ void compare(const Posted& posted, const Arrival& arrival, const Sent& sent) {
   SIM_CHECK(takes(posted, sent));
   SIM_CHECK(arrival.source == kAnyone || arrival.source == sent.from);
   SIM_CHECK(entry.tag == sent.tag);
-  SIM_CHECK((entry.flags & ~FI_MULTI_RECV) == (receive_flags(sent.tagged) | (sent.has_data ? FI_REMOTE_CQ_DATA : 0)));
+  SIM_CHECK((entry.flags & ~FI_MULTI_RECV) ==
+            (FI_RECV | kind_of(sent.tagged) | (sent.has_data ? FI_REMOTE_CQ_DATA : 0)));
   SIM_CHECK(!sent.has_data || entry.data == sent.id);
   SIM_CHECK(entry.len + arrival.lost_bytes == sent.length);
   if (posted.peeking) return;
   SIM_CHECK(entry.len == std::min(sent.length, posted.length));
-  SIM_CHECK(entry.len == 0 || std::memcmp(arrival.bytes.data(), payload_of(sent).data(), entry.len) == 0);
+  SIM_CHECK(entry.len == 0 ||
+            std::memcmp(arrival.bytes.data(), payload_of(sent.id, sent.length).data(), entry.len) == 0);
 }
 
 }  // namespace
 
-Pieces make_pieces(Dice& dice, size_t length, size_t count) {
-  Pieces pieces;
-  for (size_t left = length; pieces.size() < count; left -= pieces.back().size()) {
-    pieces.emplace_back(pieces.size() + 1 == count ? left : dice.below(left + 1), kUnwritten);
+Node::Node(Network& network, int node, bool counts_remote) : Process(network, node, FI_EP_RDM) {
+  fi_av_attr attributes{};
+  fid_av* vector = nullptr;
+  SIM_CHECK(fi_av_open(domain.get(), &attributes, &vector, nullptr) == 0);
+  addresses.reset(vector);
+  if (counts_remote) remote_counter = open_counter();
+}
+
+fi_addr_t Node::address_of(int node, bool alias) {
+  if (alias) address_of(node);  // which completions then report
+  const auto [entry, is_new] = inserted_.try_emplace(name_of(node, alias));
+  const SocketAddress address = entry->first.to_sockaddr();
+  SIM_CHECK(!is_new || fi_av_insert(addresses.get(), &address, 1, &entry->second, 0, nullptr) == 1);
+  return entry->second;
+}
+
+int Node::node_at(fi_addr_t address) const {
+  SocketAddress found{};
+  size_t size = sizeof found;
+  SIM_CHECK(fi_av_lookup(addresses.get(), address, &found, &size) == 0);
+  const Name name = Name::from_sockaddr(&found).value_or(Name{});
+  SIM_CHECK(name == name_of(node_of(name)));
+  return node_of(name);
+}
+
+World::World(int count, const Weather& weather, Settings chosen, uint64_t seed, bool counts_remote)
+    : Stage(count, weather, std::move(chosen), seed) {
+  for (int node = 0; node < count; ++node) {
+    nodes.emplace_back(network, node, counts_remote);
+    start(node);
   }
-  return pieces;
 }
 
-std::vector<iovec> describe(Pieces& pieces) {
-  std::vector<iovec> described;
-  for (auto& piece : pieces) described.push_back({piece.data(), piece.size()});
-  return described;
-}
-
-World::World(int count, const Weather& weather, Settings chosen, uint64_t seed)
-    : network(weather, seed), settings(std::move(chosen)), nodes(count) {
-  for (int index = 0; index < 2 * count; ++index) addresses.insert(name_of(index % count, index >= count));
-  for (int node = 0; node < count; ++node) start(node);
-}
-
-Name World::name_of(int node, bool alias) {
-  return {{10, static_cast<uint8_t>(alias ? 1 : 0), 0, 1}, static_cast<uint16_t>(1000 + node), 4};
+End& World::end(int node, int other) const {
+  End* found = network.open_end(node, other);
+  SIM_CHECK(found != nullptr);
+  return *found;
 }
 
 void World::start(int node) {
   Node& self = nodes[node];
-  SIM_CHECK(!self.engine);
+  SIM_CHECK(is_gone(node));
   ++self.life;
   self.accepted_sends = 0;
-  self.send_counter = {};
-  const EngineConfig config{name_of(node), network.dice.any(), settings, self.auth_key};
-  self.engine = std::make_unique<Engine>(config, addresses, self.regions);
-  self.engine->sends = {&self.send_queue, &self.send_counter};
-  self.engine->receives = {&self.receive_queue, nullptr};
-  auto link = std::make_unique<SimLink>(network, std::vector{name_of(node), name_of(node, true)}, *self.engine);
-  self.link = link.get();
-  self.engine->links.push_back(make_self_link(config.name, reactor, *self.engine));
-  self.engine->links.push_back(std::move(link));
-  if (observer != nullptr) observer->on_start(node);
+  self.send_counter = self.open_counter();
+  self.access_counter = self.open_counter();
+  self.info.ep_attr->auth_key = self.auth_key.data();
+  self.info.ep_attr->auth_key_size = self.auth_key.size();
+  self.endpoint = self.open_endpoint(self.info);
+  const auto bind = [&](fid& object, uint64_t flags) { SIM_CHECK(fi_ep_bind(self.endpoint, &object, flags) == 0); };
+  bind(self.addresses->fid, 0);
+  bind(self.send_counter->fid, FI_SEND);
+  bind(self.access_counter->fid, FI_READ | FI_WRITE);
+  if (self.remote_counter) bind(self.remote_counter->fid, FI_REMOTE_READ | FI_REMOTE_WRITE);
+  SIM_CHECK(fi_enable(self.endpoint) == 0);
 }
 
 void World::forget_operations(int node) {
-  nodes[node].engine.reset();
-  SIM_CHECK(nodes[node].send_queue.empty() && nodes[node].receive_queue.empty());
+  nodes[node].closing.reset();
+  SIM_CHECK(!nodes[node].read_queue());
   const auto forget = [&](auto& operation) {
     if (operation.outcome == kPending) operation.outcome = kUnreported;
-    release(operation.memory);
+    operation.memory.release(network);
   };
   for (Sent& sent : sends_) {
     if (sent.from == node) forget(sent);
@@ -102,231 +103,225 @@ void World::forget_operations(int node) {
     if (posted.at == node) forget(posted);
   }
   if (observer != nullptr) observer->on_gone(node);
+  ++network.activity;
+}
+
+void World::begin_closing(int node) {
+  Node& self = nodes[node];
+  self.closing.emplace([endpoint = std::exchange(self.endpoint, nullptr)] { Closer()(endpoint); });
+}
+
+void World::end_at_once(int node) {
+  nodes[node].die([&] {
+    if (is_usable(node)) begin_closing(node);
+    Process::wait_for(*nodes[node].closing);
+  });
+  nodes[node].closing.reset();
 }
 
 void World::kill(int node) {
   nodes[node].killed_lives.push_back(nodes[node].life);
+  end_at_once(node);
   forget_operations(node);
 }
 
 void World::close(int node) {
   handed_over_ = true;
-  begin_farewell(engine(node));
+  begin_closing(node);
+  if (nodes[node].closing->has_returned()) forget_operations(node);
 }
 
-void World::release(Pieces& memory) const {
-  for (auto& piece : memory) {
-    SIM_CHECK(piece.empty() || !network.reaches(piece));
-    std::fill(piece.begin(), piece.end(), kUnwritten);
+void World::halt() {
+  for (int node = 0; node < static_cast<int>(nodes.size()); ++node) {
+    if (!is_gone(node)) end_at_once(node);
   }
-  memory.clear();
 }
 
-Sent& World::send(int from, int to, const SendOptions& options) {
-  const unsigned to_life = nodes[to].engine ? nodes[to].life : 0;
-  Sent& sent = sends_.emplace_back(Sent{options, sends_.size(), from, to, nodes[from].life, to_life});
-  longest_ = std::max(longest_, sent.length);
-  sent.memory = make_pieces(network.dice, sent.length, sent.pieces);
-  const std::vector<iovec> pieces = describe(sent.memory);
-  Buffer buffer;
-  buffer.assign(pieces);
-  buffer.write(0, payload_of(sent));
+Memory World::make_memory(int node, size_t length, size_t pieces, uint64_t access, size_t unit) {
+  Memory memory(network.dice, length, pieces, unit);
+  if (network.dice.chance(registered_buffers)) memory.register_with(nodes[node], access);
+  return memory;
+}
 
-  const uint8_t flags = (sent.tagged ? wire::kTagged : 0) | (sent.has_data ? wire::kHasData : 0);
-  const Intent intent{&sent, sent.tag, sent.id, flags, sent.level, sent.report, sent.inject};
-  Peer& peer = *core(from).peers.at(address(to, sent.by_alias));
-  ++nodes[from].accepted_sends;
-  if (sent.pieces != 1 || !try_send(engine(from), peer, intent, pieces[0].iov_base, sent.length))
-    queue_send(engine(from), peer, intent, pieces);
-  if (sent.inject) release(sent.memory);
-  if (!sent.report) sent.outcome = kUnreported;
+Sent* World::try_send(int from, int to, const SendOptions& options) {
+  Node& self = nodes[from];
+  const unsigned to_life = is_gone(to) ? 0 : nodes[to].life;
+  Sent* sent = &sends_.emplace_back(Sent{options, sends_.size(), from, to, self.life, to_life});
+  longest_ = std::max(longest_, options.length);
+  sent->memory = make_memory(from, options.length, options.pieces, FI_SEND);
+  sent->memory.write(0, payload_of(sent->id, options.length));
+  if (!options.report) sent->outcome = kUnreported;
+
+  nodes[to].address_of(from);
+  const fi_addr_t address = self.address_of(to, options.by_alias);
+  const ssize_t result =
+      self.hear([&] { return post_send(network.dice, self.endpoint, address, options, sent->memory, sent->id, sent); });
+  SIM_CHECK(result == 0 || (result == -FI_EAGAIN && options.inject));
+  if (options.inject) sent->memory.release(network);
+  if (result == 0) {
+    ++self.accepted_sends;
+  } else {
+    sends_.pop_back();
+    sent = nullptr;
+  }
   collect(from);
   return sent;
 }
 
-Posted& World::record(int at, const ReceiveOptions& options) {
-  return receives_.emplace_back(Posted{options, at, nodes[at].life});
+Sent& World::send(int from, int to, const SendOptions& options) {
+  Sent* sent = try_send(from, to, options);
+  SIM_CHECK(sent != nullptr);
+  return *sent;
 }
 
-Receive& World::prepare(Posted& posted) {
-  Core& core = engine(posted.at);
-  posted.memory = make_pieces(network.dice, posted.length, posted.pieces);
-  Receive& receive = core.receive_pool.make();
-  receive.source = posted.source == kAnyone ? nullptr : core.peers.at(address(posted.source, posted.by_alias));
-  receive.tag = posted.tag;
-  receive.ignore = posted.ignore;
-  receive.context = &posted;
-  receive.tagged = posted.tagged;
-  receive.report = true;
-  receive.multi = posted.multi;
-  receive.buffer.assign(describe(posted.memory));
-  return receive;
+Posted& World::record(int at, const ReceiveOptions& options) {
+  Posted& posted = receives_.emplace_back(Posted{options, at, nodes[at].life});
+  posted.context.posted = &posted;
+  return posted;
+}
+
+void World::post(Posted& posted, uint64_t flags) {
+  Node& self = nodes[posted.at];
+  if (!posted.peeking) posted.memory = make_memory(posted.at, posted.length, posted.pieces, FI_RECV);
+  const fi_addr_t source = posted.source == kAnyone ? FI_ADDR_UNSPEC : self.address_of(posted.source, posted.by_alias);
+  self.hear([&] {
+    SIM_CHECK(post_receive(network.dice, self.endpoint, source, posted, posted.memory, &posted.context, flags) == 0);
+  });
+  collect(posted.at);
 }
 
 Posted& World::receive(int at, const ReceiveOptions& options) {
   Posted& posted = record(at, options);
-  post(engine(at), prepare(posted));
-  collect(at);
+  post(posted, 0);
   return posted;
 }
 
 Posted& World::take(int at, const ReceiveOptions& options, bool discard) {
   Posted& posted = record(at, options);
   posted.peeking = true;
-  Peer* source = posted.source == kAnyone ? nullptr : core(at).peers.at(posted.source);
-  peek(engine(at), {source, posted.tag, posted.ignore, &posted, true, !discard, discard});
-  collect(at);
+  post(posted, FI_PEEK | (discard ? FI_DISCARD : FI_CLAIM));
   SIM_CHECK(posted.outcome == 0 || posted.outcome == FI_ENOMSG);
   posted.claimed = !discard && posted.outcome == 0;
   return posted;
 }
 
 void World::receive_claimed(Posted& posted) {
-  Unexpected* message = take_claim(engine(posted.at), &posted);
-  SIM_CHECK(message != nullptr);
   posted.claimed = posted.peeking = false;
   posted.outcome = kPending;
   posted.arrivals.clear();
-  deliver(engine(posted.at), *message, prepare(posted));
+  post(posted, FI_CLAIM);
+}
+
+void World::cancel(Posted& posted) {
+  SIM_CHECK(fi_cancel(&nodes[posted.at].endpoint->fid, &posted.context) == 0);
   collect(posted.at);
 }
 
-bool World::cancel(Posted& posted) {
-  const bool found = cancel_receive(engine(posted.at), &posted);
-  collect(posted.at);
-  return found;
-}
-
-void World::on_send_ended(const fi_cq_tagged_entry& entry, int code) {
-  Sent& sent = *static_cast<Sent*>(entry.op_context);
+void World::on_send_ended(const Ended& ended) {
+  if (ended.entry.op_context == nullptr) {
+    SIM_CHECK(ended.code != 0 && sessions_may_end);  // of a call that takes no context
+    return;
+  }
+  Sent& sent = *static_cast<Sent*>(ended.entry.op_context);
   SIM_CHECK(sent.outcome == (sent.report ? kPending : kUnreported));
-  SIM_CHECK(code == 0 ? sent.report : sessions_may_end);
-  SIM_CHECK(entry.flags == (FI_SEND | (sent.tagged ? FI_TAGGED : FI_MSG)));
-  sent.outcome = code;
-  release(sent.memory);
+  SIM_CHECK(ended.code == 0 ? sent.report : sessions_may_end);
+  SIM_CHECK(ended.entry.flags == (FI_SEND | kind_of(sent.tagged)));
+  sent.outcome = ended.code;
+  sent.memory.release(network);
 }
 
-void World::on_receive_ended(const fi_cq_tagged_entry& entry, fi_addr_t source, size_t lost_bytes, int code) {
-  Posted& posted = *static_cast<Posted*>(entry.op_context);
+void World::on_receive_ended(const Ended& ended) {
+  const auto& [entry, source, lost_bytes, code] = ended;
+  Posted& posted = *static_cast<Posted::Context*>(entry.op_context)->posted;
   SIM_CHECK(posted.outcome == kPending);
   const bool arrived = (code == 0 && (entry.flags & FI_RECV) != 0) || code == FI_ETRUNC;
   SIM_CHECK(arrived || code == 0 || code == FI_ECANCELED || code == FI_ENOMSG || sessions_may_end);
   if (arrived) {
-    SIM_CHECK(code != 0 || source < nodes.size());
-    Arrival arrival{code == 0 ? static_cast<int>(source) : kAnyone, entry, lost_bytes, 0, {}};
-    if (!posted.peeking) {
-      if (posted.multi) arrival.offset = static_cast<std::byte*>(entry.buf) - posted.memory[0].data();
-      SIM_CHECK(arrival.offset + entry.len <= posted.length);
-      Buffer buffer;
-      buffer.assign(describe(posted.memory));
-      arrival.bytes.resize(entry.len);
-      buffer.read(arrival.offset, arrival.bytes.data(), entry.len);
-    }
+    Arrival arrival{code == 0 ? nodes[posted.at].node_at(source) : kAnyone, entry, lost_bytes, 0, {}};
+    if (posted.multi)
+      arrival.offset = static_cast<char*>(entry.buf) - static_cast<char*>(posted.memory.pieces().front().iov_base);
+    if (!posted.peeking) arrival.bytes = posted.memory.read(arrival.offset, entry.len);
     posted.arrivals.push_back(std::move(arrival));
   }
   if (posted.multi && (entry.flags & FI_MULTI_RECV) == 0) return;
   posted.outcome = code;
-  release(posted.memory);
+  posted.memory.release(network);
 }
 
 void World::collect(int node) {
-  Node& self = nodes[node];
-  const auto read = [](CompletionQueue& queue, auto handle) {
-    while (!queue.empty()) {
-      if (queue.readable() != 0) {
-        const Completion completion = queue.pop();
-        handle(completion.entry, completion.source, 0, 0);
-      } else {
-        const Failure failure = queue.pop_failure();
-        handle(failure.entry, FI_ADDR_NOTAVAIL, failure.lost_bytes, failure.error.code());
-      }
+  while (const std::optional<Ended> ended = nodes[node].read_queue()) {
+    SIM_CHECK(is_usable(node));
+    if ((ended->entry.flags & (FI_RMA | FI_ATOMIC)) != 0) {
+      SIM_CHECK(observer != nullptr);
+      observer->on_entry(node, *ended);
+    } else if ((ended->entry.flags & FI_SEND) != 0) {
+      on_send_ended(*ended);
+    } else {
+      on_receive_ended(*ended);
     }
-  };
-  read(self.send_queue, [&](auto& entry, fi_addr_t, size_t, int code) { on_send_ended(entry, code); });
-  read(self.receive_queue,
-       [&](auto& entry, fi_addr_t source, size_t lost, int code) { on_receive_ended(entry, source, lost, code); });
+  }
+  if (!is_usable(node)) return;
   if (observer != nullptr) observer->on_collect(node);
+  const fi_xfer_counts now = counts(node);
+  SIM_CHECK(handed_over_ || network.granted_by(node) + now.unexpected_bytes <= settings.unexpected_budget);
+  SIM_CHECK(sessions_may_end || now.peer_failures == 0);
+}
 
-  Core& core = *self.engine;
-  SIM_CHECK(handed_over_ || core.granted + core.counts.unexpected_bytes <= settings.unexpected_budget);
-  SIM_CHECK(sessions_may_end || total_counts(core).peer_failures == 0);
-  uint64_t granted = 0;
-  size_t open = 0;
-  core.peers.for_each([&](Peer& peer) {
-    granted += peer.session.granted;
-    open += peer.is_open() ? 1 : 0;
-    if (peer.route == core.config.name) return;
-    for (Channel* channel : std::array<Channel*, 4>{peer.channel, peer.connection, peer.clear, peer.successor}) {
-      SIM_CHECK(channel == nullptr || !static_cast<End*>(channel)->is_gone());
+bool World::deliver(End& end) {
+  const uint64_t before = network.activity;
+  Node& self = nodes[end.node()];
+  network.favoured = &end;
+  self.hear([&] { self.poll(); });
+  network.favoured = nullptr;
+  const bool any = network.activity != before;
+  collect(end.node());
+  return any;
+}
+
+void World::tick(int node) {
+  nodes[node].poll();
+  collect(node);
+}
+
+void World::work() {
+  for (int node = 0; Node & self : nodes) {
+    if (!is_gone(node) && !self.stopped) {
+      self.hear([&] { self.closing ? self.closing->resume() : self.poll(); });
+      collect(node);
+      if (self.closing && self.closing->has_returned()) forget_operations(node);
     }
-  });
-  SIM_CHECK(granted == core.granted && open == core.open_sessions);
-}
-
-void World::step(Duration passing) {
-  network.move();
-  for (int node = 0; node < static_cast<int>(nodes.size()); ++node) {
-    if (!nodes[node].engine || nodes[node].stopped) continue;
-    if (engine(node).poll()) ++network.activity;
-    engine(node).tick(clock);
-    collect(node);
-    if (engine(node).closing && continue_farewell(engine(node)) == Farewell::kDone) {
-      forget_operations(node);
-      ++network.activity;
-    }
-  }
-  clock += passing;
-}
-
-void World::run() {
-  const unsigned pace = network.weather.pace;
-  // Only a step at full pace shows that nothing is left to happen.
-  for (unsigned steps = 0, quiet = 0; quiet < 4; ++steps) {
-    SIM_CHECK(steps < 200000);
-    const uint64_t before = network.activity;
-    network.weather.pace = quiet >= 2 ? 100 : pace;
-    step({});
-    quiet = network.activity == before ? quiet + 1 : 0;
-  }
-  network.weather.pace = pace;
-}
-
-void World::settle() {
-  const auto is_dialling = [](const Node& node) {
-    return node.engine && !node.stopped && !node.engine->unsettled.empty();
-  };
-  // A probe takes two sweeps, of a second at most.
-  for (unsigned rounds = 0, quiet = 0; quiet < 3; ++rounds) {
-    SIM_CHECK(rounds < 5000);
-    const uint64_t before = network.activity;
-    run();
-    const bool dialling = std::any_of(nodes.begin(), nodes.end(), is_dialling);
-    quiet = network.activity == before && !dialling ? quiet + 1 : 0;
-    clock += dialling ? 20ms : 1000ms;
+    ++node;
   }
 }
 
 void World::check_idle(int node) {
-  Core& core = engine(node);
   const Node& self = nodes[node];
-  SIM_CHECK(self.send_counter.successes() + self.send_counter.errors() == self.accepted_sends);
-  SIM_CHECK(sessions_may_end || self.send_counter.errors() == 0);
-  SIM_CHECK(core.counts.unexpected_bytes == 0 && core.claims.empty());
-  core.peers.for_each([&](Peer& peer) {
-    const Session& session = peer.session;
-    SIM_CHECK(peer.backlog.empty() && peer.awaiting_transmit.empty() && peer.awaiting_ack.empty());
-    SIM_CHECK(peer.offered.empty() && peer.answering.empty() && peer.condemned.empty());
-    SIM_CHECK(peer.pulls.empty() && peer.stalled_pulls.empty());
-    SIM_CHECK(peer.issued.empty() && peer.slices.empty() && session.reads.empty() && !session.lookup);
-    SIM_CHECK(peer.directed == 0 && peer.messages == 0 && peer.queued_inject_bytes == 0);
-    SIM_CHECK(session.unresolved == 0 && session.offered_injects.empty() && session.pulled_injects.empty());
-    SIM_CHECK(!session.inbound.unfinished() && !peer.fate && peer.successor == nullptr);
-    SIM_CHECK(!peer.has_session() || peer.is_open());
-    if (sessions_may_end || !peer.is_open()) return;
-    const Session& theirs = this->peer(peer.name.port - name_of(0).port, node).session;
-    SIM_CHECK(session.queued.empty() && session.id == theirs.id && session.sent == theirs.received);
-    SIM_CHECK(session.allowance == theirs.granted);
-  });
+  SIM_CHECK(total_of(self.send_counter) == self.accepted_sends);
+  SIM_CHECK(sessions_may_end || fi_cntr_readerr(self.send_counter.get()) == 0);
+  SIM_CHECK(counts(node).unexpected_bytes == 0);
+  if (const std::string pending = pending_at(self.endpoint); !pending.empty())
+    broken(("nothing is left of this:\n" + pending).c_str(), __FILE__, __LINE__);
+  for (const End* end : network.ends_of(node)) {
+    SIM_CHECK(!end->is_calling() && !end->is_kept_waiting());
+    if (sessions_may_end || !end->is_open()) continue;
+    const Wiretap& tap = end->tap();
+    SIM_CHECK(tap.ours->session == tap.theirs->session && tap.account().sent == tap.peer_account().received);
+  }
+}
+
+// Posts a receive for each message that `pending` lists, oldest first. Returns whether there was any.
+bool World::receive_unexpected(int node) {
+  constexpr std::string_view kMessage = "message of ";
+  bool any = false;
+  std::istringstream pending(pending_at(nodes[node].endpoint));
+  for (std::string line; std::getline(pending, line);) {
+    if (!line.ends_with("waits for a receive here")) continue;
+    const bool tagged = line.find("tagged") != std::string::npos;
+    const size_t length = std::stoull(line.substr(line.find(kMessage) + kMessage.size()));
+    receive(node, {.length = std::min(longest_, length), .ignore = tagged ? UINT64_MAX : 0, .tagged = tagged});
+    any = true;
+  }
+  return any;
 }
 
 void World::finish() {
@@ -340,11 +335,7 @@ void World::finish() {
   for (size_t before = SIZE_MAX; std::exchange(before, receives_.size()) != receives_.size();) {
     settle();
     for (int node = 0; node < count; ++node) {
-      for (const bool tagged : {false, true}) {
-        while (is_usable(node) && !engine(node).matcher(tagged).messages().empty()) {
-          const size_t length = std::min(longest_, engine(node).matcher(tagged).messages().front().envelope.length);
-          receive(node, {.length = length, .ignore = tagged ? UINT64_MAX : 0, .tagged = tagged});
-        }
+      while (is_usable(node) && receive_unexpected(node)) {
       }
     }
   }
@@ -354,7 +345,8 @@ void World::finish() {
   }
   for (const Sent& sent : sends_) SIM_CHECK(sent.outcome != kPending);
   for (int node = 0; node < count; ++node) {
-    if (nodes[node].engine) check_idle(node);
+    SIM_CHECK(!nodes[node].closing);
+    if (is_usable(node)) check_idle(node);
   }
   SIM_CHECK(network.exposures() == 0);
   audit();
@@ -363,10 +355,10 @@ void World::finish() {
 // Whether the sender has been promised that it arrives, at an endpoint that is still there.
 bool World::is_owed(const Sent& sent) const {
   if (!sessions_may_end) return true;
-  if (!nodes[sent.to].engine || nodes[sent.to].life != sent.to_life) return false;
+  if (is_gone(sent.to) || nodes[sent.to].life != sent.to_life) return false;
   if (sent.outcome == 0 && sent.level != Level::kInject) return true;
   const auto& killed = nodes[sent.from].killed_lives;
-  const bool closed = (!nodes[sent.from].engine || nodes[sent.from].life != sent.from_life) && killed.empty();
+  const bool closed = (is_gone(sent.from) || nodes[sent.from].life != sent.from_life) && killed.empty();
   const bool accepted = sent.outcome == 0 || (sent.inject && sent.outcome == kUnreported);
   return closed && accepted && sent.to_life == 1;
 }
@@ -401,7 +393,8 @@ void World::audit() const {
         }
         states[sent->id] = State::kOvertaken;
       }
-      SIM_CHECK(found != nullptr);
+      const bool came_once_and_in_order = found != nullptr && (named == nullptr || found == named);
+      SIM_CHECK(came_once_and_in_order);
       states[found->id] = State::kReceived;
       compare(posted, *arrival, *found);
     }
@@ -409,8 +402,8 @@ void World::audit() const {
   for (const Sent& sent : sends_) {
     if (states[sent.id] == State::kReceived || !is_owed(sent)) continue;
     const std::string lost =
-        format("message %lu arrives (%zu bytes from %d to %d, alias %d, level %d, inject %d, outcome %d)", sent.id,
-               sent.length, sent.from, sent.to, sent.by_alias ? 1 : 0, static_cast<int>(sent.level),
+        format("message %lu arrives (%zu bytes from %d to %d, alias %d, level %#lx, inject %d, outcome %d)", sent.id,
+               sent.length, sent.from, sent.to, sent.by_alias ? 1 : 0, static_cast<uint64_t>(sent.level),
                sent.inject ? 1 : 0, sent.outcome);
     broken(lost.c_str(), __FILE__, __LINE__);
   }

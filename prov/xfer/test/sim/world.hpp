@@ -1,57 +1,10 @@
-// Engines on a simulated network and clock, and a model of what their applications are owed.
+// RDM endpoints on a simulated network and clock, and a model of what their applications are owed.
 #pragma once
 
-#include <memory>
-
-#include "base/reactor.hpp"
-#include "engine/counts.hpp"
-#include "engine/engine.hpp"
-#include "engine/transmit.hpp"
-#include "sim/network.hpp"
+#include "sim/messages.hpp"
+#include "sim/stage.hpp"
 
 namespace xfer::sim {
-
-inline constexpr int kAnyone = -1;
-inline constexpr int kPending = -1;  // as an outcome; 0 is success, and the rest are FI_E* codes
-inline constexpr int kUnreported = -2;
-
-using Pieces = std::vector<std::vector<std::byte>>;
-
-// Each piece is an allocation of its own, so that a sanitizer sees an overrun.
-Pieces make_pieces(Dice& dice, size_t length, size_t count);
-std::vector<iovec> describe(Pieces& pieces);
-
-template <typename... Fields>
-Frame frame_of(uint8_t type, uint8_t flags, size_t payload, const Fields&... fields) {
-  const size_t size = (sizeof(FrameHeader) + ... + sizeof fields) + payload;
-  Frame frame(size);
-  [[maybe_unused]] std::byte* next = store(frame.data(), frame_header(static_cast<wire::Type>(type), size, flags));
-  ((next = store(next, fields)), ...);
-  return frame;
-}
-
-struct SendOptions {
-  size_t length = 8;
-  uint64_t tag = 0;
-  Level level = Level::kTransmit;
-  bool inject = false;
-  bool report = true;  // false only for an inject
-  bool tagged = true;
-  bool has_data = true;
-  bool by_alias = false;
-  size_t pieces = 1;
-};
-
-struct ReceiveOptions {
-  size_t length = 8;
-  uint64_t tag = 0;
-  uint64_t ignore = 0;
-  int source = kAnyone;
-  bool tagged = true;
-  bool multi = false;
-  bool by_alias = false;
-  size_t pieces = 1;
-};
 
 struct Sent : SendOptions {
   uint64_t id = 0;  // also its CQ data
@@ -60,7 +13,7 @@ struct Sent : SendOptions {
   unsigned from_life = 0;
   unsigned to_life = 0;
   int outcome = kPending;
-  Pieces memory{};
+  Memory memory{};
 };
 
 // A message as a completion described it.
@@ -78,29 +31,42 @@ struct Posted : ReceiveOptions {
   bool peeking = false;  // its next completion carries no payload
   bool claimed = false;
   int outcome = kPending;
-  Pieces memory{};
+  Memory memory{};
   std::vector<Arrival> arrivals{};
+  struct Context {
+    fi_context claim;  // the provider's
+    Posted* posted;
+  } context{};
 };
 
-// A name, and the endpoint that has it now, if any.
-struct Node {
-  CompletionQueue send_queue;
-  CompletionQueue receive_queue;
-  Counter send_counter;
-  RegionTable regions;
-  std::unique_ptr<Engine> engine;
-  SimLink* link = nullptr;
+// A name, and the endpoint that has it now, if any. The domain outlives its endpoints.
+struct Node : Process {
+  Node(Network& network, int node, bool counts_remote);
+
+  // Inserts the name when it is first needed, since a crowd cannot afford every pair.
+  fi_addr_t address_of(int node, bool alias = false);
+  // The address must be that of a node's own name.
+  [[nodiscard]] int node_at(fi_addr_t address) const;
+
+  Owned<fid_av> addresses;
+  Owned<fid_cntr> send_counter;    // of this life
+  Owned<fid_cntr> access_counter;  // reads, writes and atomics of this life
+  Owned<fid_cntr> remote_counter;  // those of its peers, in all lives; it may be null
+  fid_ep* endpoint = nullptr;      // null once fi_close has been called
+  std::optional<BlockingCall> closing;
   std::vector<uint8_t> auth_key;
   unsigned life = 0;
   std::vector<unsigned> killed_lives;
   uint64_t accepted_sends = 0;
-  bool stopped = false;  // its process does not run
+
+ private:
+  std::map<Name, fi_addr_t> inserted_;
 };
 
-// A further model, which follows the endpoints of a world.
+// A further model, for reads, writes and atomics.
 class Observer {
  public:
-  virtual void on_start(int node) = 0;
+  virtual void on_entry(int node, const Ended& ended) = 0;
   virtual void on_collect(int node) = 0;
   virtual void on_gone(int node) = 0;
 
@@ -108,61 +74,65 @@ class Observer {
   ~Observer() = default;
 };
 
-class World {
+class World : public Stage {
  public:
-  World(int count, const Weather& weather, Settings chosen = {}, uint64_t seed = 1);
+  // With `counts_remote`, each endpoint counts the reads, writes and atomics of its peers.
+  World(int count, const Weather& weather, Settings chosen = {}, uint64_t seed = 1, bool counts_remote = false);
+  virtual ~World() { halt(); }
 
-  static Name name_of(int node, bool alias = false);
-  Engine& engine(int node) { return *nodes[node].engine; }
-  fi_xfer_counts counts(int node) { return total_counts(engine(node)); }
-  Core& core(int node) { return engine(node); }
-  Peer& peer(int node, int other) { return core(node).peers.named(name_of(other)); }
-  [[nodiscard]] bool is_usable(int node) const { return nodes[node].engine && !nodes[node].engine->closing; }
+  fi_xfer_counts counts(int node) { return counts_of(nodes[node].endpoint); }
+  [[nodiscard]] bool is_usable(int node) const { return nodes[node].endpoint != nullptr; }
+  [[nodiscard]] bool is_gone(int node) const { return !is_usable(node) && !nodes[node].closing; }
+  // These two need an open session.
+  [[nodiscard]] End& end(int node, int other) const;
+  [[nodiscard]] const Account& account(int node, int other) const { return end(node, other).tap().account(); }
 
   void start(int node);
   void kill(int node);
-  // The endpoint goes once its farewell is done.
+  // The endpoint goes once fi_close has returned.
   void close(int node);
 
+  // Null for -FI_EAGAIN.
+  Sent* try_send(int from, int to, const SendOptions& options);
   Sent& send(int from, int to, const SendOptions& options = {});
   Posted& receive(int at, const ReceiveOptions& options = {});
   // A peek that claims or discards.
   Posted& take(int at, const ReceiveOptions& options, bool discard);
   void receive_claimed(Posted& posted);
-  bool cancel(Posted& posted);
+  void cancel(Posted& posted);
 
-  // Lets the network and each running engine work once, and then advances the clock.
-  void step(Duration passing = std::chrono::microseconds(100));
-  // Until nothing more happens, with the clock standing still.
-  void run();
-  // Until nothing more happens, however long one waits.
-  void settle();
-  // Reads the node's completions, and checks what must hold between any two calls.
-  void collect(int node);
-
-  // The application has the memory back.
-  void release(Pieces& memory) const;
+  // Gives the end's endpoint one event. Returns whether there was any.
+  bool deliver(End& end);
+  // The node looks at its timers, and hears nothing.
+  void tick(int node);
 
   // Receives what is left, cancels the rest, and holds all that has happened against the model.
   void finish();
 
-  Reactor reactor;  // only the self link asks for one
-  Network network;
-  Settings settings;
-  AddressTable addresses;  // node N is at address N, and the aliases follow
   std::deque<Node> nodes;
-  Time clock{std::chrono::hours(1)};
   // Otherwise no operation may fail, and no message may be lost. With it, every message must carry CQ data.
   bool sessions_may_end = false;
+  unsigned registered_buffers = 0;  // the chance that an operation passes descriptors
+
+ protected:
+  Memory make_memory(int node, size_t length, size_t pieces, uint64_t access, size_t unit = 1);
+  // Reads the node's completions, and checks what must hold between any two calls. Due after any call that polls.
+  void collect(int node);
+  // Ends every endpoint, which must come before the memory of its operations goes.
+  void halt();
+
   Observer* observer = nullptr;
 
  private:
-  fi_addr_t address(int node, bool alias) const { return node + (alias ? nodes.size() : 0); }
+  void work() override;
+  void begin_closing(int node);
+  void end_at_once(int node);
   Posted& record(int at, const ReceiveOptions& options);
-  Receive& prepare(Posted& posted);
+  void post(Posted& posted, uint64_t flags);
   void forget_operations(int node);
-  void on_send_ended(const fi_cq_tagged_entry& entry, int code);
-  void on_receive_ended(const fi_cq_tagged_entry& entry, fi_addr_t source, size_t lost_bytes, int code);
+  void on_send_ended(const Ended& ended);
+  void on_receive_ended(const Ended& ended);
+  bool receive_unexpected(int node);
   void check_idle(int node);
   void audit() const;
   [[nodiscard]] bool is_owed(const Sent& sent) const;

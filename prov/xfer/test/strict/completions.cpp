@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint32_t poison = 0xdbdbdbdb;
 
-// Soft-RoCE fills in or zeroes fields that cards leave undefined.
+// Soft-RoCE fills in or zeroes fields that NICs leave undefined.
 void spoil(ibv_wc& wc, bool receive) {
   wc.wc_flags &= ~static_cast<unsigned>(IBV_WC_GRH);
   if (wc.status == IBV_WC_SUCCESS) {
@@ -70,7 +70,7 @@ bool retire_receive(QueuePair& pair, ibv_wc& wc) {
   return true;
 }
 
-// False if a card would not have shown this completion.
+// False if a NIC would not have shown this completion.
 bool retire(State& state, CompletionQueue* queue, ibv_wc& wc) {
   const bool receive = (wc.wr_id & token_kind) == receive_token;
   if (!receive && (wc.wr_id & token_kind) != send_token) return true;

@@ -52,8 +52,8 @@ bool begin(State& state, rdma_cm_id* id, const rdma_conn_param* param, strict_ve
   const auto& connection = connection_of(state, id);
   if (param != nullptr) {
     if (!private_data_fits(state, param->private_data_len, accepting ? 196 : 56, call) ||
-        !depth_fits(state, param->initiator_depth, state.card->read_depth, "the card's initiator depth") ||
-        !depth_fits(state, param->responder_resources, state.card->read_depth, "the card's responder resources") ||
+        !depth_fits(state, param->initiator_depth, state.model->read_depth, "the NIC's initiator depth") ||
+        !depth_fits(state, param->responder_resources, state.model->read_depth, "the NIC's responder resources") ||
         (accepting &&
          !depth_fits(state, param->initiator_depth, connection->peer_read_depth, "the peer's responder resources")))
       return false;

@@ -8,10 +8,10 @@ using namespace strict;
 
 namespace {
 
-int set_card(const char* name) {
-  const Card* card = name != nullptr ? find_card(name) : nullptr;
-  if (card == nullptr) return -1;
-  Locked()->card = card;
+int set_model(const char* name) {
+  const Model* model = name != nullptr ? find_model(name) : nullptr;
+  if (model == nullptr) return -1;
+  Locked()->model = model;
   return 0;
 }
 
@@ -72,7 +72,7 @@ int share_keys(const char* path) {
 }  // namespace
 
 extern "C" constinit const strict_verbs strict_verbs_control = {
-    .set_card = set_card,
+    .set_model = set_model,
     .clamp_inline = [](int bytes) { Locked()->inline_clamp = bytes < 0 ? UINT32_MAX : static_cast<uint32_t>(bytes); },
     .violations = violations,
     .last_violation = [](char* line,

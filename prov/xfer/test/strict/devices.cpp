@@ -1,4 +1,4 @@
-// Opens devices, takes over their inline calls, and reports the limits of the chosen card.
+// Opens devices, takes over their inline calls, and reports the limits of the chosen NIC.
 #include "strict/layer.hpp"
 #include "strict/real.hpp"
 
@@ -8,21 +8,21 @@ using namespace strict;
 
 namespace {
 
-void apply_limits(const Card& card, ibv_device_attr& attr) {
-  attr.max_sge = std::min(attr.max_sge, card.max_sge);
-  attr.max_sge_rd = std::min(attr.max_sge_rd, card.max_read_sge);
-  attr.max_srq_sge = std::min(attr.max_srq_sge, card.max_sge);
-  attr.max_qp_rd_atom = std::min(attr.max_qp_rd_atom, card.read_depth);
-  attr.max_qp_init_rd_atom = std::min(attr.max_qp_init_rd_atom, card.read_depth);
-  if (!card.shared_queues) attr.max_srq = attr.max_srq_wr = attr.max_srq_sge = 0;
-  if (!card.atomics) attr.atomic_cap = IBV_ATOMIC_NONE;
+void apply_limits(const Model& model, ibv_device_attr& attr) {
+  attr.max_sge = std::min(attr.max_sge, model.max_sge);
+  attr.max_sge_rd = std::min(attr.max_sge_rd, model.max_read_sge);
+  attr.max_srq_sge = std::min(attr.max_srq_sge, model.max_sge);
+  attr.max_qp_rd_atom = std::min(attr.max_qp_rd_atom, model.read_depth);
+  attr.max_qp_init_rd_atom = std::min(attr.max_qp_init_rd_atom, model.read_depth);
+  if (!model.shared_queues) attr.max_srq = attr.max_srq_wr = attr.max_srq_sge = 0;
+  if (!model.atomics) attr.atomic_cap = IBV_ATOMIC_NONE;
 }
 
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input, ibv_device_attr_ex* attr,
                     size_t size) {
   const auto query = Locked()->devices[context].query;
   const int error = query(context, input, attr, size);
-  if (error == 0) apply_limits(*Locked()->card, attr->orig_attr);
+  if (error == 0) apply_limits(*Locked()->model, attr->orig_attr);
   return error;
 }
 
@@ -63,6 +63,6 @@ int ibv_close_device(ibv_context* context) {
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   const int error = REAL(ibv_query_device)(context, device_attr);
-  if (error == 0) apply_limits(*Locked()->card, *device_attr);
+  if (error == 0) apply_limits(*Locked()->model, *device_attr);
   return error;
 }

@@ -167,7 +167,7 @@ void another_process_shares_keys_and_reads_its_environment(void** /*unused*/) {
   const pid_t child = fork();
   if (child == 0) {
     setenv("STRICT_VERBS_KEYS", keys.path.c_str(), 1);
-    setenv("STRICT_VERBS_CARD", "irdma", 1);
+    setenv("STRICT_VERBS_MODEL", "irdma", 1);
     setenv("STRICT_VERBS_INLINE", "10", 1);
     execl("/proc/self/exe", "strict.test", port.c_str(), nullptr);
     _exit(127);

@@ -1,4 +1,4 @@
-// Checks work requests and passes them on. What a card would refuse is refused, with the card's error code.
+// Checks work requests and passes them on. What a NIC would refuse is refused, with the NIC's error code.
 #include <algorithm>
 #include <cinttypes>
 
@@ -40,14 +40,14 @@ int check_shape(State& state, const QueuePair& pair, const ibv_send_wr& wr, uint
             pair.cap.max_inline_data);
     return ENOMEM;
   }
-  if (is_read(wr) && wr.num_sge > pair.card->max_read_sge) {
-    violate(state, rule::read_sge_count, "a read has %d SGEs, and the card takes %d", wr.num_sge,
-            pair.card->max_read_sge);
+  if (is_read(wr) && wr.num_sge > pair.model->max_read_sge) {
+    violate(state, rule::read_sge_count, "a read has %d SGEs, and the NIC takes %d", wr.num_sge,
+            pair.model->max_read_sge);
     return EINVAL;
   }
-  if (is_atomic(wr) && (!pair.card->atomics || wr.num_sge != 1 || length != 8 || wr.wr.atomic.remote_addr % 8 != 0)) {
+  if (is_atomic(wr) && (!pair.model->atomics || wr.num_sge != 1 || length != 8 || wr.wr.atomic.remote_addr % 8 != 0)) {
     violate(state, rule::atomic, "%s",
-            pair.card->atomics ? "not one aligned word of 8 bytes" : "the card has no atomics");
+            pair.model->atomics ? "not one aligned word of 8 bytes" : "the NIC has no atomics");
     return EINVAL;
   }
   if (const uint64_t limit = state.devices[pair.qp->context].max_message; length > limit) {

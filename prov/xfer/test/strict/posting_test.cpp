@@ -1,4 +1,4 @@
-// The limits of the cards, and the rules of posting and of memory.
+// The limits of the NICs, and the rules of posting and of memory.
 #include <sys/resource.h>
 
 #include <utility>
@@ -10,8 +10,8 @@ namespace {
 
 constexpr unsigned inlined = IBV_SEND_INLINE | IBV_SEND_SIGNALED;
 
-void cards_report_and_impose_their_limits(void** /*unused*/) {
-  assert_int_equal(layer->set_card("no such card"), -1);
+void nics_report_and_impose_their_limits(void** /*unused*/) {
+  assert_int_equal(layer->set_model("no such NIC"), -1);
   Rig rig;
   rig.prepare();
   struct Expected {
@@ -20,28 +20,28 @@ void cards_report_and_impose_their_limits(void** /*unused*/) {
     int read_sges;
     bool shared_and_atomic;
   };
-  for (auto card : {Expected{"mlx5", 512, 30, true}, {"irdma", 48, 1, false}, {"bnxt_re", 96, 6, true}}) {
-    assert_int_equal(layer->set_card(card.name), 0);
+  for (auto model : {Expected{"mlx5", 512, 30, true}, {"irdma", 48, 1, false}, {"bnxt_re", 96, 6, true}}) {
+    assert_int_equal(layer->set_model(model.name), 0);
     ibv_device_attr device{};
     ibv_device_attr_ex extended{};
     assert_int_equal(ibv_query_device(rig.dialler.id->verbs, &device), 0);
     assert_int_equal(ibv_query_device_ex(rig.dialler.id->verbs, nullptr, &extended), 0);
-    assert_int_equal(device.max_sge_rd, card.read_sges);
-    assert_int_equal(extended.orig_attr.max_sge_rd, card.read_sges);
-    assert_int_equal(device.max_srq > 0, card.shared_and_atomic);
-    assert_int_equal(device.atomic_cap != IBV_ATOMIC_NONE, card.shared_and_atomic);
+    assert_int_equal(device.max_sge_rd, model.read_sges);
+    assert_int_equal(extended.orig_attr.max_sge_rd, model.read_sges);
+    assert_int_equal(device.max_srq > 0, model.shared_and_atomic);
+    assert_int_equal(device.atomic_cap != IBV_ATOMIC_NONE, model.shared_and_atomic);
 
     ibv_srq_init_attr shared{nullptr, {slots, 1, 0}};
     ibv_srq* srq = ibv_create_srq(rig.dialler.pd, &shared);
-    assert_int_equal(srq != nullptr, card.shared_and_atomic);
+    assert_int_equal(srq != nullptr, model.shared_and_atomic);
     if (srq != nullptr) ibv_destroy_srq(srq);
 
-    ibv_qp_init_attr attr = rig.dialler.queue_pair_attr(card.max_inline + 1);
+    ibv_qp_init_attr attr = rig.dialler.queue_pair_attr(model.max_inline + 1);
     assert_null(ibv_create_qp(rig.dialler.pd, &attr));
-    attr = rig.dialler.queue_pair_attr(card.max_inline);
+    attr = rig.dialler.queue_pair_attr(model.max_inline);
     ibv_qp* qp = ibv_create_qp(rig.dialler.pd, &attr);
     assert_non_null(qp);
-    assert_int_equal(attr.cap.max_inline_data, card.max_inline);
+    assert_int_equal(attr.cap.max_inline_data, model.max_inline);
     assert_int_equal(attr.cap.max_send_wr, slots);
     ibv_destroy_qp(qp);
   }
@@ -150,7 +150,7 @@ void no_send_before_the_connection(void** /*unused*/) {
 }
 
 void lists_have_limits(void** /*unused*/) {
-  layer->set_card("irdma");
+  layer->set_model("irdma");
   Connected rig;
   const End& end = rig.dialler;
   const uint32_t rkey = rig.acceptor.mr->rkey;
@@ -180,7 +180,7 @@ int fetch_add(const Rig& rig, uint32_t length, size_t offset) {
   return rig.dialler.post(wr, {rig.dialler.sge(length)});
 }
 
-void atomics_are_aligned_words_on_cards_that_have_them(void** /*unused*/) {
+void atomics_are_aligned_words_on_nics_that_have_them(void** /*unused*/) {
   Connected rig;
   assert_int_equal(fetch_add(rig, 8, 0), 0);
   rig.dialler.completion();
@@ -189,7 +189,7 @@ void atomics_are_aligned_words_on_cards_that_have_them(void** /*unused*/) {
   assert_fired(rule::atomic);
   assert_int_equal(fetch_add(rig, 8, 4), EINVAL);
   assert_fired(rule::atomic);
-  layer->set_card("irdma");
+  layer->set_model("irdma");
   assert_int_equal(fetch_add(Connected(), 8, 0), EINVAL);
   assert_fired(rule::atomic);
 }
@@ -283,7 +283,7 @@ void the_limit_on_locked_memory_binds_root(void** /*unused*/) {
 
 std::span<const CMUnitTest> posting_cases() {
   static const CMUnitTest cases[] = {
-      STRICT_CASE(cards_report_and_impose_their_limits),
+      STRICT_CASE(nics_report_and_impose_their_limits),
       STRICT_CASE(inline_data_fits_what_was_granted),
       STRICT_CASE(requests_are_counted),
       STRICT_CASE(only_polling_frees_send_slots),
@@ -291,7 +291,7 @@ std::span<const CMUnitTest> posting_cases() {
       STRICT_CASE(receive_queues_are_exact),
       STRICT_CASE(no_send_before_the_connection),
       STRICT_CASE(lists_have_limits),
-      STRICT_CASE(atomics_are_aligned_words_on_cards_that_have_them),
+      STRICT_CASE(atomics_are_aligned_words_on_nics_that_have_them),
       STRICT_CASE(what_depends_on_a_read_is_fenced),
       STRICT_CASE(a_source_is_constant_until_retired),
       STRICT_CASE(buffers_stay_registered_until_retired),

@@ -12,13 +12,13 @@ namespace {
 // A connection that has received this much has had time to set its timer.
 constexpr uint64_t busy_connection = 64;
 
-bool fits(const Card& card, const ibv_qp_init_attr& attr) {
-  const auto max_sge = static_cast<uint32_t>(card.max_sge);
-  return attr.cap.max_inline_data <= card.max_inline && attr.cap.max_send_sge <= max_sge &&
+bool fits(const Model& model, const ibv_qp_init_attr& attr) {
+  const auto max_sge = static_cast<uint32_t>(model.max_sge);
+  return attr.cap.max_inline_data <= model.max_inline && attr.cap.max_send_sge <= max_sge &&
          (attr.srq != nullptr || attr.cap.max_recv_sge <= max_sge);
 }
 
-void watch(State& state, ibv_qp* qp, const Card& card, const ibv_qp_init_attr& attr) {
+void watch(State& state, ibv_qp* qp, const Model& model, const ibv_qp_init_attr& attr) {
   CompletionQueue* send_cq = find(state.completion_queues, attr.send_cq);
   CompletionQueue* recv_cq = find(state.completion_queues, attr.recv_cq);
   SharedQueue* shared = find(state.shared_queues, attr.srq);
@@ -28,7 +28,7 @@ void watch(State& state, ibv_qp* qp, const Card& card, const ibv_qp_init_attr& a
 
   QueuePair& pair = state.queue_pairs[qp];
   pair.qp = qp;
-  pair.card = &card;
+  pair.model = &model;
   pair.cap = attr.cap;
   pair.signal_all = attr.sq_sig_all != 0;
   pair.send_cq = send_cq;
@@ -120,9 +120,9 @@ void strict::check_drained(State& state, SharedQueue& queue) {
 }
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
-  const Card& card = *Locked()->card;
+  const Model& model = *Locked()->model;
   // No attribute gives the inline limit, so asking too much is how a program finds it, and breaks no rule.
-  if (!fits(card, *qp_init_attr)) {
+  if (!fits(model, *qp_init_attr)) {
     errno = EINVAL;
     return nullptr;
   }
@@ -134,7 +134,7 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   cap.max_inline_data = std::min(cap.max_inline_data, state->inline_clamp);
   if (qp_init_attr->srq != nullptr) cap.max_recv_wr = cap.max_recv_sge = 0;
   qp_init_attr->cap = cap;
-  watch(*state, qp, card, *qp_init_attr);
+  watch(*state, qp, model, *qp_init_attr);
   return qp;
 }
 
@@ -179,10 +179,10 @@ int ibv_destroy_qp(ibv_qp* qp) {
 }
 
 ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
-  const Card& card = *Locked()->card;
+  const Model& model = *Locked()->model;
   const ibv_srq_attr asked = srq_init_attr->attr;
-  if (!card.shared_queues || asked.max_sge > static_cast<uint32_t>(card.max_sge)) {
-    errno = card.shared_queues ? EINVAL : EOPNOTSUPP;
+  if (!model.shared_queues || asked.max_sge > static_cast<uint32_t>(model.max_sge)) {
+    errno = model.shared_queues ? EINVAL : EOPNOTSUPP;
     return nullptr;
   }
   ibv_srq* srq = REAL(ibv_create_srq)(pd, srq_init_attr);

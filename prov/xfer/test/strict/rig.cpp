@@ -25,7 +25,7 @@ int before_case(void** /*unused*/) {
   layer->clear_faults();
   layer->reset_violations();
   layer->reset_stats();
-  return layer->set_card("mlx5") + layer->recycle_keys(nullptr);
+  return layer->set_model("mlx5") + layer->recycle_keys(nullptr);
 }
 
 int after_case(void** /*unused*/) {

@@ -1,7 +1,7 @@
-// The rules of real cards that the layer checks, and those that it cannot.
+// The rules of real NICs that the layer checks, and those that it cannot.
 //
 // Soft-RoCE is also made less lenient:
-//   - queues, SGE lists and inline space are exactly as large as asked, and a card's limits refuse creation;
+//   - queues, SGE lists and inline space are exactly as large as asked, and a NIC's limits refuse creation;
 //   - a slot is free only once a completion at or after it has been polled;
 //   - a chain stops at its first bad request, with those before it posted;
 //   - completions carry poison in every field that is undefined, and no GRH flag;
@@ -36,7 +36,7 @@ constexpr const char* empty_sge = "empty-sge";                // no SGE of lengt
 constexpr const char* sge_count = "sge-count";                // no more SGEs than the queue has
 constexpr const char* read_sge_count = "read-sge-count";      // reads have a limit of their own
 constexpr const char* message_size = "message-size";          // at most the port's max_msg_sz
-constexpr const char* atomic = "atomic";                      // on a card that has them: one aligned 8-byte word
+constexpr const char* atomic = "atomic";                      // on a NIC that has them: one aligned 8-byte word
 constexpr const char* fence = "fence";                        // what overlaps an unfinished read is fenced
 
 // Memory.
@@ -53,7 +53,7 @@ constexpr const char* poll_after_arm = "poll-after-arm";  // poll between arming
 constexpr const char* event_ack = "event-ack";            // each event is acknowledged once, before its object goes
 
 // Connections.
-constexpr const char* read_depth = "read-depth";                  // within the card's and the peer's; not 0 for a read
+constexpr const char* read_depth = "read-depth";                  // within the NIC's and the peer's; not 0 for a read
 constexpr const char* private_data = "private-data";              // 56 bytes to connect, 196 to accept, 148 to reject
 constexpr const char* receives_first = "receives-first";          // receives are posted before connect or accept
 constexpr const char* notify = "notify";                          // an early COMM_EST is passed to rdma_notify

@@ -32,11 +32,11 @@ std::string_view setting(const char* name) {
 }
 
 void read_environment(State& state) {
-  if (auto name = setting("STRICT_VERBS_CARD"); !name.empty()) {
-    if (const Card* card = find_card(name))
-      state.card = card;
+  if (auto name = setting("STRICT_VERBS_MODEL"); !name.empty()) {
+    if (const Model* model = find_model(name))
+      state.model = model;
     else
-      violate(state, rule::layer, "STRICT_VERBS_CARD is not mlx5, irdma or bnxt_re");
+      violate(state, rule::layer, "STRICT_VERBS_MODEL is not mlx5, irdma or bnxt_re");
   }
   if (auto text = setting("STRICT_VERBS_INLINE"); !text.empty()) {
     auto [end, error] = std::from_chars(text.begin(), text.end(), state.inline_clamp);

@@ -18,7 +18,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "strict/cards.hpp"
+#include "strict/models.hpp"
 #include "strict/rules.hpp"
 #include "strict/strict_verbs.h"
 
@@ -115,7 +115,7 @@ struct Connection {
 
 struct QueuePair {
   ibv_qp* qp = nullptr;
-  const Card* card = nullptr;
+  const Model* model = nullptr;
   ibv_qp_cap cap{};
   bool signal_all = false;
   CompletionQueue* send_cq = nullptr;
@@ -176,7 +176,7 @@ struct Faults {
 };
 
 struct State {
-  const Card* card = cards.data();
+  const Model* model = models.data();
   uint32_t inline_clamp = UINT32_MAX;
   bool copies_on_fork = true;
   Faults faults;

@@ -1,7 +1,7 @@
-/* Control of libstrict-verbs.so, a preloaded layer for tests that holds a program to the rules of real RDMA cards.
+/* Control of libstrict-verbs.so, a preloaded layer for tests that holds a program to the rules of real RDMA NICs.
  * rules.hpp lists the rules. A violation is one line, "strict-verbs: RULE: what happened", and never an abort.
  *
- *   STRICT_VERBS_CARD    mlx5 (the default), irdma or bnxt_re
+ *   STRICT_VERBS_MODEL    mlx5 (the default), irdma or bnxt_re
  *   STRICT_VERBS_INLINE  the most inline bytes that a queue pair is granted
  *   STRICT_VERBS_REPORT  a file to which violations are appended, as well as to stderr
  *   STRICT_VERBS_KEYS    a scratch file, which turns on the recycling of rkeys. Every process of the test must map the
@@ -79,7 +79,7 @@ struct strict_verbs {
    *   irdma    inline up to 48 B, 1 SGE in a read, no shared receive queue, no atomics
    *   bnxt_re  inline up to 96 B, 6 SGEs
    * Each refuses to create a queue pair that asks for more inline bytes than that. */
-  int (*set_card)(const char* name);
+  int (*set_model)(const char* name);
   /* New queue pairs are granted the smaller of `bytes` and what they asked for. Negative: no clamp. */
   void (*clamp_inline)(int bytes);
 

@@ -9,19 +9,21 @@ namespace {
 
 class SelfLink final : public Link, Polled, Connection {
  public:
-  SelfLink(const Name& name, Reactor& reactor, LinkEvents& events) : name_(name), reactor_(reactor), events_(events) {
-    lossless = true;
+  SelfLink(const Name& name, LinkContext& context)
+      : Connection(context.callers, context.counts.self_sends), name_(name), context_(context) {
+    lossless = loops_back = true;
   }
 
-  Channel* dial(const Destination& to, Error& /*why_not*/) override {
-    if (to.route != name_) return nullptr;
+  Channel* dial(const Dial& dial, ChannelEvents& owner, Error& /*why_not*/) override {
+    if (dial.path.to.with_port(dial.port) != name_) return nullptr;
     if (!bell_) bell_.emplace();
-    if (!watch_) watch_.emplace(reactor_, bell_->fd(), [this] { bell_->clear(); });
+    if (!watch_) watch_.emplace(context_.reactor, bell_->fd(), [this] { bell_->clear(); });
     filling_.resize(kCapacity);
     emptying_.resize(kCapacity);
-    session = nullptr;
+    events = &owner;
+    admitted = false;
     state_ = State::kDialled;
-    events_.polled_links.add_once(*this);
+    context_.polled.add_once(*this);
     return this;
   }
 
@@ -29,27 +31,25 @@ class SelfLink final : public Link, Polled, Connection {
     List<Polled>::remove(*this);
     if (state_ == State::kDialled) {
       state_ = State::kOpen;
-      events_.on_established(*this);
+      events->on_established(*this);
     }
-    // Handlers send, so they get the other buffer.
+    // A handler may send while it reads a frame, so the two buffers change places first.
     filling_.swap(emptying_);
     const size_t end = std::exchange(filled_, 0);
     for (size_t offset = 0; offset != end;) {
-      const auto header = load<FrameHeader>(&emptying_[offset]);
-      events_.on_frame(*this, header, &emptying_[offset]);
-      offset += header.size;
+      const auto header = load<HeaderWord>(&emptying_[offset]);
+      events->on_frame(*this, header, &emptying_[offset]);
+      offset += header.size();
     }
-    if (std::exchange(full_, false)) events_.on_writable(*this);
+    if (std::exchange(full_, false)) events->on_writable();
     if (state_ == State::kClosing) {
       state_ = State::kClosed;
       filled_ = 0;
-      events_.on_closed(*this, Ending::kBroken, {FI_ESHUTDOWN, "closed"});
+      events->on_closed(*this, Ending::kBroken, {FI_ESHUTDOWN, "closed"});
     }
     return true;
   }
 
-  void tick(Time /*now*/) override {}
-  [[nodiscard]] Duration tick_interval() const override { return kForever; }
   void arm() override { armed_ = bell_.has_value(); }
 
  private:
@@ -58,36 +58,35 @@ class SelfLink final : public Link, Polled, Connection {
 
   void close() override {
     if (state_ != State::kClosed) state_ = State::kClosing;
-    events_.polled_links.add_once(*this);
+    context_.polled.add_once(*this);
   }
 
   std::byte* reserve(uint32_t size) override {
-    events_.polled_links.add_once(*this);
+    context_.polled.add_once(*this);
     if (state_ == State::kOpen && filled_ + size <= kCapacity) return &filling_[filled_];
     full_ = true;
     return nullptr;
   }
 
-  bool commit(FrameHeader header, bool /*want_receipt*/) override {
-    store(&filling_[filled_], header);
-    filled_ += header.size;
+  bool commit(std::byte* frame, HeaderWord header, bool /*want_receipt*/) override {
+    store(frame, header);
+    filled_ += header.size();
     if (std::exchange(armed_, false)) bell_->ring();
     return false;
   }
 
-  std::optional<Exposure> expose(const void* start, size_t /*length*/) override {
-    return Exposure{.address = reinterpret_cast<uintptr_t>(start), .key = 0, .registration = {}};
+  std::optional<RemoteMr> expose(Piece piece) override {
+    return RemoteMr{reinterpret_cast<uintptr_t>(piece.start), 0, piece.length};
   }
 
   Start start(Transfer& transfer) override {
     if (transfer.write) return Start::kRefused;
-    std::memmove(transfer.local, pointer_at(transfer.address), transfer.length);
+    copy_payload(transfer.local.start, pointer_at(transfer.address), transfer.local.length);
     return Start::kFinished;
   }
 
   Name name_;
-  Reactor& reactor_;
-  LinkEvents& events_;
+  LinkContext& context_;
   std::optional<Doorbell> bell_;
   std::optional<Reactor::Watch> watch_;
   bool armed_ = false;
@@ -100,8 +99,8 @@ class SelfLink final : public Link, Polled, Connection {
 
 }  // namespace
 
-std::unique_ptr<Link> make_self_link(const Name& name, Reactor& reactor, LinkEvents& events) {
-  return std::make_unique<SelfLink>(name, reactor, events);
+std::unique_ptr<Link> make_self_link(const Name& name, LinkContext& context) {
+  return std::make_unique<SelfLink>(name, context);
 }
 
 }  // namespace xfer

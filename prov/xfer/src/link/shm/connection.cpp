@@ -20,20 +20,19 @@ Connection::Start copy_twice(const char* cause) {
 
 }  // namespace
 
-ShmConnection::ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dialler)
-    : hub_(hub),
+ShmConnection::ShmConnection(RingSet& rings, ChannelEvents& owner, Descriptor socket, size_t slot, bool dialler)
+    : Connection(owner, rings.context.counts.shm_sends, Type::kShm),
+      rings_(rings),
       slot_(slot),
       peer_process_(check_peer(socket)),
       cookie_(random_number() | 1),
       socket_(std::move(socket)),
-      watch_(hub.reactor, socket_.get(), [this] { on_readable(); }) {
-  kind = LinkKind::kShm;
-  has_ring = true;
+      watch_(rings.context.reactor, socket_.get(), [this] { on_readable(); }) {
   lossless = true;
   if (!dialler) return;
   const Descriptor segment_file = make_shared_file(sizeof(Segment));
   attach(segment_file, true);
-  if (!send_introduction(socket_, {.slot = slot_}, std::array{hub_.board_file.get(), segment_file.get()}))
+  if (!send_introduction(socket_, {.slot = slot_}, std::array{rings_.ready_file.get(), segment_file.get()}))
     throw Error(FI_EAGAIN, "this user has too many descriptors in flight");
   unpark();
 }
@@ -50,14 +49,14 @@ void ShmConnection::attach(const Descriptor& segment_file, bool dialler) {
   ours_ = &segment.sides[us];
   theirs_ = &segment.sides[1 - us];
   ours_->cookie.store(cookie_);
-  ours_->served.store(hub_.is_served ? 1 : 0);
+  ours_->served.store(rings_.context.settings.progress_thread ? 1 : 0);
   writer_ = RingWriter(segment.rings[us].data(), theirs_->consumed);
   reader_ = RingReader(segment.rings[1 - us].data(), ours_->consumed);
 }
 
 void ShmConnection::on_readable() {
   unpark();
-  if (peer_board_.start() != nullptr) {
+  if (peer_ready_.start() != nullptr) {
     if (!hear_rings(socket_)) end(Ending::kRefused, peer_gone());
     return;
   }
@@ -76,21 +75,13 @@ void ShmConnection::on_introduced(const Introduced& peer) {
   // It is answered first, so that a caller of another version can name ours.
   if (acceptor) answer();
   check_wire_version(peer.introduction.magic, peer.introduction.version);
-  peer_board_ = map_shared_file(peer.files[0], sizeof(Board));
+  peer_ready_ = map_shared_file(peer.files[0], sizeof(ReadyBits));
   peer_slot_ = peer.introduction.slot;
   if (acceptor) attach(peer.files[1], false);
 }
 
 void ShmConnection::answer() {
-  owes_answer_ = !send_introduction(socket_, {.slot = slot_}, std::array{hub_.board_file.get()});
-}
-
-bool ShmConnection::awaits_introduction(Duration waited, Duration patience) {
-  if (ours_ != nullptr || ending_) return false;
-  if (std::exchange(silent_for_, silent_for_ + waited) < patience) return true;
-  XFER_WARN(FI_LOG_EP_CTRL, "dropped an incoming connection: %s", ungreeted().what());
-  close();
-  return false;
+  owes_answer_ = !send_introduction(socket_, {.slot = slot_}, std::array{rings_.ready_file.get()});
 }
 
 void ShmConnection::close() { end(Ending::kBroken, {FI_ECONNABORTED, "the connection was closed on this side"}); }
@@ -109,23 +100,26 @@ void ShmConnection::end(Ending ending, Error cause) {
 
 ShmConnection::Outcome ShmConnection::poll_unusual() {
   if (ours_ == nullptr) {
-    if (ending_) return Outcome::kClosed;
-    unlink();
-    return Outcome::kIdle;
+    if (!ending_) {
+      unlink();
+      return Outcome::kIdle;
+    }
+    events->on_closed(*this, Ending::kBroken, ending_->second);
+    return Outcome::kClosed;
   }
   if (owes_answer_ && !ending_) return Outcome::kIdle;
   bool busy = !std::exchange(announced_, true);
-  if (busy) hub_.events.on_established(*this);
+  if (busy) events->on_established(*this);
   if (ending_) {
     deliver(kRingSize / kLine);
-    hub_.events.on_closed(*this, ending_->first, ending_->second);
+    events->on_closed(*this, ending_->first, ending_->second);
     return Outcome::kClosed;
   }
   if (ours_->poll_due.load(std::memory_order_relaxed) != 0) ours_->poll_due.store(0, std::memory_order_relaxed);
   if (blocked_ && find_room(kMaxFrame)) {
     blocked_ = false;
     busy = true;
-    hub_.events.on_writable(*this);
+    events->on_writable();
   }
   unusual_ = blocked_ || ending_;
   return deliver(kBatch) || busy || ending_ ? Outcome::kBusy : Outcome::kIdle;
@@ -133,7 +127,7 @@ ShmConnection::Outcome ShmConnection::poll_unusual() {
 
 bool ShmConnection::reject_frame() {
   end(Ending::kFatal, {FI_EIO, "it broke the protocol: a frame in shared memory has an impossible size"});
-  return true;
+  return false;
 }
 
 bool ShmConnection::find_room(size_t size) {
@@ -147,28 +141,22 @@ bool ShmConnection::find_room(size_t size) {
 }
 
 std::byte* ShmConnection::reserve(uint32_t size) {
-  return has_room_at_once(size) || find_room(size) ? writer_.next_frame() : nullptr;
-}
-
-bool ShmConnection::commit(FrameHeader header, bool /*want_receipt*/) {
-  writer_.publish(header);
-  wake_if_parked();
-  return false;
+  return try_reserve(size) != nullptr || find_room(size) ? writer_.next_frame() : nullptr;
 }
 
 void ShmConnection::wake_peer() noexcept {
   if (theirs_->parked.exchange(0) == 0) return;
-  if (peer_board_.start() == nullptr) return ring(socket_);
-  auto& board = *reinterpret_cast<Board*>(peer_board_.start());
-  const size_t mark = peer_slot_ % Board::kMarks;
-  board.marks[mark / 64].fetch_or(uint64_t{1} << mark % 64);
-  board.marked.store(1);
-  if (board.sleeping.exchange(0) != 0) ring(socket_);
+  if (peer_ready_.start() == nullptr) return ring(socket_);
+  auto& ready = *reinterpret_cast<ReadyBits*>(peer_ready_.start());
+  const size_t mark = peer_slot_ % ReadyBits::kMarks;
+  ready.marks[mark / 64].fetch_or(uint64_t{1} << mark % 64);
+  ready.marked.store(1);
+  if (ready.sleeping.exchange(0) != 0) ring(socket_);
 }
 
 void ShmConnection::unpark() {
   sweeps_until_parked_ = quiet_sweeps_ = 0;
-  hub_.polled.add_once(*this);
+  rings_.polled.add_once(*this);
 }
 
 void ShmConnection::park() {
@@ -193,9 +181,8 @@ void ShmConnection::sweep(bool park_idle) {
     return;
   }
   if (--sweeps_until_parked_ != 0) return;
-  FrameHeader header;
-  const bool work = !announced_ || reader_.peek(header) ||
-                    (blocked_ && (ours_->poll_due.load() != 0 || find_room(kMaxFrame))) || ending_;
+  const bool work =
+      !announced_ || has_frame() || (blocked_ && (ours_->poll_due.load() != 0 || find_room(kMaxFrame))) || ending_;
   if (!work && ours_->parked.load() != 0) unlink();
 }
 
@@ -213,27 +200,27 @@ bool ShmConnection::prefers_frames() {
          choice_.choose_frames(now());
 }
 
-std::optional<Exposure> ShmConnection::expose(const void* start, size_t /*length*/) {
-  if (!hub_.single_copy) return std::nullopt;
-  return Exposure{reinterpret_cast<uintptr_t>(start), reinterpret_cast<uintptr_t>(&cookie_), {}};
+std::optional<RemoteMr> ShmConnection::expose(Piece piece) {
+  if (!rings_.context.settings.single_copy) return std::nullopt;
+  return RemoteMr{reinterpret_cast<uintptr_t>(piece.start), reinterpret_cast<uintptr_t>(&cookie_), piece.length};
 }
 
 Connection::Start ShmConnection::start(Transfer& transfer) {
-  if (transfer.write || !hub_.single_copy) return Start::kRefused;
+  if (transfer.write || !rings_.context.settings.single_copy) return Start::kRefused;
   if (peer_process_ == 0) return copy_twice("the sender is in another PID namespace");
   // The cookie is read last. It shows that the offer still stood, and that the process is the one that made it.
   uint64_t cookie = 0;
-  const std::array<iovec, 2> local{{{transfer.local, transfer.length}, {&cookie, sizeof cookie}}};
+  const std::array<iovec, 2> local{{{transfer.local.start, transfer.local.length}, {&cookie, sizeof cookie}}};
   const std::array<iovec, 2> remote{
-      {{pointer_at(transfer.address), transfer.length}, {pointer_at(transfer.key), sizeof cookie}}};
+      {{pointer_at(transfer.address), transfer.local.length}, {pointer_at(transfer.key), sizeof cookie}}};
   const Time began = now();
   const ssize_t copied = process_vm_readv(peer_process_, local.data(), local.size(), remote.data(), remote.size(), 0);
   if (copied < 0 && errno != EFAULT && errno != ESRCH) {
     peer_process_ = 0;
     return copy_twice(errno == EPERM ? "process_vm_readv is not permitted" : "process_vm_readv does not work");
   }
-  const bool whole = copied == static_cast<ssize_t>(transfer.length + sizeof cookie);
-  if (whole) choice_.on_direct(transfer.length, now() - began);
+  const bool whole = copied == static_cast<ssize_t>(transfer.local.length + sizeof cookie);
+  if (whole) choice_.on_direct(transfer.local.length, now() - began);
   return whole && cookie != 0 && cookie == theirs_->cookie.load() ? Start::kFinished : Start::kRefused;
 }
 

@@ -1,9 +1,6 @@
 // A connection to a process on this host: a ring each way, and a socket.
 #pragma once
 
-#include "base/list.hpp"
-#include "base/reactor.hpp"
-#include "base/settings.hpp"
 #include "link/link.hpp"
 #include "link/shm/copy_choice.hpp"
 #include "link/shm/segment.hpp"
@@ -13,28 +10,21 @@ namespace xfer::shm {
 
 class ShmConnection;
 
-// What the connections of one endpoint share.
-class Hub {
+// The rings that one endpoint polls, and the bits by which peers ask it to poll others.
+class RingSet : public Polled {
  public:
-  Hub(LinkEvents& listener, Reactor& watcher, const Settings& settings)
-      : events(listener), reactor(watcher), single_copy(settings.single_copy), is_served(settings.progress_thread) {}
+  explicit RingSet(LinkContext& endpoint) : context(endpoint) {}
 
-  // As for a Link.
-  virtual bool poll_rings() = 0;
+  [[nodiscard]] bool is_marked() const { return ready.marked.load(std::memory_order_acquire) != 0; }
 
-  [[nodiscard]] bool is_marked() const { return board.marked.load(std::memory_order_acquire) != 0; }
-
-  LinkEvents& events;
-  Reactor& reactor;
-  const bool single_copy;
-  const bool is_served;  // by a thread, when the application makes no call
-  Descriptor board_file = make_shared_file(sizeof(Board));
-  Mapping board_mapping = map_shared_file(board_file, sizeof(Board));
-  Board& board = *reinterpret_cast<Board*>(board_mapping.start());
+  LinkContext& context;
+  Descriptor ready_file = make_shared_file(sizeof(ReadyBits));
+  Mapping ready_mapping = map_shared_file(ready_file, sizeof(ReadyBits));
+  ReadyBits& ready = *reinterpret_cast<ReadyBits*>(ready_mapping.start());
   List<ShmConnection> polled;
 
  protected:
-  ~Hub() = default;
+  ~RingSet() = default;
 };
 
 class ShmConnection final : public Connection, public ListNode<> {
@@ -42,7 +32,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   enum class Outcome : uint8_t { kIdle, kBusy, kClosed };
 
   // A dialler makes the segment. An acceptor has nothing until the dialler's introduction comes.
-  ShmConnection(Hub& hub, Descriptor socket, size_t slot, bool dialler);
+  ShmConnection(RingSet& rings, ChannelEvents& owner, Descriptor socket, size_t slot, bool dialler);
   ~ShmConnection();
 
   // After kClosed the caller destroys it.
@@ -52,18 +42,38 @@ class ShmConnection final : public Connection, public ListNode<> {
     return deliver(kBatch) ? Outcome::kBusy : Outcome::kIdle;
   }
 
-  // Unless a poll has more to do than to read the ring, the engine may read it instead.
+  // Whether a poll has more to do than to read the ring.
   [[nodiscard]] bool is_unusual() const { return unusual_; }
-  RingReader& reader() { return reader_; }
-
-  // These three stand in for reserve and commit.
-  [[nodiscard]] [[gnu::always_inline]] bool has_room_at_once(size_t size) const {
-    return writer_.has_room(size) && theirs_->closed.load(std::memory_order_relaxed) == 0;
+  [[nodiscard]] bool has_frame() const {
+    HeaderWord header{};
+    return reader_.peek(header);
   }
-  [[nodiscard]] std::byte* next_frame() const { return writer_.next_frame(); }
-  [[gnu::always_inline]] void publish(std::byte* frame, size_t size, uint8_t type, uint8_t flags) {
-    writer_.publish(frame, size, type, flags);
+
+  // Gives `take` up to `most` of the frames that have arrived, and returns how many it took. One for which it returns
+  // false stays in the ring. The header is a private copy whose size is not yet checked.
+  template <typename Take>
+  [[gnu::always_inline]] size_t read(size_t most, Take take) {
+    size_t count = 0;
+    for (HeaderWord header{}; count != most && reader_.peek(header) && take(count, header, reader_.frame()); ++count) {
+      if (reader_.consume(header.size())) [[unlikely]]
+        wake_if_parked();
+    }
+    return count;
+  }
+
+  // It goes by what was last seen of the reader, and so makes no call.
+  [[gnu::always_inline]] std::byte* try_reserve(size_t size) {
+    if (!writer_.has_room(size) || theirs_->closed.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      return nullptr;
+    std::byte* frame = writer_.next_frame();
+    if (frame == nullptr) __builtin_unreachable();
+    return frame;
+  }
+
+  [[gnu::always_inline]] bool commit(std::byte* frame, HeaderWord header, bool /*want_receipt*/) override {
+    writer_.publish(frame, header);
     wake_if_parked();
+    return false;
   }
 
   // Puts it on the list of those that are polled.
@@ -79,9 +89,6 @@ class ShmConnection final : public Connection, public ListNode<> {
   // Frees the pages of our ring if nothing has been written since the last call, and all has been read.
   void trim();
 
-  // Whether it is a caller that has yet to introduce itself. One that has taken too long is dropped.
-  bool awaits_introduction(Duration waited, Duration patience);
-
   [[nodiscard]] size_t slot() const { return slot_; }
 
   void close() override;
@@ -90,24 +97,22 @@ class ShmConnection final : public Connection, public ListNode<> {
   static constexpr unsigned kBatch = 32;
 
   std::byte* reserve(uint32_t size) override;
-  bool commit(FrameHeader header, bool want_receipt) override;
   [[nodiscard]] std::string describe_device() const override { return "shared memory"; }
   void demand_poll() override { theirs_->poll_due.store(1, std::memory_order_relaxed); }
   bool prefers_frames() override;
   void on_framed(size_t length) override { choice_.on_framed(length, now()); }
-  std::optional<Exposure> expose(const void* start, size_t length) override;
+  std::optional<RemoteMr> expose(Piece piece) override;
   Start start(Transfer& transfer) override;
 
+  // Returns whether there was any frame, even a bad one.
   bool deliver(unsigned most) {
-    FrameHeader header;
-    if (!reader_.peek(header)) return false;
-    do {
-      if (header.size - sizeof header > kMaxFrame - sizeof header) [[unlikely]]
+    const size_t count = read(most, [&](size_t /*index*/, HeaderWord header, const std::byte* frame) {
+      if (header.size() - sizeof header > kMaxFrame - sizeof header) [[unlikely]]
         return reject_frame();
-      hub_.events.on_frame(*this, header, reader_.frame());
-      if (reader_.consume(header.size)) wake_if_parked();
-    } while (--most != 0 && reader_.peek(header));
-    return true;
+      events->on_frame(*this, header, frame);
+      return true;
+    });
+    return count != 0 || unusual_;
   }
 
   void wake_if_parked() {
@@ -118,7 +123,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   }
 
   Outcome poll_unusual();
-  bool reject_frame();
+  [[gnu::cold]] bool reject_frame();
   bool find_room(size_t size);
   [[gnu::cold]] void wake_peer() noexcept;
   void attach(const Descriptor& segment_file, bool dialler);
@@ -127,7 +132,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   void answer();
   void end(Ending ending, Error cause);
 
-  Hub& hub_;
+  RingSet& rings_;
   bool unusual_ = true;
   RingReader reader_;
   RingWriter writer_;
@@ -135,9 +140,8 @@ class ShmConnection final : public Connection, public ListNode<> {
   Side* ours_ = nullptr;
 
   bool announced_ = false;
-  bool owes_answer_ = false;  // nothing else may be sent on the socket before it, so the engine is not told yet
+  bool owes_answer_ = false;  // nothing else may be sent on the socket before it, so its owner is not told yet
   bool blocked_ = false;
-  Duration silent_for_{};
   unsigned sweeps_until_parked_ = 0;
   unsigned quiet_sweeps_ = 0;
   uint64_t position_at_sweep_ = 0;
@@ -151,7 +155,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   pid_t peer_process_;  // 0 if its memory cannot be read
   std::atomic<uint64_t> cookie_;
   Mapping segment_;
-  Mapping peer_board_;
+  Mapping peer_ready_;
   Descriptor socket_;
   Reactor::Watch watch_;
 };

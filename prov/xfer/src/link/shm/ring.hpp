@@ -51,24 +51,27 @@ class RingWriter {
   [[nodiscard]] std::byte* next_frame() const { return ring_ + position_ % kRingSize; }
 
   // `frame` is next_frame().
-  [[gnu::always_inline]] void publish(std::byte* frame, size_t size, uint8_t type, uint8_t flags) {
+  [[gnu::always_inline]] void publish(std::byte* frame, HeaderWord header) {
+    const size_t size = header.size();
     const uint64_t position = position_;
     const uint64_t next = position_ = position_after(position, size);
     // Where the last lap left payload, it could pass for the next header.
-    if (size > kLine) [[unlikely]]
-      payload_until_ = next + kRingSize;
-    if (next < payload_until_) [[unlikely]]
+    if (next - payload_from_ < payload_length_) [[unlikely]]
       header_word(ring_ + next % kRingSize).store(0, std::memory_order_relaxed);
-    header_word(frame).store(stamp_at(position) | HeaderWord::of(size, type, flags).bits, std::memory_order_release);
+    if (size > kLine) [[unlikely]] {
+      if (next >= payload_from_ + payload_length_) payload_from_ = position + kRingSize;
+      payload_length_ = next + kRingSize - payload_from_;
+    }
+    header_word(frame).store(stamp_at(position) | header.bits, std::memory_order_release);
   }
-  void publish(FrameHeader header) { publish(next_frame(), header.size, header.type, header.flags); }
 
  private:
   std::byte* ring_ = nullptr;
   const std::atomic<uint64_t>* consumed_ = nullptr;
   uint64_t position_ = 0;
   uint64_t limit_ = kRingSize;
-  uint64_t payload_until_ = 0;
+  uint64_t payload_from_ = 0;  // these two cover the positions that have payload a lap before them
+  uint64_t payload_length_ = 0;
 };
 
 class RingReader {
@@ -81,30 +84,14 @@ class RingReader {
     header.bits = header_word(frame_).load(std::memory_order_acquire);
     return static_cast<uint32_t>(header.bits) == stamp_;
   }
-  bool peek(FrameHeader& header) const {
-    HeaderWord word{};
-    const bool arrived = peek(word);
-    header = std::bit_cast<FrameHeader>(word.bits);
-    return arrived;
-  }
-
-  // Whether consuming a frame of this size will report nothing.
-  [[nodiscard]] bool is_far_from_report(size_t frame_size) const {
-    return position_ + frame_size + kLine < next_report_;
-  }
-
   [[nodiscard]] const std::byte* frame() const { return frame_; }
   [[nodiscard]] uint64_t position() const { return position_; }
 
-  [[gnu::always_inline]] void skip(size_t frame_size) {
+  // Returns whether it told the writer of new room, which it does a quarter of the ring at a time.
+  [[gnu::always_inline]] bool consume(size_t frame_size) {
     position_ = position_after(position_, frame_size);
     frame_ = ring_ + position_ % kRingSize;
     stamp_ = stamp_at(position_);
-  }
-
-  // As skip(). Returns whether it told the writer of new room, which it does a quarter of the ring at a time.
-  bool consume(size_t frame_size) {
-    skip(frame_size);
     if (position_ < next_report_) [[likely]]
       return false;
     consumed_->store(position_, std::memory_order_release);

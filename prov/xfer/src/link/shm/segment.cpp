@@ -10,7 +10,7 @@ namespace xfer::shm {
 
 Descriptor make_shared_file(size_t size) {
   // The kernel would answer with SIGXFSZ.
-  if (const uint64_t limit = file_size_limit(); limit < size) {
+  if (const uint64_t limit = soft_limit(RLIMIT_FSIZE); limit < size) {
     throw Error(FI_ENOSPC,
                 format("RLIMIT_FSIZE (ulimit -f) is %ju bytes, and shared memory needs a file of %zu", uintmax_t{limit},
                        sizeof(Segment)),

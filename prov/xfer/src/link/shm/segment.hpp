@@ -29,14 +29,14 @@ struct Segment {
 static_assert(sizeof(Segment) == 4096 + 2 * 143360);
 
 // One for each endpoint, on which its peers mark the parked connections that need polling again.
-struct Board {
+struct ReadyBits {
   static constexpr size_t kMarks = 4096;  // more connections than this share marks
 
   alignas(kLine) std::atomic<uint32_t> marked;
   std::atomic<uint32_t> sleeping;  // clear this and send a byte on the socket
   alignas(kLine) std::array<std::atomic<uint64_t>, kMarks / 64> marks;
 };
-static_assert(sizeof(Board) == 576);
+static_assert(sizeof(ReadyBits) == 576);
 
 // Zeroed, and sealed against any change of size.
 Descriptor make_shared_file(size_t size);

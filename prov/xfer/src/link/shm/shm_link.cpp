@@ -18,24 +18,20 @@ constexpr Duration kTrimInterval = 500ms;
 // Polling this many quiet rings costs less than waking one of them.
 constexpr size_t kNeverParked = 2;
 
-class ShmLink final : public Link, Hub {
+class ShmLink final : public Link, RingSet {
  public:
-  ShmLink(const Port& port, const Settings& settings, Reactor& watcher, LinkEvents& listener)
-      : Hub(listener, watcher, settings),
-        patience_(greeting_patience(settings)),
-        port_(port),
-        listener_(watcher, port.fd(), [this] { accept(); }) {
-    if (settings.allow_ptrace) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+  ShmLink(const Port& port, LinkContext& endpoint)
+      : RingSet(endpoint), port_(port), listener_(context.reactor, port.fd(), [this] { accept(); }) {
+    if (context.settings.allow_ptrace) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
   }
-
   ShmLink(const ShmLink&) = delete;
   ShmLink& operator=(const ShmLink&) = delete;
-  ~ShmLink() override { events.rings = nullptr; }
+  ~ShmLink() override { context.rings = nullptr; }
 
-  Channel* dial(const Destination& to, Error& why_not) override {
-    if (!is_local(to.route)) return nullptr;
+  Channel* dial(const Dial& dial, ChannelEvents& owner, Error& why_not) override {
+    if (!is_local(dial.path.to)) return nullptr;
     try {
-      return &add(connect_to(to.route), true);
+      return &add(owner, connect_to(dial.path.to.with_port(dial.port)), true);
     } catch (const Error& cause) {
       if (cause.code() == FI_EMFILE || cause.code() == FI_ENOMEM) throw;  // no other link would fare better
       why_not = cause;
@@ -50,11 +46,8 @@ class ShmLink final : public Link, Hub {
     for (ShmConnection& connection : polled) connection.sweep(crowded);
     if (now >= next_trim_) {
       next_trim_ = now + kTrimInterval;
-      has_silent_callers_ = false;
       for (const auto& connection : slots_) {
-        if (!connection) continue;
-        connection->trim();
-        has_silent_callers_ |= connection->awaits_introduction(kTrimInterval, patience_);
+        if (connection) connection->trim();
       }
     }
     if (accepting_paused_ && now >= next_accept_) {
@@ -66,32 +59,33 @@ class ShmLink final : public Link, Hub {
 
   [[nodiscard]] Duration tick_interval() const override {
     if (!polled.empty()) return kSweepInterval;
-    return accepting_paused_ ? kAcceptPause : has_silent_callers_ ? kTrimInterval : kForever;
+    return accepting_paused_ ? kAcceptPause : kForever;
   }
 
   void arm() override {
     for (ShmConnection& connection : polled) connection.park();
-    board.sleeping.store(1);
+    ready.sleeping.store(1);
     std::atomic_thread_fence(std::memory_order_seq_cst);
   }
 
   [[nodiscard]] const char* medium() const override { return "shared memory"; }
 
  private:
-  ShmConnection& add(Descriptor socket, bool dialler) {
+  ShmConnection& add(ChannelEvents& owner, Descriptor socket, bool dialler) {
     if (free_slots_.empty()) {
       free_slots_.push_back(slots_.size());
       slots_.emplace_back();
     }
     const size_t slot = free_slots_.back();
-    slots_[slot] = std::make_unique<ShmConnection>(static_cast<Hub&>(*this), std::move(socket), slot, dialler);
+    slots_[slot] =
+        std::make_unique<ShmConnection>(static_cast<RingSet&>(*this), owner, std::move(socket), slot, dialler);
     free_slots_.pop_back();
-    events.rings = this;
+    context.rings = this;
     return *slots_[slot];
   }
 
-  bool poll_rings() override {
-    bool busy = is_marked() && read_board();
+  bool poll() override {
+    bool busy = is_marked() && read_ready_bits();
     for (ShmConnection& connection : polled) {
       const auto outcome = connection.poll();
       if (outcome == ShmConnection::Outcome::kIdle) continue;
@@ -107,7 +101,8 @@ class ShmLink final : public Link, Hub {
     slots_[connection.slot()].reset();
   }
 
-  // A caller that was left in the queue would wait for ever.
+  // When no descriptor is left: frees the spare one, to accept a caller and tell it so. It would wait for ever
+  // otherwise.
   bool turn_away() {
     spare_.reset();
     Descriptor socket = port_.accept();
@@ -133,18 +128,17 @@ class ShmLink final : public Link, Hub {
       return listener_.pause();
     }
     try {
-      add(std::move(socket), false);
-      has_silent_callers_ = true;
+      context.callers.on_caller(add(context.callers, std::move(socket), false));
     } catch (const Error& cause) {
       XFER_WARN(FI_LOG_EP_CTRL, "refused a local caller: %s", cause.what());
     }
   }
 
-  [[gnu::noinline]] bool read_board() {
-    board.marked.exchange(0);
-    for (size_t word = 0; word < board.marks.size() && word * 64 < slots_.size(); ++word) {
-      for (uint64_t marks = board.marks[word].exchange(0); marks != 0; marks &= marks - 1) {
-        for (size_t slot = word * 64 + std::countr_zero(marks); slot < slots_.size(); slot += Board::kMarks) {
+  [[gnu::noinline]] bool read_ready_bits() {
+    ready.marked.exchange(0);
+    for (size_t word = 0; word < ready.marks.size() && word * 64 < slots_.size(); ++word) {
+      for (uint64_t marks = ready.marks[word].exchange(0); marks != 0; marks &= marks - 1) {
+        for (size_t slot = word * 64 + std::countr_zero(marks); slot < slots_.size(); slot += ReadyBits::kMarks) {
           if (slots_[slot]) slots_[slot]->unpark();
         }
       }
@@ -159,16 +153,14 @@ class ShmLink final : public Link, Hub {
   Time next_accept_{};
   std::optional<Doorbell> spare_{std::in_place};  // any descriptor, for turn_away()
   bool accepting_paused_ = false;
-  bool has_silent_callers_ = false;
-  const Duration patience_;
   const Port& port_;
   Reactor::Watch listener_;
 };
 
 }  // namespace
 
-std::unique_ptr<Link> make_link(const Port& port, const Settings& settings, Reactor& reactor, LinkEvents& events) {
-  return std::make_unique<ShmLink>(port, settings, reactor, events);
+std::unique_ptr<Link> make_link(const Port& port, LinkContext& context) {
+  return std::make_unique<ShmLink>(port, context);
 }
 
 }  // namespace xfer::shm

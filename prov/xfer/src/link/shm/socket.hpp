@@ -38,18 +38,19 @@ bool is_port_held(const Name& name);
 // Throws FI_EACCES unless the other end belongs to our user. The result is 0 if its process is hidden from us.
 pid_t check_peer(const Descriptor& socket);
 
-// The first message each way. The dialler's carries the segment and its board, and the answer the acceptor's board.
+// The first message each way. The dialler's carries the segment and its ready bits, and the answer the acceptor's ready
+// bits.
 struct Introduction {
   uint32_t magic = kWireMagic;
   uint16_t version = kWireVersion;
   uint16_t lacks = 0;  // EMFILE from an acceptor that has no descriptor left, and then `slot` is its limit
-  uint64_t slot = 0;   // the sender's number for the connection, on its board
+  uint64_t slot = 0;   // the sender's number for the connection, on its ready bits
 };
 static_assert(sizeof(Introduction) == 16);
 
 struct Introduced {
   Introduction introduction;
-  std::array<Descriptor, 2> files;  // the board first
+  std::array<Descriptor, 2> files;  // the ready bits first
 };
 
 // False if this user has too many descriptors in flight, which passes as their receivers take them.

@@ -24,11 +24,18 @@ using Handle = std::unique_ptr<T, Destroyer<Destroy>>;
 using ProtectionDomain = Handle<ibv_pd, ibv_dealloc_pd>;
 using MemoryRegion = Handle<ibv_mr, ibv_dereg_mr>;
 using CompletionChannel = Handle<ibv_comp_channel, ibv_destroy_comp_channel>;
-using CardQueue = Handle<ibv_cq, ibv_destroy_cq>;
+using CompletionQueue = Handle<ibv_cq, ibv_destroy_cq>;
 using SharedReceiveQueue = Handle<ibv_srq, ibv_destroy_srq>;
 using EventChannel = Handle<rdma_event_channel, rdma_destroy_event_channel>;
 using CmId = Handle<rdma_cm_id, rdma_destroy_id>;
 using QueuePair = Handle<ibv_qp, ibv_destroy_qp>;
+
+template <typename Visit>
+void for_each_device(Visit visit) {
+  int count = 0;
+  const Handle<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(&count));
+  for (int index = 0; devices && index < count; ++index) visit(devices.get()[index]);
+}
 
 // The three ways in which these libraries report failure.
 template <typename T>

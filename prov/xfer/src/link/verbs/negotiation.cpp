@@ -28,8 +28,8 @@ void warn_of_long_packets(const rdma_cm_id& id, const ibv_port_attr& port) {
 }
 
 // Drivers differ in their code for having none left, so the limit is always named, and blamed only where that is sure.
-Error no_queue_pair(const Device& device, int code) {
-  const std::string what = format("%s, which allows %d queue pairs in all, %s", device.name(), device.limits().max_qp,
+Error no_queue_pair(const VerbsNic& nic, int code) {
+  const std::string what = format("%s, which allows %d queue pairs in all, %s", nic.name(), nic.limits().max_qp,
                                   code == ENOMEM || code == ENOSPC ? "cannot make one more" : "refused to make one");
   errno = code;
   return Error::from_errno(what.c_str());
@@ -58,25 +58,25 @@ std::optional<CmEvent> next_cm_event(rdma_event_channel* channel) {
 void set_path_options(rdma_cm_id* id, const PathOptions& options) {
   if (options.tos) set_option(id, RDMA_OPTION_ID_TOS, *options.tos, "setting the type of service");
   // Kernels before 5.1 lack this option, and keep their own time-out.
-  uint8_t timeout = options.ack_timeout;
+  uint8_t timeout = options.settings.ack_timeout;
   rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
 }
 
-Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options, const Purpose& purpose)
-    : id_(id), rail_(rail), options_(options) {
-  Device& device = rail.device;
+Negotiation::Negotiation(rdma_cm_id* id, SharedQueues& queues, const PathOptions& options, const Purpose& purpose)
+    : id_(id), queues_(queues), options_(options) {
+  VerbsNic& nic = queues.nic;
   ibv_port_attr port{};
-  check(ibv_query_port(device.context(), id->port_num, &port), "ibv_query_port");
+  check(ibv_query_port(nic.context(), id->port_num, &port), "ibv_query_port");
   warn_of_long_packets(*id, port);
-  const bool shared = rail.shared_queue() != nullptr;
+  const bool shared = queues.shared_queue() != nullptr;
   ours_ = {kWireMagic,
            kWireVersion,
            static_cast<uint16_t>(shared ? kFirstWindow : kOwnWindow),
-           reinterpret_cast<uintptr_t>(device.flush_byte().addr),
-           device.flush_byte().rkey,
+           reinterpret_cast<uintptr_t>(nic.flush_byte().addr),
+           nic.flush_byte().rkey,
            std::min(port.max_msg_sz, kLargestTransfer),
-           static_cast<uint8_t>(device.number),
-           options.most_rails,
+           static_cast<uint8_t>(nic.number),
+           options.settings.rails,
            static_cast<uint8_t>(purpose.is_lane),
            0,
            purpose.expects,
@@ -86,21 +86,21 @@ Negotiation::Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options,
 }
 
 void Negotiation::make_queue_pair(uint32_t own_receives) {
-  Device& device = rail_.device;
-  // No attribute gives a card's inline limit, and some cards refuse to be asked for more.
-  for (uint32_t request = device.inline_request;; request = (request - 1) / 16 * 16) {
+  VerbsNic& nic = queues_.nic;
+  // No attribute gives a NIC's inline limit, and some NICs refuse to be asked for more.
+  for (uint32_t request = nic.inline_request;; request = (request - 1) / 16 * 16) {
     ibv_qp_init_attr attributes{};
-    attributes.send_cq = attributes.recv_cq = rail_.queue();
-    attributes.srq = own_receives == 0 ? rail_.shared_queue() : nullptr;
+    attributes.send_cq = attributes.recv_cq = queues_.queue();
+    attributes.srq = own_receives == 0 ? queues_.shared_queue() : nullptr;
     attributes.cap = {kSendQueueDepth, own_receives, 1, std::min(own_receives, 1U), request};
     attributes.qp_type = IBV_QPT_RC;
-    queue_pair_.reset(ibv_create_qp(device.domain(), &attributes));
+    queue_pair_.reset(ibv_create_qp(nic.domain(), &attributes));
     if (queue_pair_) {
-      device.inline_request = request;
-      inline_limit_ = std::min(attributes.cap.max_inline_data, options_.max_inline);
+      nic.inline_request = request;
+      inline_limit_ = std::min(attributes.cap.max_inline_data, options_.settings.max_inline);
       return;
     }
-    if (request == 0) throw no_queue_pair(device, errno);
+    if (request == 0) throw no_queue_pair(nic, errno);
   }
 }
 
@@ -108,9 +108,9 @@ rdma_conn_param Negotiation::parameters() const {
   rdma_conn_param result{};
   result.private_data = &ours_;
   result.private_data_len = sizeof ours_;
-  result.responder_resources = static_cast<uint8_t>(std::min(rail_.device.limits().max_qp_rd_atom, kMostReads));
-  result.initiator_depth = static_cast<uint8_t>(std::min(rail_.device.limits().max_qp_init_rd_atom, kMostReads));
-  result.retry_count = options_.retry_count;
+  result.responder_resources = static_cast<uint8_t>(std::min(queues_.nic.limits().max_qp_rd_atom, kMostReads));
+  result.initiator_depth = static_cast<uint8_t>(std::min(queues_.nic.limits().max_qp_init_rd_atom, kMostReads));
+  result.retry_count = options_.settings.retry_count;
   result.rnr_retry_count = kRetryForever;
   result.qp_num = queue_pair_->qp_num;
   result.srq = queue_pair_->srq != nullptr ? 1 : 0;
@@ -140,9 +140,9 @@ void Negotiation::move_to(ibv_qp_state state, const rdma_conn_param& parameters)
   if (options_.tos) attributes.ah_attr.grh.traffic_class = *options_.tos;
   attributes.max_dest_rd_atomic = parameters.responder_resources;
   attributes.max_rd_atomic = parameters.initiator_depth;
-  attributes.min_rnr_timer = options_.rnr_timer;
-  attributes.retry_cnt = options_.retry_count;
-  attributes.timeout = options_.ack_timeout;
+  attributes.min_rnr_timer = options_.settings.rnr_timer;
+  attributes.retry_cnt = options_.settings.retry_count;
+  attributes.timeout = options_.settings.ack_timeout;
   check(ibv_modify_qp(queue_pair(), &attributes, mask), "ibv_modify_qp");
 }
 

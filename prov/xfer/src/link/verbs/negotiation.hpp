@@ -3,8 +3,9 @@
 
 #include <optional>
 
+#include "base/name.hpp"
 #include "base/settings.hpp"
-#include "link/verbs/rail.hpp"
+#include "link/verbs/shared_queues.hpp"
 
 namespace xfer::verbs {
 
@@ -16,12 +17,12 @@ struct PrivateData {
   uint64_t flush_address;
   uint32_t flush_key;
   uint32_t largest_transfer;
-  uint8_t card;
+  uint8_t nic;
   uint8_t most_rails;
   uint8_t is_lane;
   uint8_t lacks;     // in a reject: ENOMEM or EMFILE if that is why, and then `token` is its limit
   uint32_t expects;  // a digest of the acceptor's name, where the dialler is not sure whose address it has; or 0
-  uint64_t token;    // the sender's number for the connection. In a request for a lane: the acceptor's for its leader
+  uint64_t token;    // the sender's number for the connection. In a request for a lane: the acceptor's for its primary
 };
 static_assert(sizeof(PrivateData) == 40);
 
@@ -48,13 +49,8 @@ struct CmEvent {
 std::optional<CmEvent> next_cm_event(rdma_event_channel* channel);
 
 struct PathOptions {
+  const Settings& settings;
   std::optional<uint8_t> tos;
-  uint8_t ack_timeout;
-  uint8_t retry_count;
-  uint8_t rnr_timer;
-  uint32_t max_inline;
-  uint8_t most_rails;
-  bool may_pack;  // something will send a pack that the application leaves behind
 };
 
 // Before the route is resolved, or before listening.
@@ -81,7 +77,7 @@ class Established {
 // the id's, so its states are changed here. Every call throws an Error on failure.
 class Negotiation {
  public:
-  Negotiation(rdma_cm_id* id, Rail& rail, const PathOptions& options, const Purpose& purpose);
+  Negotiation(rdma_cm_id* id, SharedQueues& queues, const PathOptions& options, const Purpose& purpose);
 
   [[nodiscard]] ibv_qp* queue_pair() const { return queue_pair_.get(); }
   [[nodiscard]] const PrivateData& ours() const { return ours_; }
@@ -103,7 +99,7 @@ class Negotiation {
   void make_ready(const rdma_conn_param& parameters);
 
   rdma_cm_id* id_;
-  Rail& rail_;
+  SharedQueues& queues_;
   const PathOptions& options_;
   QueuePair queue_pair_;
   uint32_t inline_limit_ = 0;

@@ -13,10 +13,10 @@ template <typename Deliver>
 bool unpack(Bytes packet, Deliver deliver) {
   for (size_t start = 0; start < packet.size();) {
     const size_t left = packet.size() - start;
-    const auto header = left >= sizeof(FrameHeader) ? load<FrameHeader>(&packet[start]) : FrameHeader{};
-    if (header.size < sizeof header || header.size > left) return false;
+    const auto header = left >= sizeof(FrameHeader) ? load<HeaderWord>(&packet[start]) : HeaderWord{};
+    if (header.size() < sizeof header || header.size() > left) return false;
     deliver(header, &packet[start]);
-    start = round_up(start + header.size, kPackAlignment);
+    start = round_up(start + header.size(), kPackAlignment);
   }
   return true;
 }

@@ -4,9 +4,9 @@
 
 namespace xfer::verbs {
 
-PacketPool::PacketPool(Device& device, size_t packet_size, size_t packets_per_slab, size_t most_packets, bool essential,
+PacketPool::PacketPool(VerbsNic& nic, size_t packet_size, size_t packets_per_slab, size_t most_packets, bool essential,
                        unsigned access)
-    : device_(device),
+    : nic_(nic),
       packet_size_(packet_size),
       packets_per_slab_(packets_per_slab),
       most_packets_(most_packets),
@@ -17,7 +17,7 @@ PacketPool::PacketPool(Device& device, size_t packet_size, size_t packets_per_sl
 
 void PacketPool::grow() {
   Slab slab{Mapping(packet_size_ * packets_per_slab_), nullptr, std::vector<Packet>(packets_per_slab_)};
-  slab.region = device_.pin_buffers(slab.memory.start(), slab.memory.length(), access_);
+  slab.region = nic_.pin_buffers(slab.memory.start(), slab.memory.length(), access_);
   Slab& kept = slabs_.emplace_back(std::move(slab));
   for (size_t index = packets_per_slab_; index-- > 0;) {
     kept.packets[index] = {kept.memory.start() + index * packet_size_, kept.region->lkey, this, nullptr};
@@ -28,7 +28,7 @@ void PacketPool::grow() {
 bool PacketPool::try_grow() {
   if (failed_ || slabs_.size() * packets_per_slab_ >= most_packets_) return false;
   try {
-    if (!essential_ && !device_.make_lock_room(packet_size_ * packets_per_slab_))
+    if (!essential_ && !nic_.make_lock_room(packet_size_ * packets_per_slab_))
       throw Error(FI_ENOMEM, describe_lock_limit());
     grow();
     return true;

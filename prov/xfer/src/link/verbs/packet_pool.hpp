@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/mapping.hpp"
-#include "link/verbs/device.hpp"
+#include "link/verbs/nic.hpp"
 
 namespace xfer::verbs {
 
@@ -21,7 +21,7 @@ class PacketPool {
  public:
   // Throws unless a first slab can be pinned. Only a pool that new peers need is `essential`: it may use up the lock
   // limit.
-  PacketPool(Device& device, size_t packet_size, size_t packets_per_slab, size_t most_packets, bool essential,
+  PacketPool(VerbsNic& nic, size_t packet_size, size_t packets_per_slab, size_t most_packets, bool essential,
              unsigned access);
 
   // Null if none is free and no more can be had.
@@ -30,9 +30,6 @@ class PacketPool {
       return nullptr;
     return std::exchange(free_, free_->next_free);
   }
-
-  // Null unless one is free now.
-  Packet* take_spare() { return free_ != nullptr ? std::exchange(free_, free_->next_free) : nullptr; }
 
   void put(Packet& packet) { packet.next_free = std::exchange(free_, &packet); }
   static void give_back(Packet& packet) { packet.pool->put(packet); }
@@ -54,7 +51,7 @@ class PacketPool {
   void grow();
 
   Packet* free_ = nullptr;
-  Device& device_;
+  VerbsNic& nic_;
   size_t packet_size_;
   size_t packets_per_slab_;
   size_t most_packets_;

@@ -15,21 +15,14 @@ namespace xfer {
 
 namespace {
 
-template <typename Visit>
-void for_each_device(Visit visit) {
-  int count = 0;
-  const verbs::Handle<ibv_device*, ibv_free_device_list> devices(ibv_get_device_list(&count));
-  for (int index = 0; devices && index < count; ++index) visit(devices.get()[index]);
-}
-
 PortDetails details_of(ibv_context* context, const ibv_port_attr& port) {
-  ibv_device_attr card{};
-  if (ibv_query_device(context, &card) != 0) card = {};
+  ibv_device_attr device{};
+  if (ibv_query_device(context, &device) != 0) device = {};
   const bool known_mtu = port.active_mtu >= IBV_MTU_256 && port.active_mtu <= IBV_MTU_4096;
-  return {.vendor_id = card.vendor_id,
-          .part_id = card.vendor_part_id,
-          .hardware_version = card.hw_ver,
-          .firmware = std::string(card.fw_ver, strnlen(card.fw_ver, sizeof card.fw_ver)),
+  return {.vendor_id = device.vendor_id,
+          .part_id = device.vendor_part_id,
+          .hardware_version = device.hw_ver,
+          .firmware = std::string(device.fw_ver, strnlen(device.fw_ver, sizeof device.fw_ver)),
           .mtu = known_mtu ? 256U << (port.active_mtu - IBV_MTU_256) : 0,
           .ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET,
           .numa_node = numa_node_of_device(context->device->ibdev_path)};
@@ -83,13 +76,13 @@ SurveyedPort survey(ibv_context* context, uint8_t number) {
 
 std::vector<std::string> rdma_device_names() {
   std::vector<std::string> names;
-  for_each_device([&](ibv_device* device) { names.emplace_back(ibv_get_device_name(device)); });
+  verbs::for_each_device([&](ibv_device* device) { names.emplace_back(ibv_get_device_name(device)); });
   return names;
 }
 
 std::vector<SurveyedPort> survey_ports() {
   std::vector<SurveyedPort> ports;
-  for_each_device([&](ibv_device* device) {
+  verbs::for_each_device([&](ibv_device* device) {
     const verbs::Handle<ibv_context, ibv_close_device> context(ibv_open_device(device));
     ibv_device_attr attributes{};
     if (const int code = context ? ibv_query_device(context.get(), &attributes) : errno; !context || code != 0)

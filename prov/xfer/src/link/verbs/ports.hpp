@@ -10,7 +10,7 @@
 
 namespace xfer {
 
-// What a card says of itself and of one port.
+// What a NIC says of itself and of one port.
 struct PortDetails {
   uint32_t vendor_id = 0;
   uint32_t part_id = 0;

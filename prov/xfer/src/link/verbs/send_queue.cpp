@@ -33,13 +33,13 @@ SendQueue::~SendQueue() {
 }
 
 void SendQueue::transfer(Transfer& transfer, Packet* bounce) {
-  ibv_sge part{reinterpret_cast<uintptr_t>(bounce != nullptr ? bounce->bytes : transfer.local),
-               static_cast<uint32_t>(transfer.length),
+  ibv_sge part{reinterpret_cast<uintptr_t>(bounce != nullptr ? bounce->bytes : transfer.local.start),
+               static_cast<uint32_t>(transfer.local.length),
                bounce != nullptr ? bounce->local_key : transfer.registration.local_key()};
   ibv_send_wr request =
       rdma_request(transfer.write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, &part, transfer.address, transfer.key);
   if (writes_inline(transfer)) request.send_flags = IBV_SEND_INLINE;
-  (transfer.write ? counts_.bytes_written : counts_.bytes_read) += transfer.length;
+  (transfer.write ? counts_.bytes_written : counts_.bytes_read) += transfer.local.length;
   // A flush follows the writes that are to be visible.
   post(request, {Slot::Kind::kTransfer, bounce, &transfer}, !transfer.until_visible);
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "link/link.hpp"
 #include "link/verbs/negotiation.hpp"
 
 namespace xfer::verbs {
@@ -24,12 +25,13 @@ class SendQueue {
   SendQueue& operator=(const SendQueue&) = delete;
   ~SendQueue();
 
-  // The last slots are kept for credits, flushes and probes, and the very last for the marker.
+  // The last slots are kept for credits, flushes and probes. The very last is for the marker: the empty write that is
+  // posted on closing, whose completion shows that the queue has drained.
   [[nodiscard]] bool has_room() const { return outstanding() < kDataSlots; }
   [[nodiscard]] bool has_spare_room() const { return outstanding() < kSendQueueDepth - 1; }
   [[nodiscard]] bool empty() const { return outstanding() == 0; }
 
-  // Each of these takes its slot even if the card refuses the request, which refusal() then tells.
+  // Each of these takes its slot even if the NIC refuses the request, which refusal() then tells.
 
   // Returns whether it went inline.
   [[gnu::always_inline]] bool send(Packet& packet, uint32_t size, uint16_t frames, bool want_completion) {
@@ -45,14 +47,14 @@ class SendQueue {
   }
 
   [[nodiscard]] bool writes_inline(const Transfer& transfer) const {
-    return transfer.write && transfer.length <= inline_limit_;
+    return transfer.write && transfer.local.length <= inline_limit_;
   }
 
   // Through `bounce` if there is one, and else from the transfer's registration.
   void transfer(Transfer& transfer, Packet* bounce);
   // Reads a byte of the peer's, which makes earlier writes visible there.
   void flush(Packet& into);
-  // An empty write, which only the peer's card sees.
+  // An empty write, which only the peer's NIC sees.
   void mark();
 
   [[nodiscard]] int refusal() const { return refusal_; }

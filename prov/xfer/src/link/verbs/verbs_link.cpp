@@ -6,7 +6,6 @@
 
 #include "base/random.hpp"
 #include "link/verbs/connection.hpp"
-#include "link/verbs/forks.hpp"
 #include "link/verbs/ports.hpp"
 
 namespace xfer::verbs {
@@ -23,73 +22,46 @@ CmId make_id(rdma_event_channel* channel) {
 
 }  // namespace
 
-struct Port::State {
-  EventChannel channel{check(rdma_create_event_channel(), "rdma_create_event_channel")};
-  ClosedInChild mark{channel->fd};
-  CmId listener = make_id(channel.get());
-};
-
-Port::Port(const Name& name) : state(std::make_unique<State>()) {
-  set_nonblocking(state->channel->fd);
+Port::Port(const Name& name)
+    : channel(check(rdma_create_event_channel(), "rdma_create_event_channel")),
+      mark(channel->fd),
+      listener(make_id(channel.get())) {
+  set_nonblocking(channel->fd);
   int only = 1;
-  check(rdma_set_option(state->listener.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only, sizeof only),
-        "rdma_set_option");
+  check(rdma_set_option(listener.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only, sizeof only), "rdma_set_option");
   SocketAddress any = Name{{}, name.port, name.ip_version}.to_sockaddr();
-  if (rdma_bind_addr(state->listener.get(), &any.any) == 0) return;
+  if (rdma_bind_addr(listener.get(), &any.any) == 0) return;
   if (errno == EADDRNOTAVAIL) errno = EADDRINUSE;  // rdma_cm says either
   throw Error::from_errno(format("binding RDMA port %u", name.port).c_str());
 }
 
-Port::~Port() = default;
-
-Devices::Devices(const Settings& chosen, Reactor& events) : settings(chosen), reactor(events) {}
-Devices::~Devices() = default;
-
-CacheCounts Devices::cache_counts(std::optional<std::string_view> card) const {
-  CacheCounts total;
-  for (const auto& device : opened) {
-    if (card && *card != device->name()) continue;
-    const CacheCounts& own = device->cache_counts();
-    total = {total.hits + own.hits, total.misses + own.misses, total.invalidations + own.invalidations,
-             total.pin_failures + own.pin_failures};
-  }
-  return total;
-}
-
 namespace {
+
+struct PolledQueues final : SharedQueues, Polled {
+  using SharedQueues::SharedQueues;
+  bool poll() override { return SharedQueues::poll<VerbsConnection>(); }
+};
 
 class VerbsLink final : public Link, Host {
  public:
-  VerbsLink(Port& port, const LinkConfig& config, Devices& devices, LinkEvents& listener, fi_xfer_counts& counted)
-      : Host(listener, counted,
-             {config.tos, devices.settings.ack_timeout, devices.settings.retry_count, devices.settings.rnr_timer,
-              devices.settings.max_inline, devices.settings.rails, devices.settings.progress_thread},
-             config),
-        port_(*port.state),
-        dumps_(config.dumps),
-        devices_(devices),
-        watch_(devices.reactor, port_.channel->fd, [this] { read_cm_events(); }) {
-    for (const LocalAddress& local : config.usable) counts_of(local.device, local.port);
+  VerbsLink(Port& port, const LinkConfig& config, Nics& nics, LinkContext& endpoint)
+      : Host(endpoint, {endpoint.settings, config.tos}, config.name, config.rails),
+        port_(port),
+        nics_(nics),
+        watch_(context.reactor, port_.channel->fd, [this] { read_cm_events(); }) {
+    for (const LocalAddress& local : rails) counts_of(local.device, local.port);
     set_path_options(port_.listener.get(), options);
     check(rdma_listen(port_.listener.get(), INT32_MAX), "rdma_listen");
   }
 
-  Channel* dial(const Destination& to, Error& why_not) override {
-    if (to.route.is_loopback()) {
-      if (why_not.code() == FI_EHOSTUNREACH)
-        why_not = {FI_EHOSTUNREACH, format("%s, and RDMA does not reach a loopback address", why_not.what())};
-      return nullptr;
-    }
-    const std::vector<Path> candidates = paths.towards(to.route, to.others);
-    const Path path = paths.best(candidates);
-    const bool detour = path.to != to.route.with_port(0);
-    return &keep(Dial{.path = path,
-                      .port = to.route.port,
-                      .expects = detour ? digest_of(to.name) : 0,
-                      .is_sure = !detour || path.to == to.proven,
-                      .is_last_resort = candidates.size() == 1,
-                      .is_first_contact = to.others.empty()});
+  Channel* dial(const Dial& dial, ChannelEvents& owner, Error& why_not) override {
+    if (!dial.path.to.is_loopback()) return &keep(dial, owner);
+    if (why_not.code() == FI_EHOSTUNREACH)
+      why_not = {FI_EHOSTUNREACH, format("%s, and RDMA does not reach a loopback address", why_not.what())};
+    return nullptr;
   }
+
+  [[nodiscard]] bool has_rails() const override { return true; }
 
   void tick(Time now) override {
     if (const uint64_t count = async_event_count(); std::exchange(async_events_seen_, count) != count) {
@@ -102,18 +74,16 @@ class VerbsLink final : public Link, Host {
     }
     if (now < next_upkeep_) return;
     next_upkeep_ = now + 100ms;
-    for (const auto& rail : rails_) rail->tick();
-    paths.forget_old_failures(now);
+    for (SharedQueues& queues : queues_) queues.tick();
   }
 
   [[nodiscard]] Duration tick_interval() const override {
-    const bool chores =
-        std::any_of(rails_.begin(), rails_.end(), [](const auto& rail) { return !rail->chores.empty(); });
-    return !draining.empty() || chores ? 1ms : rails_.empty() ? kForever : 1s;
+    const bool has_work = std::ranges::any_of(queues_, &SharedQueues::has_deferred_work);
+    return !draining.empty() || has_work ? 1ms : queues_.empty() ? kForever : 1s;
   }
 
   void arm() override {
-    for (const auto& rail : rails_) rail->arm();
+    for (SharedQueues& queues : queues_) queues.arm();
   }
 
   [[nodiscard]] const char* medium() const override { return "RDMA"; }
@@ -121,7 +91,7 @@ class VerbsLink final : public Link, Host {
   [[nodiscard]] std::optional<fi_xfer_rail_counts> rail_counts(size_t index) const override {
     if (index >= rail_counts_.size()) return std::nullopt;
     fi_xfer_rail_counts rail = rail_counts_[index];
-    const CacheCounts cache = devices_.cache_counts(rail.device);
+    const CacheCounts cache = nics_.cache_counts(rail.device);
     rail.cache_hits = cache.hits;
     rail.cache_misses = cache.misses;
     return rail;
@@ -139,22 +109,14 @@ class VerbsLink final : public Link, Host {
   }
 
   // A token is not to be guessed, since it admits a lane.
-  template <typename Origin>
-  VerbsConnection& keep(const Origin& origin) {
+  VerbsConnection& keep(auto&&... origin) {
     uint64_t token = random_number();
     while (connections_.contains(token)) ++token;
-    auto connection = std::make_unique<VerbsConnection>(static_cast<Host&>(*this), token, origin);
+    auto connection = std::make_unique<VerbsConnection>(static_cast<Host&>(*this), token, origin...);
     return *(connections_[token] = std::move(connection));
   }
 
-  VerbsConnection& dial_lane(VerbsConnection& leader, const Path& path) override {
-    return keep(
-        Dial{.path = path, .port = leader.peer_port, .is_sure = false, .is_last_resort = false, .leader = &leader});
-  }
-
-  VerbsConnection& knock(const VerbsConnection& dialler) override {
-    return keep(Dial{.path = dialler.path(), .port = 0, .is_last_resort = false, .knocks_for = dialler.token()});
-  }
+  VerbsConnection& dial_port_0(const Path& path, ChannelEvents& owner) override { return keep(Dial{path}, owner); }
 
   VerbsConnection* find(uint64_t token) override {
     const auto found = connections_.find(token);
@@ -171,33 +133,23 @@ class VerbsLink final : public Link, Host {
     }
   }
 
-  Device& device_for(ibv_context* context) {
-    for (const auto& device : devices_.opened) {
-      if (device->context() == context) return *device;
-    }
-    if (devices_.opened.size() == kMostCards)
-      throw Error(FI_ENODEV, format("a domain uses at most %u cards", kMostCards));
-    return *devices_.opened.emplace_back(std::make_unique<Device>(context, devices_));
-  }
-
-  Rail& rail_for(const rdma_cm_id& id) override {
-    const char* card = ibv_get_device_name(id.verbs->device);
-    const auto allows = [&](const LocalAddress& local) { return local.device == card && local.port == id.port_num; };
-    if (!devices_.settings.devices.empty() && std::none_of(paths.usable().begin(), paths.usable().end(), allows)) {
+  SharedQueues& queues_for(const rdma_cm_id& id) override {
+    const char* device = ibv_get_device_name(id.verbs->device);
+    const auto allows = [&](const LocalAddress& local) { return local.device == device && local.port == id.port_num; };
+    if (!context.settings.devices.empty() && std::ranges::none_of(rails, allows)) {
       throw Error(FI_ENODEV,
-                  format("the route leads through %s:%u, which FI_XFER_DEVICES leaves out", card, id.port_num));
+                  format("the route leads through %s:%u, which FI_XFER_DEVICES leaves out", device, id.port_num));
     }
-    Device& device = device_for(own_context(id.verbs->device));
-    device.make_lock_room(0);  // a card pins its queues too
+    VerbsNic& nic = nics_.open(id.verbs->device);
+    nic.make_lock_room(0);  // a NIC pins its queues too
     bool first = true;
-    for (const auto& rail : rails_) {
-      if (&rail->device != &device) continue;
-      if (rail->has_room()) return *rail;
+    for (PolledQueues& queues : queues_) {
+      if (&queues.nic != &nic) continue;
+      if (queues.has_room()) return queues;
       first = false;
     }
-    Rail& rail = *rails_.emplace_back(std::make_unique<Rail>(device, first, devices_.settings, devices_.reactor));
-    events.polled_links.push_back(rail);
-    return rail;
+    context.polled.push_back(queues_.emplace_back(nic, first, context.settings, context.reactor));
+    return queues_.back();
   }
 
   CmId resolve(const Path& path, uint16_t port, int milliseconds) override {
@@ -212,23 +164,22 @@ class VerbsLink final : public Link, Host {
 
   void report_unresolved(const Path& path, uint16_t port, const Error& cause) override {
     const Name peer = path.to.with_port(port);
-    if (!dumps_.admit(NameHash()(peer))) return;
-    dumps_.write(format("no RDMA path from %s to %s after two tries: %s", name.text().c_str(), peer.text().c_str(),
-                        cause.what()));
-    dumps_.write("  source address: " + (path.from.is_wildcard()
-                                             ? "left to the route, since no RDMA interface shares the peer's subnet"
-                                             : path.from.ip_text()));
+    if (!context.dumps.admit(NameHash()(peer))) return;
+    context.dumps.write(format("no RDMA path from %s to %s after two tries: %s", name.text().c_str(),
+                               peer.text().c_str(), cause.what()));
+    context.dumps.write("  source address: " +
+                        (path.from.is_wildcard() ? "left to the route, since no RDMA interface shares the peer's subnet"
+                                                 : path.from.ip_text()));
     for (const SurveyedPort& each : survey_ports()) {
-      dumps_.write(format("  %s port %u: %s", each.device.c_str(), each.number, each.state.c_str()));
-      for (const std::string& gid : each.gids) dumps_.write("    " + gid);
+      context.dumps.write(format("  %s port %u: %s", each.device.c_str(), each.number, each.state.c_str()));
+      for (const std::string& gid : each.gids) context.dumps.write("    " + gid);
     }
   }
 
-  Port::State& port_;
-  Dumps& dumps_;
-  Devices& devices_;
+  Port& port_;
+  Nics& nics_;
   std::deque<fi_xfer_rail_counts> rail_counts_;
-  std::vector<std::unique_ptr<Rail>> rails_;
+  std::deque<PolledQueues> queues_;
   std::unordered_map<uint64_t, std::unique_ptr<VerbsConnection>> connections_;
   uint64_t async_events_seen_ = 0;
   Time next_upkeep_{};
@@ -237,9 +188,8 @@ class VerbsLink final : public Link, Host {
 
 }  // namespace
 
-std::unique_ptr<Link> make_link(Port& port, const LinkConfig& config, Devices& devices, LinkEvents& events,
-                                fi_xfer_counts& counts) {
-  return std::make_unique<VerbsLink>(port, config, devices, events, counts);
+std::unique_ptr<Link> make_link(Port& port, const LinkConfig& config, Nics& nics, LinkContext& context) {
+  return std::make_unique<VerbsLink>(port, config, nics, context);
 }
 
 }  // namespace xfer::verbs

@@ -1,0 +1,142 @@
+#include "api/domain/mr.hpp"
+
+#include "api/completion/cntr.hpp"
+#include "memory/accessible.hpp"
+
+namespace xfer {
+namespace {
+
+constexpr int kBasicMode = 1;  // FI_MR_BASIC, which later headers deprecate
+constexpr uint64_t kKnownAccess =
+    FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_COLLECTIVE;
+constexpr uint64_t kSingleUse = uint64_t{1} << 41;  // FI_MR_SINGLE_USE, a hint
+constexpr uint64_t kKnownFlags = FI_RMA_EVENT | FI_HMEM_HOST_ALLOC | kSingleUse;
+
+struct RegionObject : fid_mr, Used {
+  using Fid = fid_mr;
+
+  explicit RegionObject(Domain& parent) : fid_mr{}, domain(parent) {}
+
+  void invalidate(const Workers::LockAll& all) const {
+    if (region.access != 0) all.for_each_engine([&](Engine* engine) { engine->invalidate(region.key); });
+  }
+
+  void before_close() {
+    std::unique_ptr<Mr::Pinned> pins;  // unpinning is slow, so they go after the locks
+    const Workers::LockAll all(domain->workers);
+    if (region.access != 0) domain->regions.remove(region);
+    invalidate(all);
+    pins = domain->mrs.close(*region.mr);
+  }
+
+  void bind(Cntr& object, uint64_t flags) {
+    require(&*object.domain == &*domain, FI_EDOMAIN, "fi_mr_bind: the counter belongs to another domain");
+    require(flags != 0 && (flags & ~(FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0, FI_EBADFLAGS,
+            "fi_mr_bind: a counter is for FI_REMOTE_WRITE or FI_REMOTE_READ");
+    require(!counter, FI_EINVAL, "fi_mr_bind: the region has a counter already");
+    domain->workers.join_all(object.worker);
+    const Workers::LockAll all(domain->workers);
+    counter.emplace(object);
+    region.counter = &object.counter;
+    region.counted = remote_access_of(flags);
+    invalidate(all);  // peers that know the region do not know that it counts
+  }
+
+  Use<Domain> domain;
+  std::optional<Use<Cntr>> counter;
+  rma::Region region;
+};
+
+// Pins a region for the local uses that `access` names, so that no transfer has to. A transfer that finds it unpinned
+// goes on as if it had no desc.
+void pin_for_local_use(Domain& domain, Mr& mr, uint64_t access) {
+  if ((access & (FI_SEND | FI_RECV | FI_READ | FI_WRITE)) == 0 || mr.buffer().length() <= kLargestBounce) return;
+  // The receiver of a large message reads it out of the sender's memory.
+  const unsigned needed =
+      ((access & FI_SEND) != 0 ? kRemoteRead : 0U) | ((access & (FI_RECV | FI_READ)) != 0 ? kLocalWrite : 0U);
+  guarded([&] {
+    for (Nic* nic : domain.nics.usable()) mr.pinned_on(*nic, needed, false);
+    return 0;
+  });
+}
+
+int control(fid* /*region*/, int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
+
+int bind(fid* handle, fid* other, uint64_t flags) {
+  return guarded([&] {
+    require(other != nullptr && (other->fclass == FI_CLASS_CNTR || other->fclass == FI_CLASS_EP), FI_EINVAL,
+            "fi_mr_bind: a region takes only a counter or an endpoint");
+    // A region serves every endpoint of its domain in any case.
+    if (other->fclass == FI_CLASS_CNTR) object_of<RegionObject>(handle).bind(object_of<Cntr>(other), flags);
+    return 0;
+  });
+}
+
+fi_ops base_ops = object_ops<RegionObject>(bind, control);
+
+int register_vector(fid* handle, const iovec* pieces, size_t count, uint64_t access, uint64_t offset, uint64_t key,
+                    uint64_t flags, fid_mr** result, void* context) {
+  return guarded([&] {
+    require(handle->fclass == FI_CLASS_DOMAIN && result != nullptr, FI_EINVAL,
+            "fi_mr_reg: it needs a domain and a result");
+    require((flags & ~kKnownFlags) == 0, FI_EBADFLAGS,
+            "fi_mr_reg: unsupported flags; only host memory can be registered");
+    require((access & ~kKnownAccess) == 0 && offset == 0, FI_EINVAL, "fi_mr_reg: unknown access bits, or an offset");
+    require(count <= kIovLimit && (pieces != nullptr || count == 0), FI_EINVAL,
+            "fi_mr_regv: no vector, or more pieces than mr_iov_limit");
+    auto& domain = object_of<Domain>(handle);
+    auto object = std::make_unique<RegionObject>(domain);
+    rma::Region& region = object->region;
+    region.access = remote_access_of(access);
+    Buffer buffer(Piece{});
+    for (const iovec& piece : std::span(pieces, count)) {
+      require(region.access == 0 || is_accessible(piece.iov_base, piece.iov_len, (region.access & kRemoteWrite) != 0),
+              FI_EFAULT, "fi_mr_reg: the range is not mapped, or its protection does not allow the remote access");
+      buffer.append({static_cast<std::byte*>(piece.iov_base), piece.iov_len});
+    }
+    const bool basic = domain.mr_mode == kBasicMode;
+    if ((basic || (domain.mr_mode & FI_MR_VIRT_ADDR) != 0) && count != 0)
+      region.base = reinterpret_cast<uintptr_t>(pieces[0].iov_base);
+    {
+      const Workers::LockAll all(domain.workers);
+      region.key = basic || (domain.mr_mode & FI_MR_PROV_KEY) != 0 ? domain.regions.fresh_key() : key;
+      require(region.access == 0 || domain.regions.find(region.key) == nullptr, FI_ENOKEY,
+              "fi_mr_reg: another region has the requested key");
+      region.mr = &domain.mrs.open(buffer);
+      if (region.access != 0) domain.regions.add(region);
+    }
+    pin_for_local_use(domain, *region.mr, access);
+    static_cast<fid_mr&>(*object) = {{FI_CLASS_MR, context, &base_ops}, region.mr->desc(), region.key};
+    *result = object.release();
+    return 0;
+  });
+}
+
+int register_buffer(fid* handle, const void* start, size_t length, uint64_t access, uint64_t offset, uint64_t key,
+                    uint64_t flags, fid_mr** result, void* context) {
+  const iovec piece{const_cast<void*>(start), length};
+  return register_vector(handle, &piece, 1, access, offset, key, flags, result, context);
+}
+
+int register_described(fid* handle, const fi_mr_attr* attributes, uint64_t flags, fid_mr** result) {
+  return guarded([&] {
+    require(attributes != nullptr && handle->fclass == FI_CLASS_DOMAIN, FI_EINVAL,
+            "fi_mr_regattr: it needs a domain and attributes");
+    // Older callers have no such field.
+    const auto& domain = object_of<Domain>(handle);
+    require(domain.fabric->api_version < FI_VERSION(1, 10) || load<int>(&attributes->iface) == FI_HMEM_SYSTEM,
+            FI_ENOSYS, "fi_mr_regattr: device memory is not supported, so iface must be FI_HMEM_SYSTEM");
+    require(domain.fabric->api_version < FI_VERSION(1, 5) || attributes->auth_key_size == 0 ||
+                (attributes->auth_key != nullptr &&
+                 std::ranges::equal(std::span(attributes->auth_key, attributes->auth_key_size), domain.auth_key)),
+            FI_EINVAL, "fi_mr_regattr: a region is open to all of its domain, so its auth_key must be the domain's");
+    return register_vector(handle, attributes->mr_iov, attributes->iov_count, attributes->access, attributes->offset,
+                           attributes->requested_key, flags, result, attributes->context);
+  });
+}
+
+}  // namespace
+
+fi_ops_mr registration_ops = {sizeof(fi_ops_mr), register_buffer, register_vector, register_described};
+
+}  // namespace xfer

@@ -1,0 +1,112 @@
+// fid_ep. One of type FI_EP_MSG differs only in having a connector, and through it one peer.
+#pragma once
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
+
+#include <list>
+
+#include "api/completion/cntr.hpp"
+#include "api/completion/cq.hpp"
+#include "api/domain/address_vector.hpp"
+#include "api/endpoint/options.hpp"
+#include "api/endpoint/passive_endpoint.hpp"
+
+namespace xfer {
+
+class Endpoint : public fid_ep, public Used {
+ public:
+  using Fid = fid_ep;
+
+  // The queue and default flags for sending or for receiving.
+  struct Direction {
+    std::optional<Use<Cq>> queue;
+    bool selective = false;
+    uint64_t flags = 0;
+
+    [[nodiscard]] bool reports(uint64_t operation_flags) const {
+      return !selective || (operation_flags & FI_COMPLETION) != 0;
+    }
+  };
+
+  Endpoint(Domain& parent, const fi_info& info);
+
+  void take_request(PassiveEndpoint::Request& request);
+  void bind(struct fid& other, uint64_t flags);
+  void enable();
+  void set_name(const Name& name);
+  void set_default_flags(uint64_t flags);
+  void set_min_multi_receive(size_t size);
+  void permit_shared_memory(bool permitted);
+  [[nodiscard]] bool uses_shared_memory() const { return config_.settings.use_shm; }
+  [[nodiscard]] Name name() const;
+  [[nodiscard]] size_t min_multi_receive() const { return min_multi_receive_; }
+  [[nodiscard]] fi_xfer_counts counts(const Worker& locked) const;
+  void before_close();
+
+  // Runs `body` on the connector, with the lock, once the endpoint is enabled.
+  template <typename Body>
+  void with_connector(Body body) {
+    require(connector.has_value(), FI_ENOSYS, "only an FI_EP_MSG endpoint has a connection");
+    enable();
+    const Locked locked(worker);
+    body(*connector);
+    locked->expect_events();
+  }
+  void shut_down();
+
+  // What `flags` ask for. Without a level of their own they get that of the defaults.
+  [[nodiscard]] TxAttr attr(uint64_t flags, void* context, uint64_t data) const;
+  // For the calls that take no flags. `flags` are those of the wire.
+  [[nodiscard]] TxAttr default_attr(void* context, uint8_t flags = 0, uint64_t tag = 0, uint64_t data = 0) const {
+    return {context, tag, data, flags, defaults_.level, defaults_.report, defaults_.inject};
+  }
+
+  [[nodiscard]] fi_addr_t index_of(fi_addr_t address) const { return address & address_mask_; }
+
+  Use<Domain> domain;
+  const WorkerRef worker;
+  const uint64_t caps;
+  Direction transmit;
+  Direction receive;
+  bool reports_receives = true;                                                      // by default
+  const fi_addr_t any_source = (caps & FI_DIRECTED_RECV) != 0 ? 0 : FI_ADDR_UNSPEC;  // to be or-ed with a source
+  SizeOptions sizes = kLargestSizes;
+  std::optional<Connector> connector;
+
+ private:
+  void bind_counter(Cntr& counter, uint64_t flags);
+  void install_ops();
+  void start_engine();
+  void bind_sinks();
+
+  fi_addr_t address_mask_ = ~fi_addr_t{0};  // turns every address into the peer's, if there is only one
+  TxAttr defaults_;
+  bool enabled_ = false;
+  EndpointConfig config_;
+  size_t min_multi_receive_ = 64;
+  std::optional<Use<AddressVector>> addresses_;
+  std::optional<Use<EventQueue>> events_;
+  std::optional<EventQueue::Binding> connection_events_;
+  std::list<std::pair<uint64_t, Use<Cntr>>> counters_;  // with the flags that each was bound for
+  std::unique_ptr<LinkSet> links_;
+  fi_ops_msg message_ops_{};
+  fi_ops_tagged tagged_ops_{};
+  fi_ops_rma rma_ops_{};
+  fi_ops_atomic atomic_ops_{};
+
+ public:
+  std::optional<Engine> engine;  // once enabled, or once it has taken a connection request
+};
+
+inline Endpoint& endpoint_of(fid_ep* handle) { return static_cast<Endpoint&>(*handle); }
+
+int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** result, void* context);
+
+// The calls that move no data.
+void install_control_ops(fid_ep& endpoint, void* context);
+// fi_open_ops, for the calls of rdma/fi_ext_xfer.h.
+int open_extension(fid* endpoint, const char* name, uint64_t flags, void** result, void* context);
+
+}  // namespace xfer

@@ -1,0 +1,58 @@
+#include "api/endpoint/options.hpp"
+
+#include "api/endpoint/endpoint.hpp"
+
+namespace xfer {
+namespace {
+
+// Options that the headers of 1.17 lack.
+constexpr int kSharedMemoryPermitted = 11;
+constexpr int kFirstSize = 12;  // FI_OPT_MAX_MSG_SIZE
+constexpr int kFirewallAddress = 20;
+
+bool is_size(int name) { return name >= kFirstSize && name < kFirstSize + static_cast<int>(kLargestSizes.size()); }
+
+template <typename T>
+T take_option(const void* value, size_t length) {
+  require(value != nullptr && length == sizeof(T), FI_EINVAL, "fi_setopt: the value is null or has the wrong size");
+  return load<T>(value);
+}
+
+bool take_switch(const void* value, size_t length) { return take_option<uint8_t>(value, length) != 0; }
+
+}  // namespace
+
+int get_endpoint_option(fid* handle, int level, int name, void* value, size_t* length) {
+  const auto& endpoint = object_of<Endpoint>(handle);
+  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  if (is_size(name)) return give_option(endpoint.sizes[name - kFirstSize], value, length);
+  switch (name) {
+    case FI_OPT_MIN_MULTI_RECV: return give_option(endpoint.min_multi_receive(), value, length);
+    case FI_OPT_CM_DATA_SIZE:
+      return endpoint.connector ? give_option(kMaxConnectionData, value, length) : -FI_ENOPROTOOPT;
+    case kSharedMemoryPermitted: return give_option(endpoint.uses_shared_memory(), value, length);
+    case kFirewallAddress: return give_option(false, value, length);
+    default: return -FI_ENOPROTOOPT;
+  }
+}
+
+int set_endpoint_option(fid* handle, int level, int name, const void* value, size_t length) {
+  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  return guarded([&] {
+    auto& endpoint = object_of<Endpoint>(handle);
+    if (is_size(name)) {
+      const auto size = take_option<size_t>(value, length);
+      require(size <= kLargestSizes[name - kFirstSize], FI_EINVAL, "fi_setopt: the size is above what xfer supports");
+      endpoint.sizes[name - kFirstSize] = size;
+    } else if (name == FI_OPT_MIN_MULTI_RECV) {
+      endpoint.set_min_multi_receive(take_option<size_t>(value, length));
+    } else if (name == kSharedMemoryPermitted) {
+      endpoint.permit_shared_memory(take_switch(value, length));
+    } else {
+      return -FI_ENOPROTOOPT;
+    }
+    return 0;
+  });
+}
+
+}  // namespace xfer

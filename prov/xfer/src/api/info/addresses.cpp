@@ -1,0 +1,145 @@
+#include "api/info/addresses.hpp"
+
+#include <algorithm>
+#include <string_view>
+
+#include "api/info/hints_offer.hpp"
+#include "api/info/resolve.hpp"
+#include "base/error.hpp"
+#include "base/parse.hpp"
+
+namespace xfer {
+namespace {
+
+// One end of a request: the names that it may have, or none if it is left open.
+struct End {
+  std::vector<Name> names;
+  std::string field;
+  std::string asked;
+};
+
+template <typename Describe>
+std::string offer_text(const std::vector<LocalAddress>& locals, Describe describe) {
+  std::vector<std::string> seen;
+  std::string text = "xfer offers";
+  for (const LocalAddress& local : locals) {
+    const std::string item = describe(local);
+    if (std::find(seen.begin(), seen.end(), item) != seen.end()) continue;
+    text += (seen.empty() ? " " : ", ") + item;
+    seen.push_back(item);
+  }
+  return text;
+}
+
+std::string ip_of(const LocalAddress& local) { return local.interface.address.ip_text(); }
+
+std::string format_of(const LocalAddress& local) {
+  return local.interface.address.ip_version == 6 ? "FI_SOCKADDR_IN6" : "FI_SOCKADDR_IN";
+}
+
+void keep_those_with(const char* field, std::string_view asked, std::string (*describe)(const LocalAddress&),
+                     std::vector<LocalAddress>& locals) {
+  if (asked.empty()) return;
+  const auto differs = [&](const LocalAddress& local) { return describe(local) != asked; };
+  if (std::all_of(locals.begin(), locals.end(), differs))
+    refuse_field(field, quoted(asked), offer_text(locals, describe));
+  std::erase_if(locals, differs);
+}
+
+End resolve(const AddressRequest& request) {
+  const std::string_view host = trimmed(text_of(request.node));
+  return {resolve_names(request.node, request.service, request.flags), host.empty() ? "service" : "node",
+          quoted(host.empty() ? trimmed(text_of(request.service)) : host)};
+}
+
+End hinted(const char* field, const void* address, size_t size) {
+  if (address == nullptr) return {};
+  const std::optional<Name> name = Name::from_sockaddr(address, size);
+  if (!name)
+    refuse_field(field, format("an unknown address of %zu bytes", size), "xfer offers sockaddr_in and sockaddr_in6");
+  return {{*name}, field, name->text()};
+}
+
+std::optional<Name> source_on(const Interface& interface, const End& source) {
+  if (source.names.empty()) return interface.address;
+  for (const Name& name : source.names) {
+    if (name.ip_version != interface.address.ip_version) continue;
+    if (name.is_wildcard() || name.ip == interface.address.ip) return interface.address.with_port(name.port);
+    // All of 127.0.0.0/8 is this host, and Debian gives the host's own name 127.0.1.1.
+    if (name.is_loopback() && interface.address.is_loopback()) return name;
+  }
+  return std::nullopt;
+}
+
+// How well a source suits a destination, best first.
+enum class Reach : uint8_t { kRouted, kSameSubnet, kLastResort, kNone };
+
+// `chosen` says that the user has picked the source, and may know of a route that only applies to it.
+Reach reach(const EntryAddresses& entry, const Name& destination, bool chosen, const Settings& settings) {
+  if (destination.ip_version != entry.source.ip_version || destination.is_wildcard()) return Reach::kNone;
+  if (source_for(destination) == entry.source.with_port(0)) return Reach::kRouted;
+  if (entry.local.interface.subnet_contains(destination)) return Reach::kSameSubnet;
+  if (settings.use_shm && is_local(destination)) return Reach::kLastResort;
+  return chosen && !entry.source.is_loopback() && !destination.is_loopback() ? Reach::kLastResort : Reach::kNone;
+}
+
+std::vector<EntryAddresses> those_reaching(const End& destination, const std::vector<EntryAddresses>& entries,
+                                           bool chosen, const Settings& settings) {
+  std::vector<EntryAddresses> routed;
+  std::vector<EntryAddresses> same_subnet;
+  std::vector<EntryAddresses> last_resort;
+  for (EntryAddresses entry : entries) {
+    Reach best = Reach::kNone;
+    for (const Name& name : destination.names) {
+      if (const Reach each = reach(entry, name, chosen, settings); each < best) {
+        best = each;
+        entry.destination = name;
+      }
+    }
+    if (best == Reach::kRouted) routed.push_back(entry);
+    if (best == Reach::kSameSubnet) same_subnet.push_back(entry);
+    if (best == Reach::kLastResort) last_resort.push_back(entry);
+  }
+  routed.insert(routed.end(), same_subnet.begin(), same_subnet.end());
+  return routed.empty() ? last_resort : routed;
+}
+
+}  // namespace
+
+std::vector<EntryAddresses> choose_addresses(const AddressRequest& request, std::vector<LocalAddress> locals,
+                                             const Settings& settings) {
+  const fi_info& hints = request.hints;
+  const std::string_view domain = text_of(or_empty(hints.domain_attr).name);
+  const std::string_view fabric = text_of(or_empty(hints.fabric_attr).name);
+  keep_those_with("domain_attr.name", domain, domain_name, locals);
+  keep_those_with("fabric_attr.name", fabric, fabric_name, locals);
+  if (hints.addr_format == FI_SOCKADDR_IN) keep_those_with("addr_format", "FI_SOCKADDR_IN", format_of, locals);
+  if (hints.addr_format == FI_SOCKADDR_IN6) keep_those_with("addr_format", "FI_SOCKADDR_IN6", format_of, locals);
+
+  const bool given = !trimmed(text_of(request.node)).empty() || !trimmed(text_of(request.service)).empty();
+  const bool is_source = (request.flags & FI_SOURCE) != 0;
+  const End source = given && is_source ? resolve(request) : hinted("src_addr", hints.src_addr, hints.src_addrlen);
+  const End destination =
+      given && !is_source ? resolve(request) : hinted("dest_addr", hints.dest_addr, hints.dest_addrlen);
+
+  std::vector<EntryAddresses> entries;
+  for (const LocalAddress& local : locals) {
+    if (const std::optional<Name> name = source_on(local.interface, source))
+      entries.push_back({local, *name, std::nullopt});
+  }
+  if (entries.empty()) refuse_field(source.field, source.asked + " as the source", offer_text(locals, ip_of));
+  if (destination.names.empty()) return entries;
+
+  const bool chosen = !domain.empty() || !fabric.empty() || !settings.devices.empty() ||
+                      (!source.names.empty() && !source.names.front().is_wildcard());
+  std::vector<EntryAddresses> reaching = those_reaching(destination, entries, chosen, settings);
+  if (reaching.empty()) {
+    locals.clear();
+    for (const EntryAddresses& entry : entries) locals.push_back(entry.local);
+    refuse_field(destination.field, destination.asked + " as the destination",
+                 offer_text(locals, ip_of) + ", with no route to it");
+  }
+  return reaching;
+}
+
+}  // namespace xfer

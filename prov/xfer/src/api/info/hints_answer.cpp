@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+#include "api/info/hints.hpp"
+#include "api/info/hints_offer.hpp"
+#include "api/info/owned.hpp"
+
+namespace xfer {
+namespace {
+
+// Queues and tables grow, so these are only what an application that asks for nothing is told.
+constexpr size_t kNominalQueueSize = 4096;
+constexpr size_t kNominalRegionCount = 65536;
+
+constexpr uint64_t kEveryTagBit = 0xaaaaaaaaaaaaaaaa;  // 64 fields of one bit
+
+template <typename Value>
+Value asked_or(Value asked, Value otherwise) {
+  return asked != Value{} ? asked : otherwise;
+}
+
+uint64_t caps_of_direction(uint64_t asked, uint64_t granted, uint64_t other_direction) {
+  const uint64_t own = asked & ~other_direction;
+  return (own == 0 ? granted : granted_caps(own) & granted) & ~other_direction;
+}
+
+template <typename Attr>
+void echo_auth_key(const Attr& asked, Attr& reply) {
+  reply.auth_key_size = asked.auth_key_size;
+  if (asked.auth_key_size == 0 || asked.auth_key == nullptr) return;
+  reply.auth_key = static_cast<uint8_t*>(copy_bytes(asked.auth_key, asked.auth_key_size));
+}
+
+void answer(const fi_tx_attr& asked, uint64_t caps, fi_tx_attr& reply) {
+  reply.caps = caps_of_direction(asked.caps, caps, kNotTransmitCaps);
+  reply.op_flags = asked.op_flags | ((asked.op_flags & kCompletionLevels) == 0 ? FI_TRANSMIT_COMPLETE : 0);
+  reply.msg_order = kMessageOrder;
+  reply.inject_size = kInjectSize;
+  reply.size = std::max(asked.size, kNominalQueueSize);
+  reply.iov_limit = kIovLimit;
+  reply.rma_iov_limit = kIovLimit;
+  reply.tclass = asked.tclass;
+}
+
+void answer(const fi_rx_attr& asked, uint64_t caps, fi_rx_attr& reply) {
+  reply.caps = caps_of_direction(asked.caps, caps, kNotReceiveCaps);
+  reply.op_flags = asked.op_flags;
+  reply.msg_order = kMessageOrder;
+  reply.size = std::max(asked.size, kNominalQueueSize);
+  reply.iov_limit = kIovLimit;
+}
+
+void answer(const fi_ep_attr& asked, fi_ep_type type, fi_ep_attr& reply) {
+  reply.type = type;
+  reply.protocol = kProtocol;
+  reply.protocol_version = kWireVersion;
+  reply.max_msg_size = kMaxMessageSize;
+  reply.max_order_raw_size = max_order_size(FI_ORDER_ATOMIC_RAW);
+  reply.max_order_war_size = max_order_size(FI_ORDER_ATOMIC_WAR);
+  reply.max_order_waw_size = max_order_size(FI_ORDER_ATOMIC_WAW);
+  reply.mem_tag_format = asked_or(asked.mem_tag_format, kEveryTagBit);
+  reply.tx_ctx_cnt = reply.rx_ctx_cnt = 1;
+}
+
+void answer(const fi_domain_attr& asked, const Settings& settings, fi_domain_attr& reply) {
+  const fi_progress progress = settings.progress_thread ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+  reply.threading = asked_or(asked.threading, FI_THREAD_SAFE);
+  reply.control_progress = asked_or(asked.control_progress, progress);
+  reply.data_progress = asked_or(asked.data_progress, progress);
+  reply.resource_mgmt = FI_RM_ENABLED;
+  reply.av_type = asked.av_type;  // FI_AV_UNSPEC leaves both open
+  reply.mr_key_size = kMrKeySize;
+  reply.cq_data_size = kCqDataSize;
+  reply.cq_cnt = reply.cntr_cnt = reply.ep_cnt = reply.tx_ctx_cnt = reply.rx_ctx_cnt = kObjectsPerDomain;
+  reply.max_ep_tx_ctx = reply.max_ep_rx_ctx = 1;
+  reply.mr_iov_limit = kIovLimit;
+  reply.caps = kAllCaps & kDomainCaps;
+  reply.max_err_data = kMaxErrorData;
+  reply.mr_cnt = std::max(asked.mr_cnt, kNominalRegionCount);
+  reply.tclass = asked.tclass;
+}
+
+void answer_counter_limits(fi_domain_attr* reply) {
+  if (fi_version() < FI_VERSION(2, 5)) return;
+  const DomainAttrTail tail{0, 0, UINT64_MAX, UINT64_MAX};
+  std::memcpy(reinterpret_cast<char*>(reply) + kDomainAttrTailOffset, &tail, sizeof tail);
+}
+
+}  // namespace
+
+uint64_t granted_caps(uint64_t asked) {
+  constexpr uint64_t kTwoSidedCaps = FI_MSG | FI_TAGGED;
+  constexpr uint64_t kTwoSidedModifiers = FI_SEND | FI_RECV;
+  constexpr uint64_t kOneSidedModifiers = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  if (asked == 0) return kAllCaps & ~kCapsOnRequest;
+
+  uint64_t caps = asked | FI_LOCAL_COMM | FI_REMOTE_COMM;
+  if ((caps & (kTwoSidedCaps | kOneSidedCaps)) == 0) caps |= (kTwoSidedCaps | kOneSidedCaps) & kAllCaps;
+  if ((caps & kTwoSidedCaps) != 0 && (caps & kTwoSidedModifiers) == 0) caps |= kTwoSidedModifiers;
+  if ((caps & kOneSidedCaps) != 0 && (caps & kOneSidedModifiers) == 0) caps |= kOneSidedModifiers;
+  // These cost nothing until they are used.
+  if ((caps & FI_MSG) != 0 && (caps & FI_RECV) != 0) caps |= FI_MULTI_RECV;
+  if ((caps & kOneSidedCaps) != 0) caps |= FI_FENCE;
+  return caps & kAllCaps;
+}
+
+uint64_t granted_caps(const fi_info& hints) { return granted_caps(granted_caps(hints.caps) | asked_caps(hints)); }
+
+std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, const Settings& settings) {
+  const bool one_sided = (granted_caps(hints) & kOneSidedCaps) != 0;
+  const bool needs_basic = one_sided && settings.mr_basic;
+  const int offered = or_empty(hints.domain_attr).mr_mode;
+  const int style = offered & ~FI_MR_LOCAL;
+  if (style == kMrBasic || (style == kMrScalable && !needs_basic)) return style;
+  if (is_before_1_5(api_version)) {
+    if (offered != 0) return std::nullopt;
+    return needs_basic ? kMrBasic : kMrScalable;
+  }
+  if (!needs_basic) return one_sided ? offered & FI_MR_ALLOCATED : 0;
+  // Required, not just preferred: MPICH offers these bits only after a request without them has failed.
+  if (hints.domain_attr != nullptr && (offered & kMrBasicBits) != kMrBasicBits) return std::nullopt;
+  return kMrBasicBits;
+}
+
+std::vector<fi_ep_type> endpoint_types(const fi_info& hints) {
+  if (const fi_ep_type asked = or_empty(hints.ep_attr).type; asked != FI_EP_UNSPEC) return {asked};
+  if ((asked_caps(hints) & kRdmOnlyCaps) != 0) return {FI_EP_RDM};
+  return {FI_EP_RDM, FI_EP_MSG};
+}
+
+void answer_hints(const fi_info& hints, fi_ep_type type, uint32_t api_version, const Settings& settings,
+                  fi_info& reply) {
+  reply.caps = granted_caps(hints) & ~(type == FI_EP_RDM ? 0 : kRdmOnlyCaps);
+  reply.handle = hints.handle;
+  answer(or_empty(hints.tx_attr), reply.caps, *reply.tx_attr);
+  answer(or_empty(hints.rx_attr), reply.caps, *reply.rx_attr);
+  answer(or_empty(hints.ep_attr), type, *reply.ep_attr);
+  answer(or_empty(hints.domain_attr), settings, *reply.domain_attr);
+  reply.domain_attr->mr_mode = granted_mr_mode(hints, api_version, settings).value_or(0);
+  answer_counter_limits(reply.domain_attr);
+  if (is_before_1_5(api_version)) return;
+  echo_auth_key(or_empty(hints.ep_attr), *reply.ep_attr);
+  echo_auth_key(or_empty(hints.domain_attr), *reply.domain_attr);
+}
+
+}  // namespace xfer

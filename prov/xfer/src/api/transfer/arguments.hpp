@@ -1,0 +1,105 @@
+// What the calls that move data have in common: their op tables, their arguments, and their way into the engine.
+#pragma once
+
+#include <rdma/fi_rma.h>
+
+#include "api/endpoint/endpoint.hpp"
+
+namespace xfer {
+
+// Whether an endpoint can take the calls of one direction.
+enum class Usable : uint8_t { kYes, kNotYet, kNever };
+
+fi_ops_msg message_ops(Usable sends, Usable receives);
+fi_ops_tagged tagged_ops(Usable sends, Usable receives);
+fi_ops_rma rma_ops(Usable reads, Usable writes);
+fi_ops_atomic atomic_ops(Usable fetching, Usable plain);
+int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op operation, fi_atomic_attr* attributes, uint64_t flags);
+
+// An entry of an op table: the function, or one that says why it cannot be called.
+template <typename Function>
+Function* entry(Usable usable, Function* function) {
+  if (usable == Usable::kNotYet) return Returns<FI_EOPBADSTATE>();
+  if (usable == Usable::kNever) return Returns<FI_EOPNOTSUPP>();
+  return function;
+}
+
+// A local buffer, as a call gives it.
+struct Vector {
+  const iovec* pieces;
+  void* const* descs;
+  size_t count;
+};
+
+inline void check_buffer(const void* start, size_t length) {
+  require(start != nullptr || length == 0, FI_EINVAL, "a null buffer with a length");
+}
+
+// The next two need the lock. A piece that is always copied has no use for its Mr, so its desc is not read.
+
+[[gnu::always_inline]] inline Piece piece_of(const Endpoint& endpoint, const void* start, size_t length,
+                                             void* const* desc) {
+  Mr* mr = length > kLargestBounce && desc != nullptr && !endpoint.domain->mrs.empty() ? endpoint.domain->mrs.at(*desc)
+                                                                                       : nullptr;
+  return {static_cast<std::byte*>(const_cast<void*>(start)), length, mr};
+}
+
+inline Buffer buffer_of(const Endpoint& endpoint, const Vector& vector) {
+  require(vector.count <= kIovLimit && (vector.pieces != nullptr || vector.count == 0), FI_EINVAL,
+          "a null vector, or more pieces than iov_limit");
+  Buffer buffer(Piece{});
+  for (size_t index = 0; index < vector.count; ++index) {
+    const auto [start, length] = vector.pieces[index];
+    check_buffer(start, length);
+    require(length <= kMaxMessageSize - buffer.length(), FI_EMSGSIZE, "the buffer is longer than max_msg_size");
+    buffer.append(piece_of(endpoint, start, length, vector.descs != nullptr ? &vector.descs[index] : nullptr));
+  }
+  return buffer;
+}
+
+// Runs `post` on the engine with the lock. An inject that is held back is posted anew after one poll.
+template <typename Post>
+ssize_t submit(Endpoint& endpoint, Post post) {
+  return guarded([&]() -> ssize_t {
+    const Locked worker(endpoint.worker);
+    Posted posted = post(*endpoint.engine);
+    if (posted == Posted::kNotYet) {
+      worker->poll();
+      posted = post(*endpoint.engine);
+    }
+    if (posted == Posted::kAwaitsConnection) worker->expect_events();
+    if (posted == Posted::kAwaitsPoll) worker->wake();
+    return posted == Posted::kNotYet ? -FI_EAGAIN : 0;
+  });
+}
+
+// What follows is for RMA and atomics.
+
+// `Range` is fi_rma_iov or fi_rma_ioc, and `unit` the bytes of what it counts.
+template <typename Range>
+rma::Targets targets_of(const Range* ranges, size_t count, size_t unit) {
+  require(count <= kIovLimit && (ranges != nullptr || count == 0), FI_EINVAL,
+          "a null remote vector, or more pieces than rma_iov_limit");
+  rma::Targets targets;
+  for (const auto& [address, units, key] : std::span(ranges, count)) {
+    require(units <= (kMaxMessageSize - targets.length) / unit, FI_EMSGSIZE,
+            "the remote buffer is longer than max_msg_size");
+    targets.add({key, 0, address, units * unit});
+  }
+  return targets;
+}
+
+// For the calls that take flags.
+inline TxAttr remote_attr(fid_ep* handle, uint64_t flags, void* context, uint64_t data) {
+  constexpr uint64_t kKnown =
+      kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
+  require((flags & ~kKnown) == 0, FI_EBADFLAGS, "unsupported flags for RMA or an atomic");
+  return endpoint_of(handle).attr(flags, context, data);
+}
+
+// An injected write or atomic counts only once it has reached the endpoint's default level.
+inline TxAttr injected_remote_attr(fid_ep* handle, uint8_t flags = 0, uint64_t data = 0) {
+  return {.data = data, .flags = flags, .level = endpoint_of(handle).default_attr(nullptr).level, .inject = true};
+}
+
+}  // namespace xfer

@@ -1,0 +1,205 @@
+// The calls of FI_MSG and FI_TAGGED.
+#include "api/transfer/arguments.hpp"
+
+namespace xfer {
+namespace {
+
+// FI_MORE is only a hint. Callers often pass the bits of the direction too.
+constexpr uint64_t kSendFlags =
+    kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE | FI_SEND | FI_MSG | FI_TAGGED;
+constexpr uint64_t kReceiveFlags =
+    FI_COMPLETION | FI_MORE | FI_RECV | FI_MSG | FI_TAGGED | FI_REMOTE_CQ_DATA | kCompletionLevels;
+constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+
+// Sending.
+
+[[gnu::noinline]] ssize_t queue_send(Endpoint& endpoint, Vector vector, fi_addr_t to, TxAttr attr) {
+  return submit(endpoint,
+                [&](Core& core) { return core.send(endpoint.index_of(to), attr, buffer_of(endpoint, vector)); });
+}
+
+// `token` is the biased lock if the caller holds it, and else null. `to` has been through index_of.
+[[gnu::always_inline]] inline ssize_t send_buffer(Endpoint& endpoint, const void* start, size_t length,
+                                                  void* const* desc, fi_addr_t to, const TxAttr& attr,
+                                                  Biased::Token token, bool tries_ring = true) {
+  return guarded([&]() __attribute__((always_inline))->ssize_t {
+    if (const Locked worker(endpoint.worker, token);
+        (start != nullptr || length == 0) && (!attr.inject || length <= kInjectSize) &&
+        ((tries_ring && endpoint.engine->try_send_by_ring<false>(to, attr, start, length)) ||
+         endpoint.engine->try_send_by_nic(to, attr, start, length))) [[likely]]
+      return 0;
+    const iovec piece{const_cast<void*>(start), length};
+    return queue_send(endpoint, {&piece, desc, 1}, to, attr);
+  });
+}
+
+[[gnu::flatten]] ssize_t send_vector(Endpoint& endpoint, const Vector& vector, fi_addr_t to, const TxAttr& attr) {
+  if (vector.count != 1 || vector.pieces == nullptr) return queue_send(endpoint, vector, to, attr);
+  return send_buffer(endpoint, vector.pieces->iov_base, vector.pieces->iov_len, vector.descs, endpoint.index_of(to),
+                     attr, Biased(endpoint.worker).release());
+}
+
+// The call forms that take one buffer and no flags. Each has instantiations that keep its arguments in registers.
+template <uint8_t Flags, bool Inject>
+struct SendForm {
+  static TxAttr attr(const Endpoint& endpoint, uint64_t tag, uint64_t data, void* context) {
+    if ((Flags & wire::kHasData) == 0) data = 0;
+    return Inject ? TxAttr{.tag = tag, .data = data, .flags = Flags, .inject = true}
+                  : endpoint.default_attr(context, Flags, tag, data);
+  }
+
+  // With `Short` the message is short, the lock is held, and the ring has been tried.
+  template <bool Short>
+  [[gnu::noinline, gnu::flatten]] static ssize_t send_by_calls(Endpoint& endpoint, const void* start, size_t length,
+                                                               fi_addr_t to, uint64_t tag, Biased::Token token,
+                                                               uint64_t data, void* desc, void* context) {
+    if (Short && (length > kShortPayload || start == nullptr || token == nullptr)) __builtin_unreachable();
+    return send_buffer(endpoint, start, length, Inject || Short ? nullptr : &desc, to,
+                       attr(endpoint, tag, data, context), token, !Short);
+  }
+
+  // A short message on a ring is tried first and apart, since that needs no call and so saves no registers.
+  [[gnu::always_inline]] static ssize_t send(fid_ep* handle, const void* start, size_t length, fi_addr_t to,
+                                             uint64_t tag, uint64_t data = 0, void* desc = nullptr,
+                                             void* context = nullptr) {
+    Endpoint& endpoint = endpoint_of(handle);
+    to = endpoint.index_of(to);
+    Biased worker(endpoint.worker);
+    if (!worker || length > kShortPayload || start == nullptr)
+      return send_by_calls<false>(endpoint, start, length, to, tag, worker.release(), data, desc, context);
+    if (endpoint.engine->try_send_by_ring<true>(to, attr(endpoint, tag, data, context), start, length)) [[likely]]
+      return 0;
+    return send_by_calls<true>(endpoint, start, length, to, tag, worker.release(), data, desc, context);
+  }
+};
+
+// Receiving.
+
+[[gnu::always_inline]] inline fi_addr_t source_of(const Endpoint& endpoint, fi_addr_t from) {
+  return from | endpoint.any_source;
+}
+
+[[gnu::noinline]] ssize_t receive_vector(Endpoint& endpoint, Vector vector, fi_addr_t from, tagged::RxAttr attr) {
+  return submit(endpoint, [&](Core& core) {
+    require(!attr.multi || vector.count <= 1, FI_EINVAL, "a multi-receive buffer must be one piece");
+    return core.receive(source_of(endpoint, from), attr, buffer_of(endpoint, vector));
+  });
+}
+
+ssize_t peek_or_claim(Endpoint& endpoint, const fi_msg_tagged& message, const tagged::RxAttr& attr, uint64_t flags) {
+  const Locked worker(endpoint.worker);
+  if ((flags & FI_PEEK) != 0) {
+    endpoint.engine->peek(source_of(endpoint, message.addr), attr, flags);
+    // A loop of peeks need not read its queue in between. The poll comes last, so that a peek finds only what the
+    // caller could have seen before: MPICH looks at its own queue first, and takes a later find for the oldest message.
+    worker->poll();
+    return 0;
+  }
+  require((flags & FI_CLAIM) != 0, FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+  const bool discards = (flags & FI_DISCARD) != 0;
+  const Buffer buffer = buffer_of(endpoint, {message.msg_iov, message.desc, discards ? 0 : message.iov_count});
+  endpoint.engine->receive_claimed(attr, discards ? nullptr : &buffer);
+  return 0;
+}
+
+// The two op tables differ only in the arguments for a tag, of which `Tag` is one or none.
+template <typename Message, typename... Tag>
+struct Calls {
+  static constexpr bool kIsTagged = sizeof...(Tag) != 0;
+  static constexpr uint8_t kPlain = kIsTagged ? wire::kTagged : 0;
+  static constexpr uint8_t kWithData = kPlain | wire::kHasData;
+
+  static tagged::RxAttr rx_attr(const Endpoint& endpoint, Tag... tag, Tag... ignore, void* context) {
+    return {(0 | ... | tag), (0 | ... | ignore),        context,
+            kIsTagged,       endpoint.reports_receives, !kIsTagged && (endpoint.receive.flags & FI_MULTI_RECV) != 0};
+  }
+
+  [[gnu::flatten]] static ssize_t recv(fid_ep* ep, void* start, size_t length, void* desc, fi_addr_t from, Tag... tag,
+                                       Tag... ignore, void* context) {
+    Endpoint& endpoint = endpoint_of(ep);
+    from = source_of(endpoint, from);
+    if (const Biased worker(endpoint.worker);
+        worker && start != nullptr &&
+        endpoint.engine->try_receive(from, rx_attr(endpoint, tag..., ignore..., context),
+                                     [&] { return piece_of(endpoint, start, length, &desc); })) [[likely]]
+      return 0;
+    return recv_any(ep, start, length, desc, from, tag..., ignore..., context);
+  }
+
+  [[gnu::noinline]] static ssize_t recv_any(fid_ep* ep, void* start, size_t length, void* desc, fi_addr_t from,
+                                            Tag... tag, Tag... ignore, void* context) {
+    const iovec piece{start, length};
+    return recvv(ep, &piece, &desc, 1, from, tag..., ignore..., context);
+  }
+
+  static ssize_t recvv(fid_ep* ep, const iovec* pieces, void** descs, size_t count, fi_addr_t from, Tag... tag,
+                       Tag... ignore, void* context) {
+    return receive_vector(endpoint_of(ep), {pieces, descs, count}, from,
+                          rx_attr(endpoint_of(ep), tag..., ignore..., context));
+  }
+
+  static ssize_t recvmsg(fid_ep* ep, const Message* message, uint64_t flags) {
+    if (message == nullptr) return -FI_EINVAL;
+    if ((flags & ~(kReceiveFlags | (kIsTagged ? kPeekFlags : FI_MULTI_RECV))) != 0) return -FI_EBADFLAGS;
+    Endpoint& endpoint = endpoint_of(ep);
+    tagged::RxAttr attr{
+        0, 0, message->context, kIsTagged, endpoint.receive.reports(flags), (flags & FI_MULTI_RECV) != 0};
+    if constexpr (kIsTagged) {
+      attr.tag = message->tag;
+      attr.ignore = message->ignore;
+      if ((flags & kPeekFlags) != 0) return guarded([&] { return peek_or_claim(endpoint, *message, attr, flags); });
+    }
+    return receive_vector(endpoint, {message->msg_iov, message->desc, message->iov_count}, message->addr, attr);
+  }
+
+  [[gnu::flatten]] static ssize_t send(fid_ep* ep, const void* start, size_t length, void* desc, fi_addr_t to,
+                                       Tag... tag, void* context) {
+    return SendForm<kPlain, false>::send(ep, start, length, to, (0 | ... | tag), 0, desc, context);
+  }
+
+  static ssize_t sendv(fid_ep* ep, const iovec* pieces, void** descs, size_t count, fi_addr_t to, Tag... tag,
+                       void* context) {
+    return send_vector(endpoint_of(ep), {pieces, descs, count}, to,
+                       endpoint_of(ep).default_attr(context, kPlain, tag...));
+  }
+
+  static ssize_t sendmsg(fid_ep* ep, const Message* message, uint64_t flags) {
+    if (message == nullptr) return -FI_EINVAL;
+    if ((flags & ~kSendFlags) != 0) return -FI_EBADFLAGS;
+    TxAttr attr = endpoint_of(ep).attr(flags, message->context, message->data);
+    attr.flags |= kPlain;
+    if constexpr (kIsTagged) attr.tag = message->tag;
+    return send_vector(endpoint_of(ep), {message->msg_iov, message->desc, message->iov_count}, message->addr, attr);
+  }
+
+  [[gnu::flatten]] static ssize_t inject(fid_ep* ep, const void* start, size_t length, fi_addr_t to, Tag... tag) {
+    return SendForm<kPlain, true>::send(ep, start, length, to, (0 | ... | tag));
+  }
+
+  [[gnu::flatten]] static ssize_t senddata(fid_ep* ep, const void* start, size_t length, void* desc, uint64_t data,
+                                           fi_addr_t to, Tag... tag, void* context) {
+    return SendForm<kWithData, false>::send(ep, start, length, to, (0 | ... | tag), data, desc, context);
+  }
+
+  [[gnu::flatten]] static ssize_t injectdata(fid_ep* ep, const void* start, size_t length, uint64_t data, fi_addr_t to,
+                                             Tag... tag) {
+    return SendForm<kWithData, true>::send(ep, start, length, to, (0 | ... | tag), data);
+  }
+
+  template <typename Table>
+  static Table table(Usable sends, Usable receives) {
+    return {sizeof(Table),          entry(receives, recv),   entry(receives, recvv), entry(receives, recvmsg),
+            entry(sends, send),     entry(sends, sendv),     entry(sends, sendmsg),  entry(sends, inject),
+            entry(sends, senddata), entry(sends, injectdata)};
+  }
+};
+
+}  // namespace
+
+fi_ops_msg message_ops(Usable sends, Usable receives) { return Calls<fi_msg>::table<fi_ops_msg>(sends, receives); }
+
+fi_ops_tagged tagged_ops(Usable sends, Usable receives) {
+  return Calls<fi_msg_tagged, uint64_t>::table<fi_ops_tagged>(sends, receives);
+}
+
+}  // namespace xfer

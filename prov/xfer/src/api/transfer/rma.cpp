@@ -1,0 +1,84 @@
+// The calls of FI_RMA.
+#include "api/transfer/arguments.hpp"
+
+namespace xfer {
+namespace {
+
+// Without `ranges`, the remote buffer is `only`, and as long as the local one.
+ssize_t transfer(fid_ep* handle, uint64_t action, TxAttr attr, const Vector& local, fi_addr_t to, fi_rma_iov only,
+                 const fi_msg_rma* ranges = nullptr) {
+  if (action == FI_READ) {
+    attr.inject = false;
+    attr.flags = 0;
+  }
+  Endpoint& endpoint = endpoint_of(handle);
+  return submit(endpoint, [&](Core& core) {
+    const Buffer buffer = buffer_of(endpoint, local);
+    only.len = buffer.length();
+    const rma::Targets targets =
+        ranges != nullptr ? targets_of(ranges->rma_iov, ranges->rma_iov_count, 1) : targets_of(&only, 1, 1);
+    require(buffer.length() == targets.length, FI_EINVAL, "the local and the remote buffer differ in length");
+    return core.rma(endpoint.index_of(to), attr, action, buffer, targets);
+  });
+}
+
+ssize_t transfer(fid_ep* handle, uint64_t action, const TxAttr& attr, const void* start, size_t length, void* desc,
+                 fi_addr_t to, uint64_t address, uint64_t key) {
+  const iovec piece{const_cast<void*>(start), length};
+  return transfer(handle, action, attr, {&piece, &desc, 1}, to, {address, 0, key});
+}
+
+template <uint64_t Action, typename Pointer>
+ssize_t plain(fid_ep* handle, Pointer start, size_t length, void* desc, fi_addr_t to, uint64_t address, uint64_t key,
+              void* context) {
+  return transfer(handle, Action, endpoint_of(handle).default_attr(context), start, length, desc, to, address, key);
+}
+
+template <uint64_t Action>
+ssize_t vectored(fid_ep* handle, const iovec* pieces, void** descs, size_t count, fi_addr_t to, uint64_t address,
+                 uint64_t key, void* context) {
+  return transfer(handle, Action, endpoint_of(handle).default_attr(context), {pieces, descs, count}, to,
+                  {address, 0, key});
+}
+
+template <uint64_t Action>
+ssize_t described(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
+  return guarded([&] {
+    require(message != nullptr, FI_EINVAL, "a null message");
+    return transfer(handle, Action, remote_attr(handle, flags, message->context, message->data),
+                    {message->msg_iov, message->desc, message->iov_count}, message->addr, {}, message);
+  });
+}
+
+ssize_t inject(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t address, uint64_t key) {
+  return transfer(handle, FI_WRITE, injected_remote_attr(handle), start, length, nullptr, to, address, key);
+}
+
+ssize_t write_data(fid_ep* handle, const void* start, size_t length, void* desc, uint64_t data, fi_addr_t to,
+                   uint64_t address, uint64_t key, void* context) {
+  const TxAttr attr = endpoint_of(handle).default_attr(context, wire::kHasData, 0, data);
+  return transfer(handle, FI_WRITE, attr, start, length, desc, to, address, key);
+}
+
+ssize_t inject_data(fid_ep* handle, const void* start, size_t length, uint64_t data, fi_addr_t to, uint64_t address,
+                    uint64_t key) {
+  return transfer(handle, FI_WRITE, injected_remote_attr(handle, wire::kHasData, data), start, length, nullptr, to,
+                  address, key);
+}
+
+}  // namespace
+
+fi_ops_rma rma_ops(Usable reads, Usable writes) {
+  return {sizeof(fi_ops_rma),
+          entry(reads, plain<FI_READ, void*>),
+          entry(reads, vectored<FI_READ>),
+          entry(reads, described<FI_READ>),
+          entry(writes, plain<FI_WRITE, const void*>),
+          entry(writes, vectored<FI_WRITE>),
+          entry(writes, described<FI_WRITE>),
+          entry(writes, inject),
+          entry(writes, write_data),
+          entry(writes, inject_data)};
+}
+
+}  // namespace xfer

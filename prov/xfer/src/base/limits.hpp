@@ -1,0 +1,27 @@
+// Limits of the protocol. None depends on the link or the NIC.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace xfer {
+
+inline constexpr size_t kInjectSize = 4096;
+inline constexpr size_t kIovLimit = 8;
+inline constexpr size_t kMaxMessageSize = size_t{1} << 62;
+inline constexpr size_t kMaxAuthKeySize = 64;
+inline constexpr size_t kMaxAtomicBytes = 4096;
+
+// A message up to this size is accepted whatever the receiver's budget, and is copied with no call.
+inline constexpr size_t kShortPayload = 64;
+
+// A transfer up to this size is copied through a link's own buffers, which costs less than finding a registration.
+inline constexpr size_t kLargestBounce = 4096;
+
+// Bounds what one operation keeps pinned, and stays below what NICs and kernels register in one piece.
+inline constexpr size_t kLargestExtent = size_t{256} << 20;
+
+// Injected bytes that may await a connection or credits, for each peer, before -FI_EAGAIN.
+inline constexpr size_t kMaxQueuedInjectBytes = size_t{4} << 20;
+
+}  // namespace xfer

@@ -1,0 +1,108 @@
+// Memory that the application has registered, and the NICs that it is pinned on.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "memory/buffer.hpp"
+#include "memory/registration.hpp"
+
+namespace xfer {
+
+// An rkey works on one NIC of its owner's. On the wire a key has that NIC's number as its top byte.
+using NicSet = uint64_t;  // a bit for each number
+inline constexpr unsigned kMostNics = 64;
+inline constexpr unsigned kNicShift = 56;
+constexpr NicSet nic_set(unsigned number) { return NicSet{1} << number % kMostNics; }
+constexpr NicSet nic_of(uint64_t key) { return nic_set(static_cast<unsigned>(key >> kNicShift)); }
+
+// A range that a peer can reach by an address and a key, for as long as this lives.
+struct RemoteMr {
+  uint64_t address = 0;
+  uint64_t key = 0;
+  size_t length = 0;
+  Registration registration{};
+};
+
+// A device that reads and writes memory without the CPU. Any thread may call it. A result is empty if the memory
+// cannot be pinned.
+class Nic {
+ public:
+  explicit Nic(unsigned numbered) : number(numbered) {}
+
+  // Pins until the result goes, with exactly `access`. Without `unique` the range keeps its own address. With it, no
+  // later registration answers to the same address and key, even if the NIC uses the key again.
+  virtual std::optional<RemoteMr> pin(Piece piece, unsigned access, bool unique) = 0;
+  // From the registration cache. A miss pins `whole`, which holds the piece, for the transfers that are to follow.
+  virtual std::optional<RemoteMr> pin_cached(Piece piece, Piece whole, unsigned access) = 0;
+
+  // The start of a payload, for one transfer: from its Mr if it has one, and else from the cache. It may be shorter.
+  std::optional<RemoteMr> registration_of(Piece piece, Piece whole, unsigned access);
+
+  const unsigned number;
+
+ protected:
+  ~Nic() = default;
+};
+
+// Workers use it at the same time. It is opened and closed only while they are all locked.
+class Mr final : Registration::Source {
+ public:
+  // The whole Mr on one NIC, in order. Empty if it could not be pinned.
+  struct Pinned {
+    const Nic* nic;
+    unsigned access;
+    bool unique;
+    std::vector<RemoteMr> ranges;
+    std::unique_ptr<Pinned> older;
+  };
+
+  // The most ranges of one Pinned.
+  static constexpr size_t kMostRanges = 256;
+
+  explicit Mr(uintptr_t desc) : desc_(desc) {}
+
+  [[nodiscard]] void* desc() const { return pointer_at(desc_); }
+  [[nodiscard]] const Buffer& buffer() const { return buffer_; }
+
+  // Pins at the first call for each NIC and access, and takes no lock after that. `unique` is as for Nic::pin.
+  const Pinned& pinned_on(Nic& nic, unsigned access, bool unique);
+  // Empty unless the piece starts within this Mr.
+  std::optional<RemoteMr> find(Nic& nic, Piece piece, unsigned access);
+
+ private:
+  friend class MrTable;
+
+  void release() override {}  // a transfer only borrows a registration
+  [[nodiscard]] const Pinned* find_pinned(const Nic& nic, unsigned access, bool unique) const;
+
+  const uintptr_t desc_;
+  Buffer buffer_{Piece{}};
+  std::atomic<const Pinned*> newest_{nullptr};
+  std::unique_ptr<Pinned> owned_;
+  std::mutex pinning_;
+};
+
+// The Mrs of a domain. A desc is an index here, and an Mr is reused but never freed. So a desc that is stale or made up
+// leads to no Mr, or to one that does not hold the payload, and the transfer goes on as if it had none.
+class MrTable {
+ public:
+  Mr& open(const Buffer& buffer);
+  // Returns the pins, for the caller to drop once it holds no lock.
+  std::unique_ptr<Mr::Pinned> close(Mr& mr);
+
+  [[nodiscard]] bool empty() const { return by_desc_.size() == free_.size(); }
+
+  [[nodiscard]] Mr* at(const void* desc) const {
+    const uintptr_t index = reinterpret_cast<uintptr_t>(desc) - 1;
+    return desc != nullptr && index < by_desc_.size() ? by_desc_[index].get() : nullptr;
+  }
+
+ private:
+  std::vector<std::unique_ptr<Mr>> by_desc_;
+  std::vector<Mr*> free_;
+};
+
+}  // namespace xfer

@@ -1,0 +1,118 @@
+// One endpoint's protocols, as the application's calls see them.
+//
+// A poll may destroy a peer, or merge it into another. So peers are named here by their addresses, and the Core, which
+// holds them, has no way to poll. The runtime's Engine adds that.
+#pragma once
+
+#include "proto/stack.hpp"
+#include "session/session_table.hpp"
+
+namespace xfer {
+
+enum class Posted : uint8_t {
+  kQueued,
+  kAwaitsPoll,  // it has left work that a sleeper would not hear of
+  kAwaitsConnection,
+  kNotYet,  // too many injects wait for that peer, and nothing was done
+};
+
+// A call that takes an address throws if it is not in the address table. FI_ADDR_UNSPEC as a source is anyone.
+class Core {
+ public:
+  Core(EndpointConfig config, AddressTable& addresses, const rma::RegionTable& regions);
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+  // The links must be gone.
+  ~Core();
+
+  [[nodiscard]] const EndpointConfig& config() const { return sessions_.config; }
+  // `reports_strangers` is FI_SOURCE_ERR.
+  void bind(const CompletionSinks& sinks, bool reports_strangers);
+  void set_min_multi_receive(size_t size) { protocols_.inbox.set_min_multi_receive(size); }
+
+  // Posts a receive into what `piece` returns, with no call. False if that cannot be done, and then nothing has
+  // changed.
+  [[gnu::always_inline]] bool try_receive(fi_addr_t from, const tagged::RxAttr& attr, auto piece) {
+    tagged::Inbox& inbox = protocols_.inbox;
+    if (!inbox.has_spare() || attr.multi || inbox.matcher(attr.tagged).may_have_message(attr.tag, attr.ignore))
+        [[unlikely]]
+      return false;
+    tagged::Source* source = nullptr;
+    if (from != FI_ADDR_UNSPEC) {
+      ProtocolStack* peer = known_at(from);
+      if (peer == nullptr || peer->is_gone()) [[unlikely]]
+        return false;
+      source = &peer->receiver();
+    }
+    tagged::Receive& receive = inbox.make(source, attr);
+    receive.buffer.assign(piece());
+    inbox.post(receive);
+    return true;
+  }
+
+  Posted send(fi_addr_t to, const TxAttr& attr, const Buffer& payload);
+  // `action` is FI_READ or FI_WRITE.
+  Posted rma(fi_addr_t to, const TxAttr& attr, uint64_t action, const Buffer& local, const rma::Targets& targets);
+  Posted atomic(fi_addr_t to, const TxAttr& attr, const rma::AtomicRequest& request, const rma::Targets& targets);
+  Posted receive(fi_addr_t from, const tagged::RxAttr& attr, const Buffer& buffer);
+  // `flags` may have FI_CLAIM or FI_DISCARD.
+  void peek(fi_addr_t from, const tagged::RxAttr& attr, uint64_t flags);
+  // Receives the message that a peek has claimed, or discards it if `buffer` is null.
+  void receive_claimed(const tagged::RxAttr& attr, const Buffer* buffer);
+  // Cancels a posted receive, or an operation of which nothing has left.
+  void cancel(void* context);
+  // The region with that key has changed or gone.
+  void invalidate(uint64_t key) { protocols_.exports.invalidate(key); }
+
+  // From here on no message is received, and injects are handed over whatever the peer's budget. Other operations end
+  // in an error entry, or with `silently` in none.
+  void begin_closing(bool silently);
+  CloseProgress continue_closing() { return sessions_.continue_closing(); }
+  void cut_closing_short() { sessions_.cut_closing_short(); }
+  [[nodiscard]] bool is_connecting() const { return sessions_.is_connecting(); }
+
+  // Without those of rails and domains.
+  [[nodiscard]] fi_xfer_counts counts() const;
+  fi_xfer_peer_counts counts_at(fi_addr_t address) { return at(address).peer().counts; }
+  // Copies of those that have been dialled or have called.
+  [[nodiscard]] std::vector<Peer> peers() const;
+  // Empty if nothing is pending. Long lists are cut short.
+  std::vector<std::string> describe_pending();
+
+ protected:
+  // Null if the address has not been used yet.
+  [[nodiscard]] ProtocolStack* known_at(fi_addr_t address) const {
+    return static_cast<ProtocolStack*>(sessions_.peers().known_at(address));
+  }
+  [[nodiscard]] const CompletionQueue* plain_queue() const { return protocols_.inbox.plain_queue(); }
+  SessionTable& sessions() { return sessions_; }
+
+  // It may destroy peers.
+  void tick(Time now);
+  [[nodiscard]] Duration tick_interval() const;
+
+ private:
+  friend class Connector;
+  friend class Listener;
+
+  ProtocolStack& at(fi_addr_t address);
+  tagged::Source* source_at(fi_addr_t from) { return from != FI_ADDR_UNSPEC ? &at(from).receiver() : nullptr; }
+  template <typename Queue>
+  Posted post(fi_addr_t to, const TxAttr& attr, size_t length, Posted when_open, Queue queue);
+  void watch_for_stall(Time now);
+
+  EndpointProtocols protocols_;
+  SessionTable sessions_;
+  CompletionSinks sinks_;
+  Time next_sweep_{};
+  bool may_shrink_ = false;
+
+  struct {
+    uint64_t activity = 0;
+    std::optional<Time> since;
+    Time next_look{};
+    std::vector<std::string> shown;
+  } stall_;
+};
+
+}  // namespace xfer

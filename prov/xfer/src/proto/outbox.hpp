@@ -1,0 +1,81 @@
+// The operations to one peer, from their posting to their completion. Sends, RMA and atomics share it, since they
+// share one order and its fences.
+#pragma once
+
+#include "proto/operation.hpp"
+#include "proto/pending.hpp"
+#include "session/session.hpp"
+
+namespace xfer {
+
+class Outbox {
+ public:
+  explicit Outbox(Session& session) : session_(session) {}
+
+  // Accepts an operation, whatever the state of the connection.
+  void enqueue(Operation& operation);
+  // Puts an operation back on the backlog, in its old place. The caller pumps.
+  void requeue(Operation& operation);
+  // Whether an inject has to be tried again, because too many wait already.
+  [[nodiscard]] bool is_full() const { return queued_inject_bytes_ >= kMaxQueuedInjectBytes; }
+
+  // Gives `post` each operation of the backlog whose turn it is. That moves it on or ends it, or else returns false.
+  template <typename Post>
+  void post_backlog(Post post) {
+    for (List<Operation>& backlog = at(Stage::kBacklog); !backlog.empty();) {
+      Operation& operation = backlog.front();
+      if (operation.attr.fence && !pass_fence()) return;
+      operation.attr.fence = false;
+      if (!post(operation)) return;
+    }
+  }
+
+  // A protocol may walk it, and changes it only through the calls here.
+  List<Operation>& at(Stage stage) { return stages_[static_cast<size_t>(stage)]; }
+  [[nodiscard]] const List<Operation>& at(Stage stage) const { return stages_[static_cast<size_t>(stage)]; }
+  void move(Operation& operation, Stage stage);
+  // Completes an operation whose last frame has just been committed, when its level allows.
+  void await_level(Operation& operation);
+
+  // Reports success early, for an operation of the backlog that stays alive. It is not reported again.
+  static void report(Operation& operation);
+  void complete(Operation& operation);
+  void fail(Operation& operation, const Error& cause);
+  // Cancels an operation of which nothing has left. Returns whether there was one with that context.
+  bool cancel(void* context);
+
+  // After operations have ended, which a fence may be waiting for.
+  void recheck_fence() {
+    if (fencing_) session_.pump();
+  }
+  // The next fence must ask the peer, even if no frame is sent before it.
+  void forget_fence() { fenced_ = UINT64_MAX; }
+  [[nodiscard]] bool is_fencing() const { return fencing_; }
+
+  // As for a Session.
+  void on_receipts();
+  void on_ending();
+  void on_ended(const CloseReason& reason);
+  void on_merged(Outbox& other);
+  void on_closing();
+  [[nodiscard]] Session::Need need() const;
+
+  // `obstacle` is why the backlog stands still. Returns how many operations there are.
+  size_t describe(PendingText& text, const char* obstacle);
+
+ private:
+  void link(Operation& operation, Stage stage);
+  void unlink(Operation& operation);
+  bool pass_fence();
+
+  Session& session_;
+  std::array<List<Operation>, static_cast<size_t>(Stage::kBacklog) + 1> stages_;
+  uint64_t serials_ = 0;
+  size_t queued_inject_bytes_ = 0;
+  size_t incomplete_ = 0;     // past the backlog. An inject is complete even while its offer stands
+  bool fencing_ = false;      // the front of the backlog waits for what went before it
+  uint64_t fence_frame_ = 0;  // the number of the kFence that is unanswered
+  uint64_t fenced_ = 0;       // the frames sent when the last fence was passed
+};
+
+}  // namespace xfer

@@ -1,0 +1,166 @@
+#include "proto/rma/directory.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+
+namespace xfer::rma {
+namespace {
+
+const char* rights_text(unsigned access) {
+  constexpr unsigned kBoth = kRemoteRead | kRemoteWrite;
+  if ((access & kBoth) == kBoth) return "read and write";
+  return (access & kRemoteRead) != 0 ? "read" : (access & kRemoteWrite) != 0 ? "write" : "none";
+}
+
+std::string request_text(const char* kind, const wire::Target& target) {
+  return format("%s of %" PRIu64 " bytes at %#" PRIx64 " with key %#" PRIx64, kind, target.length, target.address,
+                target.key);
+}
+
+template <typename T>
+std::vector<T> take_all(wire::Reader& reader, size_t most) {
+  std::vector<T> items;
+  while (!reader.rest().empty() && items.size() < most) items.push_back(reader.take<T>());
+  return items;
+}
+
+View take_view(wire::Reader reader) {
+  View view{reader.take<wire::RegionInfo>(), {}};
+  uint64_t uncovered = 0;
+  for (const wire::Extent& extent : take_all<wire::Extent>(reader, wire::kMostPieces)) {
+    if (uncovered == 0) {
+      wire::require(view.covers.size() < kMostRails, "a region is on too many NICs");
+      view.covers.emplace_back();
+      view.known |= nic_of(extent.key);
+      uncovered = view.info.length;
+    }
+    wire::require(extent.length <= uncovered, "the pieces of a region are longer than the region");
+    view.covers.back().push_back(extent);
+    wire::require(nic_of(extent.key) == nic_of(view.covers.back().front().key), "a region's pieces change NICs");
+    uncovered -= extent.length;
+  }
+  wire::require(uncovered == 0, "the pieces of a region do not cover it");
+  return view;
+}
+
+}  // namespace
+
+Directory::Resolution Directory::resolve(Targets& targets, const Query& query, Error& failure) {
+  if (lookup_) return Resolution::kWaiting;
+  for (wire::Target& target : targets.all()) {
+    if (target.length == 0) continue;
+    const auto found = views_.find(target.key);
+    if (found == views_.end() || query.has_failed || !found->second.info.covers(target.address, target.length) ||
+        !found->second.info.allows(query.access))
+      return miss(target, query, failure);
+    target.generation = found->second.info.generation;
+  }
+  return Resolution::kResolved;
+}
+
+// At most one lookup is out for a peer, and the backlog waits for it: so misses share it, and keep their order.
+Directory::Resolution Directory::miss(const wire::Target& target, const Query& query, Error& failure) {
+  if (refusal_ && refusal_->key == target.key && refusal_->number > query.lookups_before) {
+    if (auto error = objection(target, query)) {
+      failure = std::move(*error);
+      dump(failure);
+      return Resolution::kFailed;
+    }
+  }
+  if (!query.has_failed) ++session_.peer().counts.refreshes;
+  XFER_DEBUG(FI_LOG_MR, "asking %s about the %s", session_.peer().name().text().c_str(),
+             request_text(query.kind, target).c_str());
+  lookup_ = {target.key, ++lookups_};
+  session_.send(wire::kLookup, bytes_of(wire::Lookup{target.key, target.address, target.length, query.access,
+                                                     query.has_failed ? 1U : 0U}));
+  return Resolution::kWaiting;
+}
+
+// Why the regions in the refusal do not allow the query. Empty if they do, and it was another query that was refused.
+std::optional<Error> Directory::objection(const wire::Target& target, const Query& query) const {
+  const auto refused = [&](int code, const std::string& reason) {
+    return Error(code, session_.peer().text() + " refused the " + request_text(query.kind, target) + ": " + reason);
+  };
+  const auto region = std::ranges::find(refusal_->nearest, target.key, &wire::RegionInfo::key);
+  if (region == refusal_->nearest.end())
+    return refused(FI_EKEYREJECTED, "it has no region with that key and remote rights");
+  if (!region->covers(target.address, target.length))
+    return refused(FI_EACCES, format("the region has %" PRIu64 " bytes at %#" PRIx64, region->length, region->base));
+  if (!region->allows(query.access))
+    return refused(FI_EACCES, std::string("the region's remote rights are: ") + rights_text(region->access));
+  if (!query.has_failed) return std::nullopt;
+  return refused(FI_EKEYREJECTED, "its entry was stale, and again after a refresh");
+}
+
+// The rkeys are left out, since a log may be read by others.
+void Directory::dump(const Error& failure) {
+  Dumps& dumps = session_.context().dumps;
+  if (!dumps.admit(NameHash()(session_.peer().name()) ^ refusal_->key)) return;
+  ++session_.peer().counts.dumps;
+  dumps.write(std::string("failed after one refresh: ") + failure.what());
+  dumps.write("  from " + session_.context().config.name.text() + " over " + session_.describe_rails());
+  dumps.write(format("  the peer has %" PRIu64 " regions; the %zu with the nearest keys:", refusal_->region_count,
+                     refusal_->nearest.size()));
+  for (const wire::RegionInfo& region : refusal_->nearest) {
+    dumps.write(format("    key %#" PRIx64 ": %" PRIu64 " bytes at %#" PRIx64 ", rights: %s, generation %" PRIu64,
+                       region.key, region.length, region.base, rights_text(region.access), region.generation));
+  }
+}
+
+const View* Directory::view_of(const wire::Target& target) const {
+  const auto found = views_.find(target.key);
+  if (found == views_.end()) return nullptr;
+  // The range is checked again, since the peer may have replaced the entry and kept its generation.
+  const wire::RegionInfo& info = found->second.info;
+  return info.generation == target.generation && info.covers(target.address, target.length) ? &found->second : nullptr;
+}
+
+void Directory::widen(uint64_t key) {
+  NicSet& known = views_.at(key).known;
+  const NicSet lacking = session_.remote_lane_nics() & ~known;
+  known |= lacking;
+  if (lacking != 0) session_.send(wire::kWantExtents, bytes_of(key));
+}
+
+void Directory::clear() {
+  views_ = decltype(views_)();
+  lookup_.reset();
+  refusal_.reset();
+}
+
+Directory::Lookup Directory::take_lookup() {
+  wire::require(lookup_.has_value(), "it answered a lookup that was not made");
+  return *std::exchange(lookup_, std::nullopt);
+}
+
+void Directory::on_entry(wire::Reader reader) {
+  View view = take_view(reader);
+  const uint64_t key = view.info.key;
+  wire::require(take_lookup().key == key, "it answered a lookup with another key");
+  views_.insert_or_assign(key, std::move(view));
+  session_.pump();
+}
+
+void Directory::on_extents(wire::Reader reader) {
+  View wider = take_view(reader);
+  const auto found = views_.find(wider.info.key);
+  if (found == views_.end()) return;
+  View& view = found->second;
+  if (view.info.generation != wider.info.generation || view.info.length != wider.info.length) return;
+  view.covers = std::move(wider.covers);
+  view.known |= wider.known;
+  session_.pump();
+}
+
+void Directory::on_refusal(wire::Reader reader) {
+  const auto region_count = reader.take<uint64_t>();
+  refusal_ = {take_lookup(), region_count, take_all<wire::RegionInfo>(reader, wire::kMostDescribed)};
+  session_.pump();
+}
+
+void Directory::on_invalidate(uint64_t key) {
+  forget(key);
+  if (refusal_ && refusal_->key == key) refusal_.reset();
+}
+
+}  // namespace xfer::rma

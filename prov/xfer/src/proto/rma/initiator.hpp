@@ -1,0 +1,157 @@
+// Reads, writes and atomics, on the side that asks for them.
+//
+// An operation is cut into slices. The link moves a slice by itself where the region is pinned; otherwise the target's
+// CPU does, and replies. If a slice is stale or interrupted, the whole operation starts again.
+#pragma once
+
+#include "base/id_table.hpp"
+#include "base/pool.hpp"
+#include "proto/outbox.hpp"
+#include "proto/rma/arithmetic.hpp"
+#include "proto/rma/directory.hpp"
+
+namespace xfer::rma {
+
+class Initiator;
+class RmaOperation;
+class RmaPool;
+
+struct AtomicRequest {
+  fi_datatype datatype;
+  fi_op operation;
+  Buffer operands;  // empty for FI_ATOMIC_READ
+  Buffer compared;  // empty unless it compares
+  Buffer results;
+  bool fetches;
+};
+
+// A part of an operation that is one transfer, or one request to the target's CPU.
+class Slice final : public ListNode<>, Transfer {
+ public:
+  Slice(Initiator& by, RmaOperation& of, size_t from, size_t length)
+      : initiator_(by), operation_(of), offset_(from), end_(from + length) {}
+
+ private:
+  friend Initiator;
+
+  void on_end(Outcome outcome) override;
+
+  Initiator& initiator_;
+  RmaOperation& operation_;
+  size_t offset_;  // in the operation: of the next byte that a reply brings
+  size_t end_;
+  uint64_t id_ = 0;  // if it awaits a reply
+};
+
+// Its `buffer` is the source of a write and the destination of a read or a fetch. An atomic's operands are its `copy`.
+class RmaOperation final : public Operation {
+ public:
+  RmaOperation(RmaPool& pool, const TxAttr& asked, uint64_t flags, const Targets& where);
+
+  void destroy() override;
+  [[nodiscard]] std::string describe() const override;
+
+ private:
+  friend Initiator;
+
+  enum class Step : uint8_t {
+    kIssuing,   // on the backlog
+    kIssued,    // waiting for its slices
+    kNoticing,  // on the backlog again, to tell the target
+  };
+
+  [[nodiscard]] bool writes() const { return (action & FI_WRITE) != 0; }
+  [[nodiscard]] uint8_t data_flag() const { return attr.flags & wire::kHasData; }
+  // What is left of the target that the offset lies in.
+  [[nodiscard]] wire::Target rest_of_target() const;
+
+  RmaPool& pool_;
+  Directory::Query query_;
+  Step step_ = Step::kIssuing;
+  size_t slices_ = 0;           // that have not ended
+  Slice* streaming_ = nullptr;  // a write whose frames have not all gone
+  bool direct_ = true;          // the link may move its bytes
+  bool lacked_cover_ = false;
+  bool notice_due_ = false;
+  bool repeat_ = false;
+  bool stale_ = false;
+  bool was_stale_ = false;
+  bool misaligned_ = false;
+  wire::Atomic atomic_{};
+  size_t operand_bytes_ = 0;
+  Targets targets_;
+};
+
+// What the initiators of an endpoint share.
+class RmaPool {
+ public:
+  void bind(const CompletionSink& reads, const CompletionSink& writes) {
+    reads_ = reads;
+    writes_ = writes;
+  }
+
+  [[nodiscard]] uint64_t lookups() const { return lookups_; }
+
+  // As for a Pool.
+  bool shrink() {
+    ids_.shrink();
+    slices_.shrink();
+    return operations_.shrink();
+  }
+
+ private:
+  friend Initiator;
+  friend RmaOperation;
+
+  CompletionSink reads_;
+  CompletionSink writes_;
+  Pool<RmaOperation> operations_;
+  Pool<Slice> slices_;
+  IdTable<Slice> ids_;
+  uint64_t lookups_ = 0;
+};
+
+class Initiator {
+ public:
+  Initiator(RmaPool& pool, Session& session, Outbox& outbox)
+      : pool_(pool), session_(session), outbox_(outbox), directory_(session, pool.lookups_) {}
+
+  Directory& directory() { return directory_; }
+
+  // `action` is FI_READ or FI_WRITE. An inject is copied before this returns.
+  void queue_rma(const TxAttr& attr, uint64_t action, const Buffer& local, const Targets& targets);
+  // The operands are copied before this returns.
+  void queue_atomic(const TxAttr& attr, const AtomicRequest& request, const Targets& targets);
+  // Posts the operation at the front of the backlog. False if some of it must wait.
+  bool post(RmaOperation& operation);
+
+  void on_reply(wire::Reader reader);
+  // Before the outbox fails the operations.
+  void on_ended();
+
+ private:
+  friend Slice;
+
+  bool issue_rma(RmaOperation& operation);
+  std::optional<Connection::Start> start_transfer(RmaOperation& operation, const wire::Target& target,
+                                                  const View& view);
+  bool request(RmaOperation& operation, wire::Target target);
+  bool stream_write(RmaOperation& operation);
+  static uint8_t event_flags(RmaOperation& operation, size_t slice_length);
+  bool issue_atomic(RmaOperation& operation);
+  bool post_notice(RmaOperation& operation);
+  void count_once(RmaOperation& operation, uint64_t fi_xfer_peer_counts::*way);
+
+  Slice& make_slice(RmaOperation& operation, size_t length, bool awaits_reply);
+  void drop(Slice& slice);
+  void on_slice_ended(Slice& slice, Transfer::Outcome outcome);
+  void settle(RmaOperation& operation);
+
+  RmaPool& pool_;
+  Session& session_;
+  Outbox& outbox_;
+  Directory directory_;
+  List<Slice> slices_;
+};
+
+}  // namespace xfer::rma

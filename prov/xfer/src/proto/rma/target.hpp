@@ -1,0 +1,81 @@
+// The target's side of the directory, of the reads, writes and atomics that its CPU performs, and of their events.
+//
+// Every frame is checked against the region as it is now, so nothing here outlives a region's closing.
+#pragma once
+
+#include <list>
+#include <unordered_map>
+
+#include "proto/rma/region_table.hpp"
+#include "session/session.hpp"
+
+namespace xfer::rma {
+
+class Target;
+
+// What the targets of an endpoint share: the regions, and which peers have fetched the entry of each.
+class Exports {
+ public:
+  explicit Exports(const RegionTable& regions) : regions_(regions) {}
+
+  void bind(const CompletionSink& reads, const CompletionSink& writes) {
+    reads_ = reads;
+    writes_ = writes;
+  }
+
+  // Tells every peer that has fetched the region's entry to drop it.
+  void invalidate(uint64_t key);
+
+ private:
+  friend Target;
+
+  struct Fetch : ListNode<> {
+    Target& target;
+  };
+
+  const RegionTable& regions_;
+  CompletionSink reads_;
+  CompletionSink writes_;
+  std::unordered_map<uint64_t, List<Fetch>> fetches_;
+};
+
+class Target {
+ public:
+  Target(Exports& exports, Session& session) : exports_(exports), session_(session) {}
+
+  void on_lookup(const wire::Lookup& lookup);
+  void on_want_extents(uint64_t key);
+  void on_write(uint8_t flags, wire::Reader reader);
+  void on_write_from(uint8_t flags, wire::Reader reader);
+  void on_read(uint8_t flags, wire::Reader reader);
+  void on_atomic(uint8_t flags, wire::Reader reader);
+  void on_notice(uint8_t flags, wire::Reader reader);
+
+  // Sends what has been asked for, as far as the connection has room.
+  void serve_reads();
+  void on_ended();
+
+ private:
+  friend Exports;
+
+  // A read of which not all has been sent.
+  struct Read {
+    wire::Transaction request;
+    bool event;
+  };
+
+  [[nodiscard]] const Region* region_for(const wire::Target& target, unsigned access) const;
+  void send_entry(wire::Type type, const Region& region, const wire::RegionInfo& info);
+  void reply(uint64_t slice, wire::Status status, Bytes payload = {});
+  void announce(uint64_t action, size_t length, uint8_t flags, uint64_t data) const;
+  void finish_write(const Region& region, uint8_t flags, const wire::Transaction& request);
+  bool serve(Read& read);
+
+  Exports& exports_;
+  Session& session_;
+  std::unordered_map<uint64_t, Exports::Fetch> fetches_;  // by key
+  std::list<Read> reads_;
+  bool skips_atomics_ = false;  // from a stale one until the next lookup
+};
+
+}  // namespace xfer::rma

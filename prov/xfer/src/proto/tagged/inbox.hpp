@@ -1,0 +1,165 @@
+// An endpoint's posted receives and unexpected messages: matching them, and completing receives.
+#pragma once
+
+#include <unordered_map>
+
+#include "base/pool.hpp"
+#include "proto/completion.hpp"
+#include "proto/pending.hpp"
+#include "proto/tagged/matcher.hpp"
+#include "session/session.hpp"
+
+namespace xfer::tagged {
+
+class Source {
+ public:
+  explicit Source(Session& with) : session(with) {}
+
+  [[nodiscard]] bool has_directed_receives() const { return directed_ != 0; }
+
+  Session& session;
+
+ private:
+  friend class Inbox;
+  size_t directed_ = 0;
+};
+
+// What a receive or a peek asks for.
+struct RxAttr {
+  uint64_t tag;
+  uint64_t ignore;
+  void* context;
+  bool tagged;
+  bool report;
+  bool multi = false;
+};
+
+inline bool is_tagged(const Envelope& envelope) { return (envelope.flags & wire::kTagged) != 0; }
+inline uint64_t receive_flags(bool tagged) { return FI_RECV | (tagged ? FI_TAGGED : FI_MSG); }
+
+inline Completion completion_of(void* context, const Envelope& envelope, void* buffer) {
+  const uint64_t flags =
+      receive_flags(is_tagged(envelope)) | ((envelope.flags & wire::kHasData) != 0 ? FI_REMOTE_CQ_DATA : 0);
+  return {{context, flags, envelope.length, buffer, envelope.data, envelope.tag},
+          envelope.source->session.peer().address()};
+}
+
+// For PendingText.
+std::string describe_arrival(const Envelope& envelope, const Receive& receive);
+
+class Inbox {
+ public:
+  // `reports_strangers` is FI_SOURCE_ERR.
+  void bind(const CompletionSink& sink, bool reports_strangers);
+  void set_min_multi_receive(size_t size) { min_multi_receive_ = size; }
+  [[nodiscard]] const CompletionSink& sink() const { return sink_; }
+  // The queue, unless a completion also raises a counter or may turn into an error entry.
+  [[nodiscard]] CompletionQueue* plain_queue() const { return plain_queue_; }
+
+  Matcher& matcher(bool tagged) { return matchers_[tagged ? 1 : 0]; }
+  std::span<Matcher> matchers() { return matchers_; }
+
+  // Whether make() allocates nothing.
+  [[nodiscard]] bool has_spare() const { return receives_.has_spare(); }
+
+  // The caller assigns the buffer.
+  [[gnu::always_inline]] Receive& make(Source* source, const RxAttr& attr) {
+    Receive& receive = receives_.make();
+    receive.source = source;
+    receive.tag = attr.tag;
+    receive.ignore = attr.ignore;
+    receive.context = attr.context;
+    receive.tagged = attr.tagged;
+    receive.report = attr.report;
+    if (attr.tagged) return receive;
+    receive.multi = attr.multi;
+    receive.whole = nullptr;
+    return receive;
+  }
+
+  // Lets it wait for a message.
+  [[gnu::always_inline]] void post(Receive& receive) {
+    Source* source = receive.source;
+    matcher(receive.tagged).add(receive);
+    if (source != nullptr) ++source->directed_;
+  }
+
+  // The usual case, with no call: the receive whose turn it is, if the message fits it and its completion is wanted.
+  [[gnu::always_inline]] Receive* next_for(const Envelope& envelope) {
+    Receive* next = matcher(is_tagged(envelope)).find_next(envelope.source, envelope.tag);
+    const bool is_plain = next != nullptr && envelope.length <= next->buffer.front().length && next->report &&
+                          (is_tagged(envelope) || !next->multi);
+    return is_plain ? next : nullptr;
+  }
+
+  // Ends the receive that next_for has found. `report` gets its completion.
+  template <typename Report>
+  [[gnu::always_inline]] void fill(Receive& receive, const Envelope& envelope, const std::byte* payload,
+                                   Report report) {
+    Matcher::take_next(receive);
+    if (receive.source != nullptr) --receive.source->directed_;
+    std::byte* start = receive.buffer.front().start;
+    report(completion_of(receive.context, envelope, start));
+    receives_.destroy(receive);
+    copy_payload(start, payload, envelope.length);
+  }
+
+  // Takes the receive for a message, if one is posted.
+  Receive* take(const Envelope& envelope);
+  // The next part of a posted multi-receive buffer, or null if it has been released because the message does not fit.
+  Receive* slice(Receive& whole, size_t length);
+
+  // These end a receive that is not posted. The payload has been placed, as far as it fits.
+  void complete(Receive& receive, const Envelope& envelope);
+  void fail(Receive& receive, const Error& cause);
+
+  // These end posted receives.
+  bool cancel(void* context);
+  // All of them if `source` is null, and else those that are directed at it.
+  void fail_posted(const Source* source, const Error& cause);
+  // Makes the receives that are directed at `from` wait for `to` instead.
+  void redirect(Source& from, Source& to);
+
+  Unexpected& hold(const Envelope& envelope, Unexpected::Form form);
+  void forget(Unexpected& message);
+  // Takes a message out of matching, until take_claim.
+  void claim(Unexpected& message, void* context);
+  [[nodiscard]] bool has_claim(void* context) const { return claims_.contains(context); }
+  // Null if there is none.
+  Unexpected* take_claim(void* context);
+
+  // Claimed ones too. `visit` may forget the message, and ends the walk by returning false.
+  template <typename Visit>
+  void for_each_message(Visit visit) {
+    for (Matcher& each : matchers_) {
+      for (Unexpected& message : each.messages()) {
+        if (!visit(message)) return;
+      }
+    }
+    for (const auto& [context, message] : claims_) visit(*message);
+  }
+
+  // Destroys all receives and messages, with no completion.
+  void clear();
+  // As for a Pool.
+  bool shrink();
+  // Returns how many receives and messages there are.
+  std::pair<size_t, size_t> describe(PendingText& text);
+
+ private:
+  void withdraw(Receive& receive);
+  uint64_t retire(Receive& receive);
+  void report_release(void* context);
+  void abandon(Receive& receive, const Error& cause);
+
+  CompletionSink sink_;
+  bool reports_strangers_ = false;
+  CompletionQueue* plain_queue_ = nullptr;
+  size_t min_multi_receive_ = 64;
+  Pool<Receive> receives_;
+  Pool<Unexpected> messages_;
+  std::array<Matcher, 2> matchers_;
+  std::unordered_map<void*, Unexpected*> claims_;  // by the caller's context
+};
+
+}  // namespace xfer::tagged

@@ -1,0 +1,45 @@
+#include "runtime/engine.hpp"
+
+namespace xfer {
+
+Engine::Engine(EndpointConfig config, AddressTable& addresses, const rma::RegionTable& regions, LinkSet& links,
+               DomainNics& nics, Reactor& reactor)
+    : Core(std::move(config), addresses, regions),
+      context_{sessions().settings(), reactor, sessions().counts, sessions().dumps, sessions().callers()},
+      links_(links.open(context_, nics, this->config().traffic_class)) {
+  for (const auto& link : links_) sessions().add_link(*link);
+}
+
+void Engine::tick(Time now) {
+  for (const auto& link : links_) link->tick(now);
+  Core::tick(now);
+  flush();
+}
+
+Duration Engine::tick_interval() const {
+  Duration interval = Core::tick_interval();
+  for (const auto& link : links_) interval = std::min(interval, link->tick_interval());
+  return interval;
+}
+
+void Engine::arm() {
+  for (const auto& link : links_) link->arm();
+}
+
+fi_xfer_counts Engine::counts() const {
+  fi_xfer_counts total = Core::counts();
+  for (size_t index = 0; const auto rail = rail_counts(index); ++index) {
+    total.verbs_packets += rail->packets;
+    total.verbs_signalled += rail->signalled_packets;
+  }
+  return total;
+}
+
+std::optional<fi_xfer_rail_counts> Engine::rail_counts(size_t index) const {
+  for (const auto& link : links_) {
+    if (link->has_rails()) return link->rail_counts(index);
+  }
+  return std::nullopt;
+}
+
+}  // namespace xfer

@@ -1,0 +1,306 @@
+// The life of a session: dialling, losing a connection, and the end.
+#include "session/session.hpp"
+
+namespace xfer {
+namespace {
+
+// A dial that is abandoned within this time does not mark its path as failed.
+constexpr Duration kDialInVain = std::chrono::milliseconds(200);
+
+}  // namespace
+
+void Session::begin() {
+  if (has_begun()) return;
+  state_.id = context_.random() | 1;
+  state_.first_allowance = on_begin();
+  deadline_.start();
+  context_.unsettled_.add_once(*this);
+  dial();
+}
+
+void Session::reach() {
+  if (has_begun()) return;
+  gone_ = true;
+  left_in_order_ = false;
+  begin();
+}
+
+void Session::look_for_lost_peer() {
+  if (gone_ && !left_in_order_) begin();
+}
+
+Dial Session::choose_dial(const Link& link) {
+  // If a remote peer's route is also an address of this host, the address of its last connection is dialled.
+  const bool leads_astray = !context_.is_here(state_.remote) && context_.is_here(peer_.route());
+  const Name to = leads_astray ? state_.remote : peer_.route().with_port(0);
+  Dial dial{{{}, to}, peer_.route().port};
+  attempt_ = {};
+  if (!link.has_rails() || to.is_loopback()) return dial;
+
+  const std::vector<Path> paths = context_.paths_.towards(to, state_.addresses);
+  dial.path = context_.paths_.best(paths);
+  if (dial.path.to != to) dial.expects = peer_.own_name();
+  dial.dumps = paths.size() == 1 || state_.addresses.empty();
+  attempt_ = {now(), true, paths.size() > 1, dial.path.to == to || dial.path.to == state_.remote};
+  return dial;
+}
+
+void Session::dial() {
+  Error why_not(FI_EHOSTUNREACH, "no link leads to it");
+  deadline_.on_dial();
+  for (Link* link : context_.links_) {
+    const int code_before = why_not.code();
+    try {
+      channel_ = link->dial(choose_dial(*link), *this, why_not);
+    } catch (const Error& cause) {
+      peer_.set_medium(link->medium());
+      return end({cause});
+    }
+    if (channel_ != nullptr || why_not.code() != code_before) peer_.set_medium(link->medium());
+    if (channel_ != nullptr) {
+      phase_ = Phase::kDialling;
+      return;
+    }
+    if (why_not.code() == FI_ECONNREFUSED) return retry(Ending::kRefused, why_not);
+    if (why_not.code() == FI_EAGAIN) {
+      deadline_.renew();
+      return retry(Ending::kBroken, why_not);
+    }
+  }
+  end({why_not});
+}
+
+// Gives up the dial or the greeting, if there is one.
+void Session::hang_up() {
+  if (channel_ == nullptr) return;
+  if (phase_ == Phase::kDialling && attempt_.has_paths && now() - attempt_.began >= kDialInVain)
+    context_.paths_.mark(channel_->path, Paths::Failure::kDial, now());
+  peer_.set_medium(channel_->describe_device());
+  channel_->abandon();
+  if (lanes_) lanes_->abandon();
+  forget_channels();
+}
+
+void Session::forget_channels() {
+  hold_back();
+  channel_ = connection_ = nullptr;
+  lanes_.reset();
+  phase_ = Phase::kIdle;
+}
+
+// After a dial that came to nothing.
+void Session::retry(Ending ending, const Error& cause) {
+  const bool known = has_been_open();
+  if (ending == Ending::kFatal || (ending == Ending::kRefused && (known || gone_)) ||
+      (ending == Ending::kNoRoute && !known))
+    return end({cause, context_.is_closing() || (gone_ && left_in_order_)});
+  XFER_DEBUG(FI_LOG_EP_CTRL, "will dial %s again: %s", peer_.name().text().c_str(), cause.what());
+  deadline_.on_failed_dial(cause);
+}
+
+void Session::on_host_reply(const Channel& dial, HostReply reply) {
+  if (&dial != channel_) return;
+  reply == HostReply::kAlive ? deadline_.on_host_alive(context_.time_) : deadline_.on_rejected();
+}
+
+void Session::on_established(Connection& connection) {
+  if (&connection != channel_) {
+    lanes_->on_established(connection);
+    return pump();
+  }
+  adopt(connection);
+  context_.greeter_.greet(*this);
+}
+
+void Session::adopt(Connection& connection) {
+  connection.events = this;
+  channel_ = connection_ = &connection;
+  phase_ = Phase::kGreeting;
+  greeting_unconfirmed_ = true;
+}
+
+// Takes a connection that the peer has made, for the session that its greeting names.
+void Session::accept(Connection& connection, uint64_t id) {
+  hang_up();
+  if (!has_begun()) state_.first_allowance = on_begin();
+  state_.id = id;
+  adopt(connection);
+}
+
+bool Session::agrees(const wire::Greeting& theirs) const {
+  return theirs.received >= state_.sent && theirs.received - state_.sent <= state_.replayable;
+}
+
+// Both sides have drained any earlier connection, so `theirs` says exactly which frames need sending again.
+void Session::open(const Greeted& theirs) {
+  const uint64_t arrived = theirs.received - state_.sent;
+  for (uint64_t frame = 0; frame < arrived; ++frame) state_.queued.pop();
+  state_.transmitted = state_.sent += arrived;
+  context_.counts.replayed_frames += std::exchange(state_.replayable, 0) - arrived;
+
+  ++(has_been_open() ? peer_.counts.reconnects : context_.counts.sessions);
+  if (!std::exchange(state_.has_been_open, true)) on_first_open(theirs.allowance);
+  state_.identified = true;
+  state_.features = theirs.features;
+  state_.lossless = connection_->lossless;
+  state_.addresses = theirs.addresses;
+  state_.remote = connection_->path.to;
+  peer_.set_medium(connection_->describe_device());
+  gone_ = false;
+  phase_ = Phase::kOpen;
+  ++context_.open_sessions_;
+  context_.unsettled_.remove_if_held(*this);
+  on_receipts();
+  pump();
+}
+
+void Session::merge_into(Session& other) {
+  on_merged(other);
+  // Before a session opens, only a connected endpoint has frames for it.
+  for (FrameQueue& frames = state_.queued; !frames.empty(); frames.pop()) {
+    other.send(wire::kControl, frames.front().subspan(sizeof(FrameHeader)));
+    other.reach();
+  }
+  end({{FI_EADDRINUSE, "it is known as " + other.peer_.name().text()}, true});
+}
+
+// Closes the open connection. on_drained follows once it and its lanes have delivered all that they have.
+void Session::drain() {
+  if (!is_open()) return;
+  phase_ = Phase::kDraining;
+  hold_back();
+  --context_.open_sessions_;
+  deadline_.start();
+  context_.unsettled_.add_once(*this);
+  channel_->close();
+  if (lanes_) lanes_->close();
+}
+
+void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
+  if (&channel != channel_) {
+    lanes_->on_closed(channel, ending, cause);
+    return channel_ == nullptr && lanes_->empty() ? on_drained() : pump();
+  }
+  peer_.set_medium(channel.describe_device());
+  if (ending == Ending::kPathLost) context_.paths_.mark_lost(channel.path, cause);
+  if (phase_ >= Phase::kOpen) {
+    drain();
+    drained_by_ = {ending, cause};
+    channel_ = connection_ = nullptr;
+    if (lanes_) lanes_->on_closed(channel, ending, cause);
+    if (!lanes_ || lanes_->empty()) on_drained();
+    return;
+  }
+
+  if (phase_ == Phase::kGreeting) {
+    // The peer may only have tired of waiting for our greeting. The next dial shows whether it is there.
+    if (ending == Ending::kRefused) ending = Ending::kBroken;
+    if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(false);
+  } else if (attempt_.has_paths) {
+    // Only the peer's own answer, or the failure of the only path, is final.
+    if (!attempt_.is_sure || (ending == Ending::kNoRoute && attempt_.has_other_paths)) ending = Ending::kBroken;
+    if (ending != Ending::kRefused && ending != Ending::kFatal)
+      context_.paths_.mark(channel.path, Paths::Failure::kDial, now());
+  }
+  if (lanes_) lanes_->abandon();
+  forget_channels();
+  retry(ending, cause);
+  context_.greeter_.admit_parked(*this);
+}
+
+void Session::on_drained() {
+  const auto [ending, cause] = drained_by_;
+  forget_channels();
+  // The frames that may not have arrived go back in front of those that wait.
+  state_.replayable = unconfirmed_.size();
+  state_.sent = state_.transmitted;
+  for (; !state_.queued.empty(); state_.queued.pop()) unconfirmed_.push(state_.queued.front());
+  state_.queued = std::exchange(unconfirmed_, {});
+
+  if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(true);
+  const bool parted = has_said_goodbye() && (is_lossless() || state_.transmitted >= state_.goodbye);
+  if (is_ending()) {
+    finish();
+  } else if (parted || is_lossless() || ending == Ending::kFatal) {
+    end({cause, parted});
+  } else if (const auto stuck = state_.breaks.on_break(context_.settings(), context_.time_, state_.transmitted,
+                                                       state_.replayable != 0, cause)) {
+    end({*stuck});
+  }
+
+  context_.greeter_.admit_parked(*this);
+  if (channel_ != nullptr) return;
+  if (has_begun()) {
+    XFER_INFO(FI_LOG_EP_CTRL, "reconnecting to %s: %s", peer_.name().text().c_str(), cause.what());
+    dial();
+  } else if (need() == Need::kSession) {
+    begin();
+  }
+}
+
+void Session::end(CloseReason reason) {
+  if (is_ending()) return;
+  end_ = std::move(reason);
+  if (connection_ != nullptr) connection_->admitted = false;
+  on_ending();
+  drain();
+  if (phase_ == Phase::kDraining) return;
+  hang_up();
+  finish();
+}
+
+void Session::finish() {
+  CloseReason reason = *std::exchange(end_, std::nullopt);
+  reason.cause = (reason.orderly ? reason.cause : state_.breaks.explain(reason.cause)).after(peer_.text());
+  XFER_LOG(reason.orderly ? FI_LOG_DEBUG : FI_LOG_WARN, FI_LOG_EP_CTRL, "%s", reason.cause.what());
+  if (!reason.orderly) ++peer_.counts.peer_failures;
+  context_.acks_due_.remove_if_held(*this);
+  context_.unsettled_.remove_if_held(*this);
+  // A peer that was never reached may only be slow to start, so the next first contact is as patient.
+  gone_ = gone_ || has_been_open();
+  left_in_order_ = reason.orderly;
+  state_ = {};
+  unconfirmed_ = {};
+  on_ended(reason);
+}
+
+void Session::tick(Duration elapsed) {
+  // A process that holds an established connection is alive, however long it takes to answer.
+  if (phase_ >= Phase::kGreeting) return deadline_.extend(elapsed);
+  using Dialling = Deadline::Dialling;
+  const Dialling first = attempt_.has_other_paths ? Dialling::kFirstOfSeveralPaths : Dialling::kOnlyPath;
+  switch (deadline_.check(context_.time_, phase_ == Phase::kIdle ? Dialling::kNo
+                                          : has_been_open()      ? Dialling::kAgain
+                                                                 : first)) {
+    case Deadline::Due::kNothing: return;
+    case Deadline::Due::kDial: return dial();
+    case Deadline::Due::kProbe: return channel_->probe();
+    case Deadline::Due::kGiveUp: return end({deadline_.expiry()});
+    case Deadline::Due::kAbandonDial: hang_up(); return retry(Ending::kBroken, {FI_ETIMEDOUT, "it did not answer"});
+  }
+}
+
+// There are no heartbeats, so a silent peer that owes us something is probed.
+void Session::sweep() {
+  const bool silent = std::exchange(state_.received_at_sweep, state_.received) == state_.received;
+  if (silent && connection_ != nullptr && !connection_->lossless &&
+      (phase_ == Phase::kGreeting || state_.transmitted != state_.sent || !state_.queued.empty() ||
+       need() >= Need::kAnswer))
+    connection_->probe();
+  on_sweep();
+}
+
+// Says goodbye once the peer has everything, and ends the session once it has that too.
+CloseProgress Session::continue_closing() {
+  if (!has_begun() || is_ending()) return CloseProgress::kDone;
+  if (need() >= Need::kDelivery) return CloseProgress::kOwed;
+  // A peer that has our greeting may have begun the session.
+  if (!has_been_open()) return phase_ == Phase::kGreeting ? CloseProgress::kCourtesy : CloseProgress::kDone;
+  say_goodbye();
+  const uint64_t safe = is_lossless() ? state_.sent : state_.transmitted;
+  if (safe < state_.goodbye) return safe + 1 == state_.goodbye ? CloseProgress::kCourtesy : CloseProgress::kOwed;
+  end(closed_here());
+  return CloseProgress::kDone;
+}
+
+}  // namespace xfer

@@ -1,0 +1,54 @@
+// The pairs of addresses by which a peer may be reached, and which of them have failed lately.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "link/addresses.hpp"
+#include "link/link.hpp"
+
+namespace xfer {
+
+class Paths {
+ public:
+  enum class Failure : uint8_t { kDial, kTraffic };
+  using Router = std::function<std::optional<Name>(const Name&)>;
+
+  Paths(const Name& own, std::vector<LocalAddress> usable, Router router = source_for);
+
+  // Never empty. Paths that share neither end come first, and the very first leads to `first`.
+  [[nodiscard]] std::vector<Path> towards(const Name& first, std::span<const Name> others) const;
+
+  // The first that has not failed, or else the one that failed longest ago.
+  [[nodiscard]] Path best(std::span<const Path> paths) const;
+
+  // Returns whether it is news.
+  bool mark(const Path& path, Failure failure, Time now);
+  // For a connection that has ended with Ending::kPathLost.
+  void mark_lost(const Path& path, const Error& cause);
+  // Whether it is too soon to open a lane there.
+  [[nodiscard]] bool is_resting(const Path& path, Time now) const;
+  void forget_old_failures(Time now);
+
+  // Null if it is not a usable address.
+  [[nodiscard]] const LocalAddress* local(const Name& address) const;
+  [[nodiscard]] std::span<const LocalAddress> usable() const { return usable_; }
+
+ private:
+  struct Record {
+    Time failed;
+    Time rests_until;
+    unsigned dials = 0;
+    unsigned breaks = 0;
+  };
+
+  [[nodiscard]] std::vector<Name> sources(const Name& destination) const;
+
+  std::vector<LocalAddress> usable_;  // the one with our name first
+  Router router_;
+  std::map<Path, Record> failures_;
+};
+
+}  // namespace xfer

@@ -1,0 +1,271 @@
+// The session with one peer: frames that are numbered, and so take effect once although connections come and go.
+//
+// The object lasts as long as the peer is known, and holds one session after another. session.cpp carries its frames
+// and transfers, and connecting.cpp dials, reconnects and ends it.
+#pragma once
+
+#include <memory>
+
+#include "session/context.hpp"
+#include "session/deadline.hpp"
+#include "session/frame_queue.hpp"
+#include "session/lanes.hpp"
+#include "session/peer.hpp"
+
+namespace xfer {
+
+// A kHello or kWelcome.
+struct Greeted : wire::Greeting {
+  std::vector<Name> addresses;
+};
+
+// Why a session ends.
+struct CloseReason {
+  Error cause;
+  bool orderly = false;  // the peer said goodbye, or we did
+};
+
+inline CloseReason closed_here() { return {{FI_ESHUTDOWN, "this endpoint is closing"}, true}; }
+
+// How far the closing of an endpoint has come.
+enum class CloseProgress : uint8_t {
+  kDone,
+  kCourtesy,  // only goodbyes are left, without which a peer would take us for dead
+  kOwed,      // messages have yet to reach a peer
+};
+
+class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue> {
+ public:
+  enum class Phase : uint8_t {
+    kIdle,      // no channel; if it has begun, it dials again soon
+    kDialling,  // a channel, not established
+    kGreeting,  // our kHello is unanswered
+    kOpen,
+    kDraining,  // the connection and its lanes are closing, and may still deliver frames
+  };
+
+  // What the protocols need of the peer, least first.
+  enum class Need : uint8_t {
+    kNothing,
+    kRecord,    // they hold unexpected messages from it, so its record must stay
+    kAnswer,    // they wait for it
+    kDelivery,  // an inject has yet to reach it
+    kSession,   // operations wait to be sent
+  };
+
+  Session(SessionContext& context, const Name& name) : context_(context), peer_(name) {}
+  virtual ~Session() = default;
+
+  [[nodiscard]] SessionContext& context() const { return context_; }
+  [[nodiscard]] Peer& peer() { return peer_; }
+  [[nodiscard]] const Peer& peer() const { return peer_; }
+
+  [[nodiscard]] Phase phase() const { return phase_; }
+  [[nodiscard]] bool is_open() const { return phase_ == Phase::kOpen; }
+  [[nodiscard]] bool has_begun() const { return state_.id != 0; }
+  [[nodiscard]] bool has_been_open() const { return state_.has_been_open; }
+  [[nodiscard]] bool is_ending() const { return end_.has_value(); }
+  // Whether the last session with the peer has ended, so that a refused dial is final.
+  [[nodiscard]] bool is_gone() const { return gone_; }
+  [[nodiscard]] bool is_lossless() const { return state_.lossless; }
+  [[nodiscard]] bool has_feature(wire::Feature feature) const { return (state_.features & feature) != 0; }
+  [[nodiscard]] bool has_said_goodbye() const { return state_.goodbye != 0; }
+  [[nodiscard]] uint64_t id() const { return state_.id; }
+  // The peer's address at the other end of the latest connection, with port 0.
+  [[nodiscard]] const Name& remote() const { return state_.remote; }
+  [[nodiscard]] std::string describe() const;
+
+  // Counts of frames. A frame's number is the count of those sent, just after it.
+  [[nodiscard]] uint64_t sent() const { return state_.sent; }
+  [[nodiscard]] uint64_t received() const { return state_.received; }
+  [[nodiscard]] uint64_t transmitted() const { return state_.transmitted; }
+  [[nodiscard]] uint64_t acknowledged() const { return state_.acknowledged; }
+  // Changes whenever a frame or a transfer moves.
+  [[nodiscard]] uint64_t activity() const { return state_.sent + state_.received + transfers_ended_; }
+
+  // Only while the session is open, or is delivering a frame.
+  [[nodiscard]] Connection& connection() const { return *connection_; }
+  // Whether a frame may be reserved: the session is open, and no frame waits that it would overtake.
+  [[nodiscard]] bool can_send() const { return is_open() && state_.queued.empty(); }
+  // The connection, while can_send() and the protocols have nothing waiting: all that a new message needs to check.
+  // With a `type` it is null unless the connection is of that one.
+  [[nodiscard]] Connection* clear_connection(Connection::Type type = Connection::Type::kAny) const {
+    return clear_[static_cast<size_t>(type)];
+  }
+
+  // Sends the frame that was reserved on the connection. Returns whether it went inside the work request.
+  template <typename LinkConnection = Connection>
+  [[gnu::always_inline]] bool commit(LinkConnection& connection, std::byte* frame, HeaderWord header,
+                                     bool want_receipt) {
+    ++state_.sent;
+    return connection.commit(frame, header, want_receipt);
+  }
+
+  // While can_send(): sends a frame whose body `fill` writes. False if the connection has no room.
+  template <typename Fill>
+  bool try_send(wire::Type type, uint8_t flags, size_t body_size, Fill fill, bool want_receipt = false) {
+    std::byte* frame = connection_->reserve(sizeof(FrameHeader) + body_size);
+    if (frame == nullptr) return false;
+    fill(frame + sizeof(FrameHeader));
+    commit(*connection_, frame, HeaderWord::of(sizeof(FrameHeader) + body_size, type, flags), want_receipt);
+    return true;
+  }
+
+  // Sends a frame now or as soon as there is room, ahead of waiting operations.
+  void send(wire::Type type, Bytes body = {}, Bytes payload = {});
+  // Sends the frames that wait, and then calls on_room. It does nothing unless the session is open.
+  void pump();
+  // An operation has begun to wait, so the connection is not clear until pump() finds nothing waiting.
+  void hold_back() { clear_ = {}; }
+
+  // While open: starts the transfer, or as much of it as suits a rail. The primary must reach one of the places.
+  Connection::Start start(Transfer& transfer, const Places& places);
+  // As for Lanes.
+  [[nodiscard]] NicSet remote_lane_nics() const { return lanes_ ? lanes_->remote_nics() : 0; }
+  [[nodiscard]] std::vector<Nic*> local_lane_nics() const {
+    return lanes_ ? lanes_->local_nics() : std::vector<Nic*>();
+  }
+  [[nodiscard]] std::string describe_rails() {
+    return connection_->nic != nullptr ? lanes().describe() : "this host's memory";
+  }
+
+  // Begins a session unless there is one. A refused dial is tried again, since programs start in any order.
+  void begin();
+  // The same for a peer that is known to have been there, so that a refusal is final.
+  void reach();
+  // Begins a session with a peer whose last one failed, since nothing else would show whether it is back.
+  void look_for_lost_peer();
+  // Ends the session: at once if no connection is open, and otherwise once that has drained.
+  void end(CloseReason reason);
+  // Nothing may follow it in the session.
+  void say_goodbye();
+
+ protected:
+  // The interface to the protocols.
+
+  // A session begins. Returns the eager payload that the peer may send at first.
+  virtual uint64_t on_begin() = 0;
+  // It is open for the first time, and this side may send so much eager payload.
+  virtual void on_first_open(uint64_t allowance) = 0;
+  // May throw a wire::Violation.
+  virtual void on_protocol_frame(HeaderWord header, wire::Reader reader) = 0;
+  // Frames may be sent. Returns whether nothing waits that a new message would overtake.
+  virtual bool on_room() = 0;
+  // transmitted() or acknowledged() has grown.
+  virtual void on_receipts() = 0;
+  // What is posted from now on is for the next session.
+  virtual void on_ending() = 0;
+  // No transfer is running. `reason` names the peer.
+  virtual void on_ended(const CloseReason& reason) = 0;
+  // The peer has proved to be the one that `other` is with, before this session was ever open.
+  virtual void on_merged(Session& other) = 0;
+  // The endpoint is closing, and hands over what the application has been told is sent.
+  virtual void on_closing() = 0;
+  virtual void on_sweep() = 0;
+  [[nodiscard]] virtual Need need() const = 0;
+
+  void on_frame(Connection& connection, HeaderWord header, const std::byte* frame) override;
+
+  void count_received() { ++state_.received; }
+
+  // Counts a frame and runs its handler. One that throws ends the session.
+  template <typename Handler>
+  [[gnu::always_inline]] void receive(Handler handler) {
+    count_received();
+    try {
+      handler();
+    } catch (...) {
+      on_bad_frame();
+    }
+  }
+
+ private:
+  friend class Handshake;
+  friend class SessionTable;
+
+  // What starts afresh with each session.
+  struct State {
+    uint64_t id = 0;
+    uint64_t sent = 0;
+    uint64_t received = 0;
+    uint64_t transmitted = 0;       // of those sent, the ones that the peer's side has
+    uint64_t acknowledged = 0;      // and the ones that its CPU has handled
+    uint64_t received_in_time = 0;  // before this endpoint began to close
+    uint64_t received_at_sweep = 0;
+    uint64_t goodbye = 0;          // the number of our kGoodbye, once it is queued
+    uint64_t first_allowance = 0;  // for our greetings
+    uint32_t features = 0;         // the peer's
+    bool has_been_open = false;
+    bool identified = false;  // the endpoint at the peer's route has said what it calls itself
+    bool lossless = false;
+    FrameQueue queued;            // frames that found no room, and frames to send again; they go first
+    size_t replayable = 0;        // the frames at its front that may have arrived
+    std::vector<Name> addresses;  // the peer's, for dialling by any rail
+    Name remote;
+    BreakHistory breaks;
+  };
+
+  // Of the dial that is under way.
+  struct Attempt {
+    Time began{};
+    bool has_paths = false;
+    bool has_other_paths = false;
+    bool is_sure = true;  // the dialled address is known to be the peer's, so a refusal there is the peer's
+  };
+
+  void on_lane(Connection& lane) override;
+  void on_host_reply(const Channel& dial, HostReply reply) override;
+  void on_established(Connection& connection) override;
+  void on_transmitted(uint32_t count) override;
+  void on_writable() override { pump(); }
+  void on_transfer(Connection& connection, Transfer& transfer, Transfer::Outcome outcome) override;
+  void on_unconfirmed(Bytes frame) override;
+  void on_closed(Channel& channel, Ending ending, const Error& cause) override;
+
+  void on_numbered_frame(HeaderWord header, wire::Reader reader);
+  [[gnu::cold]] void on_bad_frame();
+  [[nodiscard]] Link* link_with_rails() const;
+  Lanes& lanes();
+
+  // For the handshake.
+  void adopt(Connection& connection);
+  void accept(Connection& connection, uint64_t id);
+  [[nodiscard]] bool agrees(const wire::Greeting& theirs) const;
+  void open(const Greeted& theirs);
+  void merge_into(Session& other);
+
+  // For the table.
+  void tick(Duration elapsed);
+  void sweep();
+  void stop_receiving();
+  CloseProgress continue_closing();
+  void forget_channels();
+
+  Dial choose_dial(const Link& link);
+  void dial();
+  void hang_up();
+  void retry(Ending ending, const Error& cause);
+  void drain();
+  void on_drained();
+  void finish();
+
+  std::array<Connection*, Connection::kTypes> clear_{};
+  SessionContext& context_;
+  Peer peer_;
+  State state_;
+  Phase phase_ = Phase::kIdle;
+  Channel* channel_ = nullptr;
+  Connection* connection_ = nullptr;  // the same, once established
+  std::unique_ptr<Lanes> lanes_;
+  bool greeting_unconfirmed_ = false;
+  FrameQueue unconfirmed_;               // collected while draining
+  std::pair<Ending, Error> drained_by_;  // kept until the lanes have closed too
+  std::optional<CloseReason> end_;
+  bool gone_ = false;
+  bool left_in_order_ = false;
+  uint64_t transfers_ended_ = 0;
+  Attempt attempt_;
+  Deadline deadline_{context_.settings()};
+};
+
+}  // namespace xfer
