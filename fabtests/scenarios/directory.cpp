@@ -374,5 +374,53 @@ SCENARIO(addresses_dump_only_at_the_second_failed_resolution, kVerbsOnly) {
   }
 }
 
+SCENARIO(directory_lookups_of_many_keys_are_out_at_once, kOneSided) {
+  set("PROGRESS_THREAD", "0");
+  Pair pair(kOneSidedOptions);
+  constexpr size_t kRegions = 100;
+  std::deque<Buffer> windows;
+  std::deque<Buffer> sources;
+  std::deque<Region> regions;
+  pair.round_trip();
+  const Gains gains(pair.a);
+  for (size_t key = 0; key < kRegions; ++key) {
+    regions.emplace_back(pair.b, windows.emplace_back(kSmall), key);
+    start_write(pair.a, sources.emplace_back(kSmall, key), regions.back().at(pair.to_b));
+  }
+  // A verbs connection may have no credit for so many.
+  CHECK_GE(pair.a.counts().lookups, on_verbs() ? 4 : 64);
+  pair.a.drain(kRegions);
+  gains.check(kRegions, 0);
+  for (size_t key = 0; key < kRegions; ++key) windows[key].check_holds(key);
+}
+
+SCENARIO(directory_a_lookup_delays_only_what_must_follow_it, kOneSided) {
+  set("PROGRESS_THREAD", "0");
+  Pair pair(kOneSidedOptions);
+  Buffer known(kSmall);
+  Buffer unknown(kSmall);
+  const Region first(pair.b, known, 1);
+  const Region second(pair.b, unknown, 2);
+  write_and_wait(pair.a, kSmall, first.at(pair.to_b), 1);
+  pair.round_trip();
+
+  Buffer waits(kSmall, 2);
+  Buffer passes(kSmall, 3);
+  pair.a.polled = false;  // so the answer is not read
+  start_write(pair.a, waits, second.at(pair.to_b));
+  CHECK_OK(writemsg(pair.a, {passes.data(), 0}, first.at(pair.to_b), FI_REMOTE_CQ_DATA, 5));
+  start_write(pair.a, passes, first.at(pair.to_b));
+  pair.a.inject({}, pair.to_b, 4);
+  pair.b.receive_and_check(0, 4);
+  known.check_holds(3);
+  unknown.check_untouched();
+  pair.b.check_quiet();
+
+  pair.a.polled = true;
+  CHECK_EQ(pair.b.next().data, 5);
+  unknown.check_holds(2);
+  pair.a.drain(3);
+}
+
 }  // namespace
 }  // namespace scenarios

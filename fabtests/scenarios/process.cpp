@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <string>
@@ -219,6 +220,31 @@ SCENARIO(a_forked_child_can_open_endpoints_of_its_own, kAnyLink) {
   pair.b.receive_and_check(kLarge, 1);
   child.join();
   pair.transfer(kLarge);
+}
+
+// Such an application no longer looks at its descriptors, so the service thread has to tell it of callers.
+SCENARIO(one_that_has_long_polled_hears_a_caller_and_is_served_once_it_stops, kAnyLink) {
+  Node busy;
+  const auto spin_until = [&](auto done) {
+    const auto give_up = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    for (; !done(); busy.poll()) CHECK(std::chrono::steady_clock::now() < give_up);
+  };
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
+  spin_until([&] { return std::chrono::steady_clock::now() > end; });
+
+  Node caller;
+  const fi_addr_t to_busy = caller.insert(busy.name());
+  caller.inject({}, to_busy, 1);
+  spin_until([&] { return busy.counts().messages_received == 1; });
+  busy.receive_and_check(0, 1);
+
+  Buffer target(kLarge);
+  busy.post(target, 2);
+  busy.polled = false;
+  caller.send_and_wait(kLarge, to_busy, 2);
+  busy.polled = true;
+  busy.done(target);
+  target.check_holds(2);
 }
 
 }  // namespace

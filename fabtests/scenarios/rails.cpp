@@ -50,6 +50,29 @@ SCENARIO(rails_open_only_for_large_transfers, kTwoHosts) {
   CHECK_EQ(station.counts().refreshes, 2);
 }
 
+SCENARIO(rails_share_a_batch_of_pages_whose_cq_data_comes_last, kTwoHosts) {
+  wait_for_late_peers();
+  Station station("47131", {.caps = kOneSidedCaps});
+  constexpr size_t kPage = 8 * kKiB;
+  constexpr size_t kPages = 32;
+  Buffer source(kPages * kPage);
+  Buffer window(kPages * kPage);
+  const Region region(station, window, 1);
+  Deadline deadline("pages on both rails");
+  for (uint64_t round = 0; !station.both(station.counts().lane_bytes >= 4 * source.size()); ++round, deadline.pause()) {
+    source.refill(round);
+    const bool has_empty_last = round % 2 == 1;
+    for (size_t at = 0; at < source.size(); at += kPage) {
+      const uint64_t flags = at + kPage < source.size() || has_empty_last ? FI_MORE : FI_REMOTE_CQ_DATA;
+      CHECK_OK(writemsg(station, {source.data() + at, kPage}, {station.other, at, 1}, flags, round));
+    }
+    if (has_empty_last) CHECK_OK(fi_inject_writedata(station.ep, nullptr, 0, round, station.other, 0, 1));
+    CHECK_EQ(station.done(nullptr).data, round);
+    window.check_holds(round);
+    for (size_t at = 0; at < source.size(); at += kPage) station.done(source.data() + at);
+  }
+}
+
 // The lane opens, and its keys come, while these are under way: the first rail alone would take seven seconds.
 SCENARIO(rails_share_even_the_first_transfer, kTwoHosts | kNeedsRoot) {
   wait_for_late_peers();

@@ -425,5 +425,18 @@ SCENARIO(rma_with_bad_arguments_is_refused_at_once, kOneSided) {
   window.check_prefix(kSmall, 2);
 }
 
+SCENARIO(rma_large_writes_on_one_host_try_the_ring_too, kShmOnly | kOneSided) {
+  Pair pair(kOneSidedOptions);
+  constexpr uint64_t kWrites = 200;
+  Buffer window(kLarge);
+  const Region region(pair.b, window, kKey);
+  for (uint64_t seed = 0; seed < kWrites; ++seed) {
+    write_and_wait(pair.a, kLarge, region.at(pair.to_b), seed);
+    window.check_holds(seed);
+  }
+  CHECK_GE(pair.b.counts().direct_bytes, kLarge);
+  CHECK_LE(pair.b.counts().direct_bytes, (kWrites - 1) * kLarge);
+}
+
 }  // namespace
 }  // namespace scenarios

@@ -1,5 +1,6 @@
 // That a sleeper is woken for everything, and for nothing else.
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
@@ -18,12 +19,19 @@
 namespace {
 std::atomic<bool> stops_slow_timers{false};
 std::atomic<uint64_t> timers_stopped{0};
+thread_local long upkeep_calls = 0;  // of the two functions below
 }  // namespace
+
+extern "C" [[gnu::visibility("default")]] int epoll_wait(int fd, epoll_event* events, int most, int timeout) {
+  ++upkeep_calls;
+  return epoll_pwait(fd, events, most, timeout, nullptr);
+}
 
 // The provider's housekeeping wakes a sleeper once a second, which would turn a missed wake-up into a mere delay. The
 // timers of a few milliseconds stay, since they are part of how a link falls asleep.
 extern "C" [[gnu::visibility("default")]] int timerfd_settime(int fd, int flags, const itimerspec* value,
                                                               itimerspec* old) noexcept {
+  ++upkeep_calls;
   const itimerspec never{};
   const bool stops = stops_slow_timers && (value->it_value.tv_sec != 0 || value->it_value.tv_nsec > 500000000);
   if (stops) ++timers_stopped;
@@ -119,29 +127,31 @@ bool is_idle_for_a_while() {
          sleeps_so_far() - sleeps <= kMostWakeUps;
 }
 
-// The wake-ups in two of the service thread's intervals. Empty if a busy host took the core away meanwhile.
-std::optional<long> wake_ups_while_polling() {
+// This thread's looks at descriptors and settings of timers, in two of the service thread's intervals. Empty if a busy
+// host took the core away meanwhile.
+std::optional<long> upkeep_calls_while_polling() {
   using namespace std::chrono_literals;
-  const long sleeps = sleeps_so_far();
+  const long calls = upkeep_calls;
   const auto start = std::chrono::steady_clock::now();
   for (auto time = start; time - start < 2ms;) {
     poll_all();
     const auto before = std::exchange(time, std::chrono::steady_clock::now());
     if (time - before > 200us) return std::nullopt;
   }
-  return sleeps_so_far() - sleeps;
+  return upkeep_calls - calls;
 }
 
-SCENARIO(polling_lets_the_service_thread_sleep, kShmOnly) {
+SCENARIO(polling_leaves_timers_and_descriptors_to_the_service_thread, kShmOnly) {
   constexpr int kQuietInARow = 20;
   Pair pair;
   pair.round_trip();
-  Deadline deadline("polling in which no thread wakes");
+  Deadline deadline("polling with no system call");
   for (int quiet = 0; quiet < kQuietInARow; deadline.pause()) {
-    if (const auto wake_ups = wake_ups_while_polling()) quiet = *wake_ups == 0 ? quiet + 1 : 0;
+    if (const auto calls = upkeep_calls_while_polling()) quiet = *calls == 0 ? quiet + 1 : 0;
   }
 
-  // That holds only for a domain that is polled: a large send completes only once its receiver has pulled it.
+  // The thread still takes over from an application that stops: a large send completes only once its receiver has
+  // pulled it.
   pair.b.polled = false;
   Buffer source(kLarge, 1);
   Buffer target(kLarge);

@@ -24,9 +24,10 @@ check_units() {
 }
 
 # An inject that is held back is posted again after a poll, and then goes on with the peer that it had found before.
-stale_peer='s/ProtocolStack& peer = at(to);/static ProtocolStack* kept; const bool again = kept != nullptr; '
-stale_peer+='ProtocolStack\& peer = again ? *std::exchange(kept, nullptr) : at(to);/;'
-stale_peer+='s/return Posted::kNotYet;/{ if (!again) kept = \&peer; & }/'
+stale_peer='s/^  return post(to, attr, payload.length(),/static ProtocolStack* kept; '
+stale_peer+='if (ProtocolStack* peer = std::exchange(kept, nullptr)) { if (peer->outbox().is_full()) return Posted::kNotYet; '
+stale_peer+='peer->sender().send(attr, payload); return Posted::kAwaitsConnection; } '
+stale_peer+='if (attr.inject and at(to).outbox().is_full()) kept = \&at(to); &/'
 
 run_unit() {
   check_units ''
@@ -35,7 +36,7 @@ run_unit() {
   check sim/planted/skips_a_failed_slice finds_planted_bug failed_connections_lose_nothing \
     proto/tagged/pull.cpp 's/std::min(pull.redo_from, slice.offset)/slice.offset/'
   check sim/planted/matches_out_of_order finds_planted_bug a_sound_lossy_link_loses_nothing \
-    proto/tagged/matcher.cpp '/oldest->order < receive.order/d'
+    proto/tagged/matcher.cpp 's/found->order < oldest->order/found->order > oldest->order/'
   check sim/planted/keeps_a_peer_across_a_poll finds_planted_bug injects_that_are_held_back_keep_their_order \
     proto/core.cpp "$stale_peer"
 }

@@ -17,6 +17,17 @@ namespace {
 constexpr unsigned kFirstStreakForBias = 128;
 constexpr unsigned kLongestStreakForBias = 1 << 20;
 
+// Some tens of microseconds.
+constexpr unsigned kMostSpins = 1024;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 }  // namespace
@@ -42,8 +53,24 @@ BiasedLock::Slot* BiasedLock::slot_of(const void* thread) {
   return nullptr;
 }
 
+// A call holds the mutex for far less time than it takes to sleep and be woken, so a thread spins first. It lets those
+// that spin already go before it, or one that polls would take the mutex again and again.
+void BiasedLock::lock_mutex() {
+  unsigned spins = 0;
+  for (; spinners_.load(std::memory_order_relaxed) != 0 && spins < kMostSpins; ++spins) relax();
+  if (mutex_.try_lock()) return;
+  spinners_.fetch_add(1, std::memory_order_relaxed);
+  bool locked = false;
+  for (; !locked && spins < kMostSpins; ++spins) {
+    relax();
+    locked = mutex_.try_lock();
+  }
+  spinners_.fetch_sub(1, std::memory_order_relaxed);
+  if (!locked) mutex_.lock();
+}
+
 BiasedLock::Slot* BiasedLock::lock() {
-  mutex_.lock();
+  lock_mutex();
   const Slot* former = withdraw_bias();
   while (former->busy.load(std::memory_order_acquire)) sched_yield();
   if (former != &nobody_) streak_for_bias_ = std::min(streak_for_bias_ * 2, kLongestStreakForBias);

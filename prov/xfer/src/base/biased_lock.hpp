@@ -62,6 +62,7 @@ class BiasedLock {
   }
 
  private:
+  void lock_mutex();
   Slot* withdraw_bias();
   Slot* slot_of(const void* thread);
 
@@ -70,6 +71,7 @@ class BiasedLock {
   // A thread keeps its slot for good, since it may be about to write to it at any time.
   std::array<Slot, 16> slots_;
   std::mutex mutex_;
+  std::atomic<unsigned> spinners_{0};
   const void* last_thread_ = nullptr;
   unsigned streak_ = 0;
   unsigned streak_for_bias_;

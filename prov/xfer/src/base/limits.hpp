@@ -15,7 +15,11 @@ inline constexpr size_t kMaxAtomicBytes = 4096;
 // A message up to this size is accepted whatever the receiver's budget, and is copied with no call.
 inline constexpr size_t kShortPayload = 64;
 
-// A transfer up to this size is copied through a link's own buffers, which costs less than finding a registration.
+// A piece up to this size is copied whatever its desc, which is therefore not read.
+inline constexpr size_t kLargestUndescribed = 512;
+
+// With no desc, a transfer up to this size is copied through a link's own buffers, which costs less than finding a
+// registration. An Mr up to this size is never pinned for local use.
 inline constexpr size_t kLargestBounce = 4096;
 
 // Bounds what one operation keeps pinned, and stays below what NICs and kernels register in one piece.

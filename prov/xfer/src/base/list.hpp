@@ -53,8 +53,14 @@ class List {
   List& operator=(const List&) = delete;
 
   [[nodiscard]] bool empty() const { return head_.next == &head_; }
+  // For an item that is on it.
+  [[nodiscard]] bool is_only(const T& item) const {
+    const Node& node = item;
+    return node.next == node.previous;
+  }
   T& front() { return static_cast<T&>(*head_.next); }
-  // Null at the end.
+  // These two are null at the end.
+  T* first() { return empty() ? nullptr : &front(); }
   T* after(T& item) {
     Node* next = static_cast<Node&>(item).next;
     return next != &head_ ? static_cast<T*>(next) : nullptr;
@@ -81,6 +87,7 @@ class List {
 
   template <typename Less>
   void insert_sorted(T& item, Less less) {
+    if (empty() || less(static_cast<T&>(*head_.previous), item)) return push_back(item);
     Node* after = head_.next;
     while (after != &head_ && less(static_cast<T&>(*after), item)) after = after->next;
     static_cast<Node&>(item).link_before(*after);

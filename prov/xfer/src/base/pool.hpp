@@ -17,7 +17,7 @@ class Pool {
  public:
   // With no arguments, members that have no initialiser stay uninitialised.
   template <typename... Arguments>
-  T& make(Arguments&&... arguments) {
+  [[gnu::always_inline]] T& make(Arguments&&... arguments) {
     if (free_ == nullptr) [[unlikely]]
       grow();
     Slot* slot = take();

@@ -149,7 +149,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      size<&Settings::unexpected_messages, 1, kTebi>()},
     {kGeneral, "PROGRESS_THREAD", "yes",
      "Whether a thread moves accepted work while the application makes no call. "
-     "With it, a burst of small messages on verbs shares packets, and its tail may wait 2 ms for the next poll. "
+     "With it, a burst of over 16 operations on verbs shares doorbells, and its tail may wait for that thread. "
      "Without it, xfer offers only FI_PROGRESS_MANUAL, and all of a domain's endpoints share one lock.",
      yes_or_no<&Settings::progress_thread>()},
     {kGeneral, "MR_BASIC", "no", "Whether RMA and atomics require FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY.",

@@ -38,8 +38,9 @@ struct Transfer {
   uint64_t key = 0;
   bool write = false;
   bool until_visible = false;  // a write ends only once the peer's CPU can see it
-  bool timed = false;          // its duration is measured, so the link does not batch it with others
-  Registration registration;   // held while it runs
+  bool timed = false;          // by the session's lanes
+  bool on_lane = false;
+  Registration registration;  // held while it runs
 };
 
 // A local and a remote address, both with port 0, so that all of a host's endpoints share what is known of it.
@@ -124,12 +125,19 @@ class Channel {
   ~Channel() = default;
 };
 
-// An established channel: the only kind that can send. It delivers frames in order, each at most once.
+// An established channel: the only kind that can send. It delivers frames in order, each at most once, and none before
+// the writes that were started on it earlier have landed.
 class Connection : public Channel {
  public:
   // The classes for which the eager send has an instantiation of its own.
   enum class Type : uint8_t { kAny, kShm, kVerbs };
   static constexpr size_t kTypes = 3;
+
+  enum class Hold : uint8_t {
+    kNo,
+    kForCall,  // and released at its end
+    kForMore,  // until something else ends the batch
+  };
 
   enum class Start : uint8_t {
     kStarted,   // on_transfer follows
@@ -158,8 +166,17 @@ class Connection : public Channel {
   // Whether start() can use the key.
   [[nodiscard]] bool reaches(uint64_t key) const { return nic == nullptr || nic_of(key) == peer_nic; }
 
-  // Whether a message that could be read directly had better come in frames. If so, on_framed follows once it has.
-  virtual bool prefers_frames() { return false; }
+  [[nodiscard]] bool is_held() const { return held != Hold::kNo; }
+  // Sends what it has kept back while it was `held`. A poll does so too, and so does a frame that is not held.
+  virtual void release() {}
+  // Whether an acknowledgement had better wait for the next frame, or else a few polls. It is then sent `held`.
+  virtual bool delays_ack() { return false; }
+
+  // Whether payload that could be copied directly had better travel in frames.
+  enum class Way : uint8_t { kFromPeer, kToPeer };
+  virtual bool prefers_frames(Way /*way*/) { return false; }
+  // Such payload begins to come from the peer, and has come.
+  virtual void on_framing() {}
   virtual void on_framed(size_t /*length*/) {}
   // Makes a peer that only sends hear what has been sent to it. A link with credits does that by itself.
   virtual void demand_poll() {}
@@ -173,6 +190,8 @@ class Connection : public Channel {
   bool loops_back = false;
   // Set by its owner while eager frames need no check of the session's state.
   bool admitted = false;
+  // Set by its owner while more is to follow, so that frames and transfers may share one doorbell.
+  Hold held = Hold::kNo;
   size_t max_transfer = size_t{1} << 30;
   Nic* nic = nullptr;     // null where the target's CPU performs all RMA
   NicSet peer_nic = 0;    // at the other end
@@ -200,7 +219,9 @@ struct LinkContext {
   Dumps& dumps;
   ChannelEvents& callers;  // owns each connection that a peer makes
   List<Polled> polled{};
-  Polled* rings = nullptr;  // the shared-memory link's, which a queue's read polls with no virtual call
+  // A queue's read polls these two with no virtual call.
+  Polled* rings = nullptr;         // the shared-memory link's
+  Polled* first_queues = nullptr;  // the verbs link's, which are among `polled` too
 };
 
 // One way of reaching peers, for one endpoint. Destroying it ends its channels, with no events.

@@ -32,7 +32,9 @@ class Buffer {
   explicit Buffer(Piece only) { assign(only); }
   Buffer(const Buffer& other) { *this = other; }
   Buffer& operator=(const Buffer& other) {  // NOLINT(bugprone-unhandled-self-assignment): harmless
-    std::memmove(pieces_, other.pieces_, other.count_ * sizeof(Piece));
+    pieces_[0] = other.pieces_[0];
+    if (other.count_ > 1) [[unlikely]]
+      std::memmove(pieces_, other.pieces_, other.count_ * sizeof(Piece));
     count_ = other.count_;
     length_ = other.length_;
     return *this;
@@ -104,19 +106,25 @@ class Copy {
   Copy() = default;
   Copy(const Copy&) = delete;
   Copy& operator=(const Copy&) = delete;
-  ~Copy() { delete[] large_; }
+  ~Copy() {
+    if (is_large_) [[unlikely]]
+      delete[] data();
+  }
 
   // Call it once.
   std::byte* allocate(size_t length) {
-    if (length > small_.size()) large_ = new std::byte[length];
+    if (length > bytes_.size()) {
+      store(bytes_.data(), new std::byte[length]);
+      is_large_ = true;
+    }
     return data();
   }
 
-  std::byte* data() { return large_ != nullptr ? large_ : small_.data(); }
+  std::byte* data() { return is_large_ ? load<std::byte*>(bytes_.data()) : bytes_.data(); }
 
  private:
-  std::byte* large_ = nullptr;
-  std::array<std::byte, kShortPayload> small_;
+  bool is_large_ = false;
+  std::array<std::byte, kShortPayload> bytes_;  // or a pointer to them
 };
 
 }  // namespace xfer

@@ -32,18 +32,9 @@ std::vector<RemoteMr> pin_whole(const Buffer& buffer, Nic& nic, unsigned access,
 }  // namespace
 
 std::optional<RemoteMr> Nic::registration_of(Piece piece, Piece whole, unsigned access) {
-  // A peer may write to no more than the piece, so that right never comes from a whole Mr.
-  if (piece.mr != nullptr && (access & kRemoteWrite) == 0) {
-    if (auto range = piece.mr->find(*this, piece, access)) return range;
-  }
-  return pin_cached(piece, whole, access);
-}
-
-const Mr::Pinned* Mr::find_pinned(const Nic& nic, unsigned access, bool unique) const {
-  const Pinned* pinned = newest_.load(std::memory_order_acquire);
-  while (pinned != nullptr && (pinned->nic != &nic || pinned->unique != unique || (access & ~pinned->access) != 0))
-    pinned = pinned->older.get();
-  return pinned;
+  const RemoteMr* range = range_of(piece, access);
+  if (range == nullptr) return pin_cached(piece, whole, access);
+  return RemoteMr{reinterpret_cast<uintptr_t>(piece.start), range->key, piece.length, piece.mr->lend(*range)};
 }
 
 const Mr::Pinned& Mr::pinned_on(Nic& nic, unsigned access, bool unique) {
@@ -57,17 +48,11 @@ const Mr::Pinned& Mr::pinned_on(Nic& nic, unsigned access, bool unique) {
   return *owned_;
 }
 
-std::optional<RemoteMr> Mr::find(Nic& nic, Piece piece, unsigned access) {
+const Mr::Pinned* Mr::pin_for(Nic& nic, const Piece& piece, unsigned access) {
   const auto address = reinterpret_cast<uintptr_t>(piece.start);
   const auto holds = [&](const Piece& own) { return address - reinterpret_cast<uintptr_t>(own.start) < own.length; };
-  if (std::ranges::none_of(buffer_.pieces(), holds)) return std::nullopt;
-  for (const RemoteMr& range : pinned_on(nic, access, false).ranges) {
-    if (const uint64_t offset = address - range.address; offset < range.length) {
-      return RemoteMr{address, range.key, std::min(piece.length, range.length - offset),
-                      Registration(*this, {nullptr, range.registration.local_key(), 0})};
-    }
-  }
-  return std::nullopt;
+  if (buffer_.length() <= kLargestBounce || std::ranges::none_of(buffer_.pieces(), holds)) return nullptr;
+  return &pinned_on(nic, access, false);
 }
 
 Mr& MrTable::open(const Buffer& buffer) {

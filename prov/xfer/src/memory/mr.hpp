@@ -38,6 +38,8 @@ class Nic {
   // From the registration cache. A miss pins `whole`, which holds the piece, for the transfers that are to follow.
   virtual std::optional<RemoteMr> pin_cached(Piece piece, Piece whole, unsigned access) = 0;
 
+  // The pinned range of the piece's Mr in which it starts, if any. The piece is shortened to end there too.
+  const RemoteMr* range_of(Piece& piece, unsigned access);
   // The start of a payload, for one transfer: from its Mr if it has one, and else from the cache. It may be shorter.
   std::optional<RemoteMr> registration_of(Piece piece, Piece whole, unsigned access);
 
@@ -69,14 +71,22 @@ class Mr final : Registration::Source {
 
   // Pins at the first call for each NIC and access, and takes no lock after that. `unique` is as for Nic::pin.
   const Pinned& pinned_on(Nic& nic, unsigned access, bool unique);
-  // Empty unless the piece starts within this Mr.
-  std::optional<RemoteMr> find(Nic& nic, Piece piece, unsigned access);
+  // For a transfer, which only borrows it.
+  Registration lend(const RemoteMr& range) { return {*this, {nullptr, range.registration.local_key(), 0}}; }
 
  private:
+  friend class Nic;
   friend class MrTable;
 
-  void release() override {}  // a transfer only borrows a registration
-  [[nodiscard]] const Pinned* find_pinned(const Nic& nic, unsigned access, bool unique) const;
+  void release() override {}
+  [[nodiscard]] const Pinned* find_pinned(const Nic& nic, unsigned access, bool unique) const {
+    const Pinned* pinned = newest_.load(std::memory_order_acquire);
+    while (pinned != nullptr && (pinned->nic != &nic || pinned->unique != unique || (access & ~pinned->access) != 0))
+      pinned = pinned->older.get();
+    return pinned;
+  }
+  // Null unless it is worth pinning, and the piece starts within it.
+  const Pinned* pin_for(Nic& nic, const Piece& piece, unsigned access);
 
   const uintptr_t desc_;
   Buffer buffer_{Piece{}};
@@ -84,6 +94,20 @@ class Mr final : Registration::Source {
   std::unique_ptr<Pinned> owned_;
   std::mutex pinning_;
 };
+
+inline const RemoteMr* Nic::range_of(Piece& piece, unsigned access) {
+  // A peer may write to no more than the piece, so that right never comes from a whole Mr.
+  if (piece.mr == nullptr || (access & kRemoteWrite) != 0) return nullptr;
+  const Mr::Pinned* pinned = piece.mr->find_pinned(*this, access, false);
+  if (pinned == nullptr && (pinned = piece.mr->pin_for(*this, piece, access)) == nullptr) return nullptr;
+  for (const RemoteMr& range : pinned->ranges) {
+    const uint64_t offset = reinterpret_cast<uintptr_t>(piece.start) - range.address;
+    if (offset >= range.length) continue;
+    piece.length = std::min(piece.length, range.length - offset);
+    return &range;
+  }
+  return nullptr;
+}
 
 // The Mrs of a domain. A desc is an index here, and an Mr is reused but never freed. So a desc that is stale or made up
 // leads to no Mr, or to one that does not hold the payload, and the transfer goes on as if it had none.

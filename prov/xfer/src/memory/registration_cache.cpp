@@ -3,9 +3,11 @@
 #include <cerrno>
 #include <memory>
 
+#include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/log.hpp"
 #include "base/process_limits.hpp"
+#include "memory/mappings.hpp"
 #include "memory/monitor.hpp"
 
 namespace xfer {
@@ -77,10 +79,14 @@ Registration RegistrationCache::acquire(const void* start, size_t length, unsign
   Entry* entry = find_current(bytes, access);
   if (entry == nullptr) {
     ++counts_.misses;
+    const Range block = (access & ~kLocalWrite) == 0 ? crowded_block(bytes) : Range();
+    if (block.length() > std::max(whole.length(), length)) {
+      if (Registration all = add(block, access, Need::kIfEasy)) return all;
+    }
     // The peer may write to no more than was asked.
     const bool widens = whole.length() > length && (access & kRemoteWrite) == 0;
-    Registration wide = widens ? add(whole, access, true) : Registration();
-    return wide ? std::move(wide) : add(bytes, access, false);
+    Registration wide = widens ? add(whole, access, Need::kToKeep) : Registration();
+    return wide ? std::move(wide) : add(bytes, access, Need::kNow);
   }
   ++counts_.hits;
   if (entry->users++ == 0) List<Entry>::remove(*entry);
@@ -142,17 +148,34 @@ RegistrationCache::Entry* RegistrationCache::find_current(Range bytes, unsigned 
   return counts_.invalidations == invalidations ? entry : find_current(bytes, access);
 }
 
+// The largest aligned block around the bytes that holds many entries already, within their mapping. Empty if none does.
+// So a pool of pages takes few entries, and a lone buffer does not have its neighbours pinned.
+Range RegistrationCache::crowded_block(Range bytes) {
+  for (const auto& [size, crowd] : {std::pair(size_t{32} << 20, 32), {size_t{2} << 20, 8}}) {
+    const Range block{bytes.start / size * size, round_up(bytes.end, size)};
+    int entries = 0;
+    for (auto place = index_.lower_bound(block.start);
+         entries < crowd && place != index_.end() && place->first < block.end; ++place)
+      ++entries;
+    if (entries < crowd || block.length() > size_limit_ / 4 || !leaves_lock_reserve(block.length() * 2)) continue;
+    const std::vector<MappedArea> areas = mappings_in(bytes);
+    if (areas.size() == 1 && areas[0].range.covers(bytes)) return block.within(areas[0].range);
+  }
+  return {};
+}
+
 // Changes must not be applied in here: one that comes after the watch has to find the entry in the index.
-Registration RegistrationCache::add(Range bytes, unsigned access, bool only_to_keep) {
+Registration RegistrationCache::add(Range bytes, unsigned access, Need need) {
   Range range = bytes;
   std::unique_ptr<Monitor::Watch> watch;
   if (may_cache(bytes)) watch = monitor_->watch(bytes.whole_pages());
   if (watch && (access & kRemoteWrite) == 0) range = bytes.whole_pages();
   if (watch && !make_room(range.length())) watch.reset();
-  if (!watch && only_to_keep) return {};
+  if (!watch && need != Need::kNow) return {};
 
   auto entry = std::make_unique<Entry>(*this, range, access);
-  entry->pin = pin(range, access);
+  entry->pin =
+      need == Need::kIfEasy ? registrar_.pin(pointer_at(range.start), range.length(), access) : pin(range, access);
   if (!entry->pin) return {};
   if (watch) {
     entry->watch = std::move(watch);

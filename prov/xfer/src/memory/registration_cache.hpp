@@ -34,7 +34,8 @@ class RegistrationCache {
 
   // Empty, with errno set, if the range cannot be pinned even after evicting idle entries. Works uncached where the
   // range cannot be watched. The keys may reach further and allow more than was asked, except for remote writes.
-  // A miss pins all of `whole`, which holds the range, if that can be kept for the other parts of it.
+  // A miss pins all of `whole`, which holds the range, if that can be kept for the other parts of it. For local
+  // access it may pin a whole block of a pool, once many of its pages have missed.
   Registration acquire(const void* start, size_t length, unsigned access, Range whole = {});
 
   // Unpins idle entries whose pages were replaced. For a timer: it never waits for the mutex.
@@ -45,6 +46,11 @@ class RegistrationCache {
 
  private:
   struct Entry;
+  enum class Need : uint8_t {
+    kNow,
+    kToKeep,  // only if it can be cached
+    kIfEasy,  // the same, and a refusal evicts nothing and is no failure
+  };
   using Index = std::multimap<uintptr_t, Entry*>;
 
   [[nodiscard]] bool inherited() const;
@@ -52,7 +58,8 @@ class RegistrationCache {
   Index::iterator first_that_may_reach(uintptr_t address);
   Entry* find(Range bytes, unsigned access);
   Entry* find_current(Range bytes, unsigned access);
-  Registration add(Range bytes, unsigned access, bool only_to_keep);
+  Range crowded_block(Range bytes);
+  Registration add(Range bytes, unsigned access, Need need);
   bool make_room(size_t length);
   std::optional<Pin> pin(Range range, unsigned access);
   void apply_changes();

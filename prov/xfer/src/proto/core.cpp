@@ -27,21 +27,13 @@ void Core::bind(const CompletionSinks& sinks, bool reports_strangers) {
   protocols_.exports.bind(sinks.remote_reads, sinks.remote_writes);
 }
 
-ProtocolStack& Core::at(fi_addr_t address) {
+ProtocolStack& Core::first_at(fi_addr_t address) {
   if (Session* session = sessions_.peers().at(address)) return static_cast<ProtocolStack&>(*session);
   if (config().is_connected) throw Error(FI_ENOTCONN, "the endpoint is not connected");
   throw Error(FI_EINVAL, "the peer's address is not in the endpoint's address vector");
 }
 
-// Only injects are ever held back, since only they are copied.
-template <typename Queue>
-Posted Core::post(fi_addr_t to, const TxAttr& attr, size_t length, Posted when_open, Queue queue) {
-  ProtocolStack& peer = at(to);
-  if (attr.inject && length > kInjectSize) throw Error(FI_EMSGSIZE, "an injected buffer is longer than inject_size");
-  if (attr.inject && peer.outbox().is_full()) return Posted::kNotYet;
-  queue(peer);
-  return peer.is_open() ? when_open : Posted::kAwaitsConnection;
-}
+void Core::refuse_long_inject() { throw Error(FI_EMSGSIZE, "an injected buffer is longer than inject_size"); }
 
 Posted Core::send(fi_addr_t to, const TxAttr& attr, const Buffer& payload) {
   return post(to, attr, payload.length(), Posted::kQueued,
@@ -50,12 +42,12 @@ Posted Core::send(fi_addr_t to, const TxAttr& attr, const Buffer& payload) {
 
 Posted Core::rma(fi_addr_t to, const TxAttr& attr, uint64_t action, const Buffer& local, const rma::Targets& targets) {
   return post(to, attr, targets.length, Posted::kAwaitsPoll,
-              [&](ProtocolStack& peer) { peer.initiator().queue_rma(attr, action, local, targets); });
+              [&](ProtocolStack& peer) { peer.initiator().submit_rma(attr, action, local, targets); });
 }
 
 Posted Core::atomic(fi_addr_t to, const TxAttr& attr, const rma::AtomicRequest& request, const rma::Targets& targets) {
   return post(to, attr, targets.length, Posted::kAwaitsPoll,
-              [&](ProtocolStack& peer) { peer.initiator().queue_atomic(attr, request, targets); });
+              [&](ProtocolStack& peer) { peer.initiator().submit_atomic(attr, request, targets); });
 }
 
 Posted Core::receive(fi_addr_t from, const tagged::RxAttr& attr, const Buffer& buffer) {

@@ -13,7 +13,8 @@ enum class Posted : uint8_t {
   kQueued,
   kAwaitsPoll,  // it has left work that a sleeper would not hear of
   kAwaitsConnection,
-  kNotYet,  // too many injects wait for that peer, and nothing was done
+  kEndsBatch,  // calls with FI_MORE have left work for other peers, which a poll sends
+  kNotYet,     // too many injects wait for that peer, and nothing was done
 };
 
 // A call that takes an address throws if it is not in the address table. FI_ADDR_UNSPEC as a source is anyone.
@@ -32,10 +33,10 @@ class Core {
 
   // Posts a receive into what `piece` returns, with no call. False if that cannot be done, and then nothing has
   // changed.
+
   [[gnu::always_inline]] bool try_receive(fi_addr_t from, const tagged::RxAttr& attr, auto piece) {
     tagged::Inbox& inbox = protocols_.inbox;
-    if (!inbox.has_spare() || attr.multi || inbox.matcher(attr.tagged).may_have_message(attr.tag, attr.ignore))
-        [[unlikely]]
+    if (!inbox.has_spare() || attr.multi) [[unlikely]]
       return false;
     tagged::Source* source = nullptr;
     if (from != FI_ADDR_UNSPEC) {
@@ -44,6 +45,8 @@ class Core {
         return false;
       source = &peer->receiver();
     }
+    if (inbox.matcher(attr.tagged).messages.may_have(source, attr.tag, attr.ignore)) [[unlikely]]
+      return false;
     tagged::Receive& receive = inbox.make(source, attr);
     receive.buffer.assign(piece());
     inbox.post(receive);
@@ -53,6 +56,11 @@ class Core {
   Posted send(fi_addr_t to, const TxAttr& attr, const Buffer& payload);
   // `action` is FI_READ or FI_WRITE.
   Posted rma(fi_addr_t to, const TxAttr& attr, uint64_t action, const Buffer& local, const rma::Targets& targets);
+  [[gnu::always_inline]] Posted rma(fi_addr_t to, const TxAttr& attr, uint64_t action, const Piece& local,
+                                    uint64_t address, uint64_t key) {
+    return post(to, attr, local.length, Posted::kAwaitsPoll,
+                [&](ProtocolStack& peer) { peer.initiator().submit_rma(attr, action, local, address, key); });
+  }
   Posted atomic(fi_addr_t to, const TxAttr& attr, const rma::AtomicRequest& request, const rma::Targets& targets);
   Posted receive(fi_addr_t from, const tagged::RxAttr& attr, const Buffer& buffer);
   // `flags` may have FI_CLAIM or FI_DISCARD.
@@ -85,6 +93,9 @@ class Core {
     return static_cast<ProtocolStack*>(sessions_.peers().known_at(address));
   }
   [[nodiscard]] const CompletionQueue* plain_queue() const { return protocols_.inbox.plain_queue(); }
+  // Whether the last call had FI_MORE, so that the next must take the way that ends the batch.
+  [[nodiscard]] bool is_in_batch() const { return batch_to_ != kNobody; }
+  [[nodiscard]] bool are_tagged_receives_in_order() { return protocols_.inbox.matcher(true).receives.is_in_order(); }
   SessionTable& sessions() { return sessions_; }
 
   // It may destroy peers.
@@ -95,12 +106,37 @@ class Core {
   friend class Connector;
   friend class Listener;
 
-  ProtocolStack& at(fi_addr_t address);
+  static constexpr fi_addr_t kNobody = FI_ADDR_NOTAVAIL;
+  static constexpr fi_addr_t kSeveral = kNobody - 1;
+
+  ProtocolStack& at(fi_addr_t address) {
+    ProtocolStack* peer = known_at(address);
+    return peer != nullptr ? *peer : first_at(address);
+  }
+  ProtocolStack& first_at(fi_addr_t address);
   tagged::Source* source_at(fi_addr_t from) { return from != FI_ADDR_UNSPEC ? &at(from).receiver() : nullptr; }
-  template <typename Queue>
-  Posted post(fi_addr_t to, const TxAttr& attr, size_t length, Posted when_open, Queue queue);
+
+  // Only injects are ever held back, since only they are copied.
+  template <typename Submit>
+  Posted post(fi_addr_t to, const TxAttr& attr, size_t length, Posted when_open, Submit submit) {
+    ProtocolStack& peer = at(to);
+    if (attr.inject && length > kInjectSize) refuse_long_inject();
+    if (attr.inject && peer.outbox().is_full()) return Posted::kNotYet;
+    peer.batch(attr.more, [&] { submit(peer); });
+    const bool has_others = is_in_batch() && batch_to_ != to;
+    if (!attr.more) {
+      batch_to_ = kNobody;
+      if (has_others) [[unlikely]]
+        return Posted::kEndsBatch;
+    } else if (!peer.is_lossless()) {
+      batch_to_ = has_others ? kSeveral : to;
+    }
+    return !peer.is_open() ? Posted::kAwaitsConnection : attr.more ? Posted::kAwaitsPoll : when_open;
+  }
+  [[noreturn]] static void refuse_long_inject();
   void watch_for_stall(Time now);
 
+  fi_addr_t batch_to_ = kNobody;
   EndpointProtocols protocols_;
   SessionTable sessions_;
   CompletionSinks sinks_;

@@ -27,6 +27,7 @@ struct TxAttr {
   bool report = false;  // a success gets a CQ entry
   bool inject = false;  // the buffer is the caller's again on return
   bool fence = false;   // it waits for all that was posted to the peer before it
+  bool more = false;    // another call follows at once
 };
 
 // What an operation waits for, in the order in which a session's end fails them.
@@ -36,6 +37,7 @@ enum class Stage : uint8_t {
   kAck,        // the peer's CPU to have handled that
   kOffered,    // the peer to match and pull it
   kAnswering,  // room to send what the peer has asked for
+  kLookingUp,  // the peer to look up a key, its own or that of an operation which it must follow
   kDoomed,     // the end of its session
   kBacklog,    // its turn to be posted
 };
@@ -61,6 +63,15 @@ class Operation : public ListNode<> {
     payload.read(0, copy.allocate(payload.length()), payload.length());
     buffer.assign({copy.data(), payload.length()});
   }
+
+  [[gnu::always_inline]] void take_buffer(const Piece& payload) {
+    buffer.assign(payload);
+    if (!attr.inject) return;
+    buffer.assign({copy.allocate(payload.length), payload.length});
+    copy_payload(copy.data(), payload.start, payload.length);
+  }
+
+  [[nodiscard]] bool is_older_than(const Operation& other) const { return serial_ < other.serial_; }
 
   TxAttr attr;
   const uint64_t action;

@@ -1,56 +1,32 @@
 #include "proto/outbox.hpp"
 
 namespace xfer {
-namespace {
 
-// Tiny injects are charged for the memory that they occupy.
-size_t inject_charge(const Operation& operation) {
-  return operation.attr.inject ? std::max(operation.buffer.length(), kShortPayload) : 0;
-}
-
-}  // namespace
-
-// The caller puts it on the stage's list.
-void Outbox::link(Operation& operation, Stage stage) {
-  operation.stage_ = stage;
-  if (stage == Stage::kBacklog) queued_inject_bytes_ += inject_charge(operation);
-  if (stage != Stage::kBacklog && !operation.reported_) ++incomplete_;
-}
-
-void Outbox::unlink(Operation& operation) {
-  if (!operation.linked()) return;
-  operation.unlink();
-  if (operation.stage_ == Stage::kBacklog) queued_inject_bytes_ -= inject_charge(operation);
-  if (operation.stage_ != Stage::kBacklog && !operation.reported_) --incomplete_;
-}
-
-void Outbox::move(Operation& operation, Stage stage) {
+void Outbox::move_by_age(Operation& operation, Stage stage) {
   unlink(operation);
   link(operation, stage);
-  at(stage).push_back(operation);
+  at(stage).insert_sorted(operation,
+                          [](const Operation& one, const Operation& other) { return one.is_older_than(other); });
 }
 
 void Outbox::enqueue(Operation& operation) {
   const bool first = at(Stage::kBacklog).empty();
-  operation.serial_ = ++serials_;
-  move(operation, Stage::kBacklog);
+  requeue(operation);
   if (first) session_.pump();
   session_.begin();
 }
 
 void Outbox::requeue(Operation& operation) {
-  unlink(operation);
-  link(operation, Stage::kBacklog);
-  at(Stage::kBacklog).insert_sorted(operation, [](const Operation& one, const Operation& other) {
-    return one.serial_ < other.serial_;
-  });
+  move_by_age(operation, Stage::kBacklog);
   session_.hold_back();
 }
+
+void Outbox::set_aside(Operation& operation) { move_by_age(operation, Stage::kLookingUp); }
 
 // Transfers go around the peer's CPU, so a fence also waits until that has handled every frame before it.
 bool Outbox::pass_fence() {
   fencing_ = true;
-  if (!at(Stage::kIssued).empty()) return false;
+  if (!at(Stage::kIssued).empty() || !at(Stage::kLookingUp).empty()) return false;
   if (!session_.context().is_closing()) {
     if (incomplete_ != 0) return false;
     if (fence_frame_ == 0 && session_.sent() != fenced_ &&
@@ -62,14 +38,21 @@ bool Outbox::pass_fence() {
   return true;
 }
 
-void Outbox::await_level(Operation& operation) {
-  operation.last_frame_ = session_.sent();
-  if (operation.attr.level == Level::kDelivery) return move(operation, Stage::kAck);
-  if (operation.attr.level == Level::kTransmit && !session_.is_lossless()) return move(operation, Stage::kReceipt);
-  complete(operation);
+void Outbox::await_level(Operation& operation, uint64_t last_frame) {
+  const Level level = operation.attr.level;
+  const bool needs_receipt =
+      level == Level::kTransmit && !session_.is_lossless() && last_frame > session_.transmitted();
+  if ((level != Level::kDelivery && !needs_receipt) || last_frame <= session_.acknowledged())
+    return complete(operation);
+  const Stage stage = needs_receipt ? Stage::kReceipt : Stage::kAck;
+  operation.last_frame_ = last_frame;
+  unlink(operation);
+  link(operation, stage);
+  at(stage).insert_sorted(
+      operation, [](const Operation& one, const Operation& other) { return one.last_frame_ < other.last_frame_; });
 }
 
-void Outbox::on_receipts() {
+[[gnu::flatten]] void Outbox::on_receipts() {
   const auto complete_up_to = [&](List<Operation>& operations, uint64_t frame) {
     while (!operations.empty() && operations.front().last_frame_ <= frame) complete(operations.front());
   };
@@ -83,18 +66,6 @@ void Outbox::on_receipts() {
   recheck_fence();
 }
 
-void Outbox::report(Operation& operation) {
-  if (std::exchange(operation.reported_, true)) return;
-  const CompletionSink& sink = operation.sink_;
-  sink.succeed(operation.attr.report && sink.queue != nullptr, operation.attr.completion(operation.action));
-}
-
-void Outbox::complete(Operation& operation) {
-  unlink(operation);
-  report(operation);
-  operation.destroy();
-}
-
 void Outbox::fail(Operation& operation, const Error& cause) {
   unlink(operation);
   if (!operation.reported_)
@@ -103,12 +74,16 @@ void Outbox::fail(Operation& operation, const Error& cause) {
 }
 
 bool Outbox::cancel(void* context) {
+  return cancel_at(Stage::kLookingUp, context) || cancel_at(Stage::kBacklog, context);
+}
+
+bool Outbox::cancel_at(Stage stage, void* context) {
   List<Operation>& backlog = at(Stage::kBacklog);
-  for (Operation& operation : backlog) {
+  for (Operation& operation : at(stage)) {
     if (operation.attr.context != context || operation.has_begun || (context == nullptr && !operation.attr.report))
       continue;
     // What came behind a fence still waits for what came before it.
-    if (Operation* next = backlog.after(operation)) next->attr.fence = next->attr.fence || operation.attr.fence;
+    if (Operation* next = at(stage).after(operation)) next->attr.fence = next->attr.fence || operation.attr.fence;
     fail(operation, {FI_ECANCELED, "cancelled"});
     if (backlog.empty()) {
       fencing_ = false;
@@ -121,6 +96,7 @@ bool Outbox::cancel(void* context) {
 }
 
 void Outbox::on_ending() {
+  for (Operation& operation : at(Stage::kLookingUp)) move(operation, Stage::kDoomed);
   for (Operation& operation : at(Stage::kBacklog)) move(operation, Stage::kDoomed);
 }
 
@@ -142,18 +118,21 @@ void Outbox::on_ended(const CloseReason& reason) {
 void Outbox::on_merged(Outbox& other) {
   for (Operation& operation : at(Stage::kBacklog)) {
     unlink(operation);
-    other.enqueue(operation);
+    other.submit(operation, [] { return false; });
   }
 }
 
 void Outbox::on_closing() {
-  for (Operation& operation : at(Stage::kBacklog)) {
-    if (!operation.attr.inject && !operation.has_begun) fail(operation, {FI_ECANCELED, "the connection was shut down"});
+  for (const Stage stage : {Stage::kLookingUp, Stage::kBacklog}) {
+    for (Operation& operation : at(stage)) {
+      if (!operation.attr.inject && !operation.has_begun)
+        fail(operation, {FI_ECANCELED, "the connection was shut down"});
+    }
   }
 }
 
 Session::Need Outbox::need() const {
-  if (!at(Stage::kBacklog).empty()) return Session::Need::kSession;
+  if (!at(Stage::kBacklog).empty() || !at(Stage::kLookingUp).empty()) return Session::Need::kSession;
   if (session_.context().is_closing()) {
     for (const Operation& operation : at(Stage::kIssued)) {
       if (operation.attr.inject) return Session::Need::kDelivery;
@@ -163,13 +142,10 @@ Session::Need Outbox::need() const {
 }
 
 size_t Outbox::describe(PendingText& text, const char* obstacle) {
-  const std::array awaited{"the peer or its NIC to perform it",
-                           "the peer's NIC to acknowledge it",
-                           "the peer to acknowledge delivery",
-                           "the peer to post a matching receive and take it",
-                           "room to send its payload",
-                           "the connection to close",
-                           obstacle};
+  const std::array awaited{"the peer or its NIC to perform it", "the peer's NIC to acknowledge it",
+                           "the peer to acknowledge delivery",  "the peer to post a matching receive and take it",
+                           "room to send its payload",          "the peer to look up a key",
+                           "the connection to close",           obstacle};
   size_t count = 0;
   for (size_t stage = 0; stage < stages_.size(); ++stage) {
     count += text.list(PendingText::kUnderPeer, stages_[stage], [&](const Operation& each) {

@@ -12,10 +12,19 @@ class Outbox {
  public:
   explicit Outbox(Session& session) : session_(session) {}
 
-  // Accepts an operation, whatever the state of the connection.
-  void enqueue(Operation& operation);
-  // Puts an operation back on the backlog, in its old place. The caller pumps.
+  // Accepts an operation, whatever the state of the connection. If that is clear, `post` gets it as in post_backlog.
+  template <typename Post>
+  [[gnu::always_inline]] void submit(Operation& operation, Post post) {
+    operation.serial_ = ++serials_;
+    if (session_.clear_connection() == nullptr || operation.attr.fence || !post()) [[unlikely]]
+      return enqueue(operation);
+    if (!at(Stage::kBacklog).empty()) [[unlikely]]
+      session_.pump();
+  }
+  // Puts an operation on the backlog, in its place by age. The caller pumps.
   void requeue(Operation& operation);
+  // Lets later operations pass it, until it is requeued.
+  void set_aside(Operation& operation);
   // Whether an inject has to be tried again, because too many wait already.
   [[nodiscard]] bool is_full() const { return queued_inject_bytes_ >= kMaxQueuedInjectBytes; }
 
@@ -33,13 +42,25 @@ class Outbox {
   // A protocol may walk it, and changes it only through the calls here.
   List<Operation>& at(Stage stage) { return stages_[static_cast<size_t>(stage)]; }
   [[nodiscard]] const List<Operation>& at(Stage stage) const { return stages_[static_cast<size_t>(stage)]; }
-  void move(Operation& operation, Stage stage);
-  // Completes an operation whose last frame has just been committed, when its level allows.
-  void await_level(Operation& operation);
+  [[gnu::always_inline]] void move(Operation& operation, Stage stage) {
+    unlink(operation);
+    link(operation, stage);
+    at(stage).push_back(operation);
+  }
+  // Completes an operation when its level allows, by the number of its last frame.
+  void await_level(Operation& operation, uint64_t last_frame);
 
   // Reports success early, for an operation of the backlog that stays alive. It is not reported again.
-  static void report(Operation& operation);
-  void complete(Operation& operation);
+  static void report(Operation& operation) {
+    if (std::exchange(operation.reported_, true)) return;
+    const CompletionSink& sink = operation.sink_;
+    sink.succeed(operation.attr.report && sink.queue != nullptr, operation.attr.completion(operation.action));
+  }
+  void complete(Operation& operation) {
+    unlink(operation);
+    report(operation);
+    operation.destroy();
+  }
   void fail(Operation& operation, const Error& cause);
   // Cancels an operation of which nothing has left. Returns whether there was one with that context.
   bool cancel(void* context);
@@ -64,8 +85,28 @@ class Outbox {
   size_t describe(PendingText& text, const char* obstacle);
 
  private:
-  void link(Operation& operation, Stage stage);
-  void unlink(Operation& operation);
+  static bool is_unposted(Stage stage) { return stage == Stage::kBacklog || stage == Stage::kLookingUp; }
+  // Tiny injects are charged for the memory that they occupy.
+  static size_t inject_charge(const Operation& operation) {
+    return operation.attr.inject ? std::max(operation.buffer.length(), kShortPayload) : 0;
+  }
+
+  // The caller puts it on the stage's list.
+  [[gnu::always_inline]] void link(Operation& operation, Stage stage) {
+    operation.stage_ = stage;
+    if (is_unposted(stage)) queued_inject_bytes_ += inject_charge(operation);
+    if (stage != Stage::kBacklog && !operation.reported_) ++incomplete_;
+  }
+  [[gnu::always_inline]] void unlink(Operation& operation) {
+    if (!operation.linked()) return;
+    operation.unlink();
+    if (is_unposted(operation.stage_)) queued_inject_bytes_ -= inject_charge(operation);
+    if (operation.stage_ != Stage::kBacklog && !operation.reported_) --incomplete_;
+  }
+
+  void enqueue(Operation& operation);
+  void move_by_age(Operation& operation, Stage stage);
+  bool cancel_at(Stage stage, void* context);
   bool pass_fence();
 
   Session& session_;

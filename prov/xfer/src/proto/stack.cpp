@@ -5,7 +5,8 @@ namespace xfer {
 [[gnu::flatten]] void ProtocolStack::on_frame(Connection& connection, HeaderWord header, const std::byte* frame) {
   CompletionQueue* queue = shared_.inbox.plain_queue();
   if (!connection.admitted || queue == nullptr || !queue->is_quiet() ||
-      !try_receive(header, frame, [&](const Completion& completion) { queue->push_quietly(completion); }))
+      !try_receive<tagged::Reach::kUsual>(header, frame,
+                                          [&](const Completion& completion) { queue->push_quietly(completion); }))
     on_any_frame(connection, header, frame);
 }
 
@@ -17,8 +18,8 @@ namespace xfer {
 }
 
 [[gnu::flatten]] void ProtocolStack::on_eager(HeaderWord header, wire::Reader reader) {
-  receiver_.on_eager<false>(header.flags(), reader,
-                            [&](const Completion& completion) { shared_.inbox.sink().queue->push(completion); });
+  receiver_.on_eager<tagged::Reach::kAny>(
+      header.flags(), reader, [&](const Completion& completion) { shared_.inbox.sink().queue->push(completion); });
 }
 
 void ProtocolStack::on_protocol_frame(HeaderWord header, wire::Reader reader) {
@@ -39,9 +40,9 @@ void ProtocolStack::on_protocol_frame(HeaderWord header, wire::Reader reader) {
     case wire::kRead: return target_.on_read(header.flags(), reader);
     case wire::kAtomic: return target_.on_atomic(header.flags(), reader);
     case wire::kNotice: return target_.on_notice(header.flags(), reader);
-    case wire::kEntry: return initiator_.directory().on_entry(reader);
+    case wire::kEntry: return initiator_.on_answer(initiator_.directory().on_entry(reader));
     case wire::kExtents: return initiator_.directory().on_extents(reader);
-    case wire::kRefusal: return initiator_.directory().on_refusal(reader);
+    case wire::kRefusal: return initiator_.on_answer(initiator_.directory().on_refusal(reader));
     case wire::kInvalidate: return initiator_.directory().on_invalidate(reader.take<uint64_t>());
     case wire::kReply: return initiator_.on_reply(reader);
     default:

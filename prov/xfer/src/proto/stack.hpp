@@ -47,16 +47,17 @@ class ProtocolStack final : public Session {
   tagged::Receiver& receiver() { return receiver_; }
   rma::Initiator& initiator() { return initiator_; }
 
-  // Receives a tagged eager message of up to 64 bytes with no call, or else returns false and has done nothing. The
+  // Receives a tagged eager message within that reach, or else returns false and has done nothing. The
   // caller has checked `admitted` and plain_queue(), and need not have checked the frame's size. The two usual headers
   // are spelt out so that the compiler knows their flags.
-  template <typename Report>
+  template <tagged::Reach Kind, typename Report>
   [[gnu::always_inline]] bool try_receive(HeaderWord header, const std::byte* frame, Report report) {
     const auto receive_as = [&](uint8_t flags) __attribute__((always_inline)) {
       const size_t length = header.size() - wire::head_size(flags);
-      if (!header.is(wire::kEager, flags) || length > kShortPayload) return false;
+      if (!header.is(wire::kEager, flags) || length > (Kind == tagged::Reach::kLeaf ? kShortPayload : kMaxFramePayload))
+        return false;
       const wire::Reader reader({frame + sizeof header, wire::head_size(flags) - sizeof header + length});
-      if (!receiver_.on_eager<true>(flags, reader, report)) return false;
+      if (!receiver_.on_eager<Kind>(flags, reader, report)) return false;
       count_received();
       return true;
     };
@@ -70,6 +71,7 @@ class ProtocolStack final : public Session {
   void on_frame(Connection& connection, HeaderWord header, const std::byte* frame) override;
   uint64_t on_begin() override { return receiver_.account().open(); }
   void on_first_open(uint64_t allowance) override { sender_.restart(allowance); }
+  void on_resumed() override { initiator_.on_resumed(); }
   void on_protocol_frame(HeaderWord header, wire::Reader reader) override;
   bool on_room() override;
   void on_receipts() override { outbox_.on_receipts(); }

@@ -7,6 +7,9 @@
 
 namespace xfer {
 
+constexpr unsigned kLooksBeforeLongPauses = 64;
+constexpr Duration kLongPause = kServiceInterval * 7;
+
 // The thread runs while there is a worker to look after.
 class Service {
  public:
@@ -65,7 +68,7 @@ class Service {
         worker->look_after(is_ready(fd), is_ready(worker->alarm_.fd()));
         if (worker->has_work_) interval = Duration::zero();
         watched_.push_back({worker->alarm_.fd(), POLLIN, 0});
-        if (worker->state_ == Serviced::State::kArmed) watched_.push_back({fd, POLLIN, 0});
+        if (worker->watches_descriptor()) watched_.push_back({fd, POLLIN, 0});
       }
       watched_.erase(watched_.begin(), watched_.begin() + static_cast<ptrdiff_t>(ready));
       watched_.push_back({bell_->fd(), POLLIN, 0});
@@ -85,7 +88,7 @@ class Service {
 Serviced::Serviced(const std::shared_ptr<Worker>& worker)
     : ref_(worker), worker_(*worker), fd_(Locked(ref_)->reactor().fd()) {
   per_process<Service>().add(*this);
-  Locked(ref_)->service_alarm_ = &alarm_;
+  Locked(ref_)->is_serviced_ = true;
 }
 
 Serviced::~Serviced() {
@@ -93,7 +96,8 @@ Serviced::~Serviced() {
   {
     const Locked locked(ref_);
     leaving_ = true;
-    worker_.service_alarm_ = nullptr;
+    worker_.is_serviced_ = false;
+    worker_.watches_ = true;
   }
   per_process<Service>().remove(*this);
 }
@@ -104,14 +108,33 @@ void Serviced::on_owner_back() {
   alarm_.set(kServiceInterval);
 }
 
+bool Serviced::watches_descriptor() const {
+  const State state = state_;
+  return state == State::kArmed || (state == State::kChecking && !has_told_);
+}
+
+// Each look may take the application's core for a moment. So once it has long polled with no gap, every other pause is
+// long. The short ones still find the gaps that come again and again.
+void Serviced::leave_to_application() {
+  worker_.due_.fetch_or(Worker::kTick, std::memory_order_relaxed);
+  ++busy_looks_;
+  alarm_.set(busy_looks_ > kLooksBeforeLongPauses && busy_looks_ % 2 == 0 ? kLongPause : kServiceInterval);
+}
+
 // While checking, either there is work or the alarm is set. In the other states neither is so.
 void Serviced::look_after(bool readable, bool alarmed) {
   const State state = state_;
   const bool due = state == State::kChecking ? alarmed || has_work_ : state == State::kArmed && readable;
+  if (state == State::kChecking && readable) {
+    worker_.due_.fetch_or(Worker::kEvents, std::memory_order_relaxed);
+    has_told_ = true;
+    if (std::exchange(busy_looks_, 0) > kLooksBeforeLongPauses) alarm_.set(kServiceInterval);
+  }
   if (!due) return;
-  has_work_ = false;
+  has_work_ = has_told_ = false;
   if (state == State::kChecking && worker_.polled_.exchange(false, std::memory_order_relaxed))
-    return alarm_.set(kServiceInterval);
+    return leave_to_application();
+  busy_looks_ = 0;
   state_ = State::kChecking;
   const std::unique_lock lock(worker_.lock_, std::try_to_lock);
   if (!lock || leaving_) return alarm_.set(kServiceInterval);

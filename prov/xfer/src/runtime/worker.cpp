@@ -5,9 +5,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How late a polling application hears of a connection: soon after another, and when there has long been none.
+// How late a polling application that watches the descriptors itself hears of a connection: soon after another, and
+// when there has long been none.
 constexpr Duration kShortestUpkeepInterval = 100us;
 constexpr Duration kLongestUpkeepInterval = 1ms;
+// Events come in runs, and each would otherwise wait for the service thread to wake.
+constexpr Duration kWatchAfterEvent = kServiceInterval * 2;
 
 }  // namespace
 
@@ -57,24 +60,28 @@ bool Worker::poll_engines() {
   return any;
 }
 
+void Worker::follow_up(Posted posted) {
+  if (posted != Posted::kAwaitsConnection) poll();
+  if (posted != Posted::kNotYet) expect_events();
+}
+
 void Worker::consider_upkeep() {
   const bool connecting = std::ranges::any_of(engines_, &Engine::is_connecting);
   patience_ = connecting ? 0 : kPatience;
+  const uint8_t due = due_.load(std::memory_order_relaxed) != 0 ? due_.exchange(0, std::memory_order_relaxed) : 0;
+  if (due == 0 && !watches_ && !connecting) return;
   const Time time = now();
   if (connecting) {
     last_event_ = time;
     next_upkeep_ = std::min(next_upkeep_, time + kShortestUpkeepInterval);
   }
-  if (service_alarm_ != nullptr && time >= next_putting_off_) {
-    next_putting_off_ = time + kServiceInterval * 3 / 4;
-    service_alarm_->set(kServiceInterval);
-  }
-  if (time >= next_upkeep_) upkeep(time);
+  watches_ = !is_serviced_ || time - last_event_ < kWatchAfterEvent;
+  if (due != 0 || time >= next_upkeep_) upkeep(time, watches_ || (due & kEvents) != 0);
 }
 
-bool Worker::upkeep(Time time) {
+bool Worker::upkeep(Time time, bool dispatches) {
   next_upkeep_ = time + std::clamp((time - last_event_) / 64, kShortestUpkeepInterval, kLongestUpkeepInterval);
-  const bool any = reactor_.dispatch();
+  const bool any = dispatches && reactor_.dispatch();
   for (Engine* engine : engines_) engine->tick(time);
   if (any) {
     // The event may have disarmed a link before a sleeper saw it, and more may follow.
@@ -85,7 +92,7 @@ bool Worker::upkeep(Time time) {
 }
 
 bool Worker::poll_thoroughly() {
-  const bool any = upkeep(now());
+  const bool any = upkeep(now(), true);
   return poll_engines() || any;
 }
 

@@ -26,13 +26,16 @@ class Worker final : public Watched::Sleeper {
   Reactor& reactor() { return reactor_; }
   [[nodiscard]] uint64_t service_polls() const { return service_polls_; }
 
-  // For the application's calls. It reads no clock and makes no system call, except once in a great many times.
-  [[gnu::always_inline]] void poll() {
-    if (count_poll(only_engine_ != nullptr ? only_engine_->poll() : poll_engines())) [[unlikely]]
+  // For the application's calls. It reads the clock only now and then. With the service thread it makes no system call
+  // unless a descriptor has had an event.
+  [[gnu::always_inline]] void poll() { after_poll(only_engine_ != nullptr ? only_engine_->poll() : poll_engines()); }
+
+  // For a caller that has polled by itself.
+  [[gnu::always_inline]] void after_poll(bool busy) {
+    if (count_poll(busy)) [[unlikely]]
       consider_upkeep();
   }
-
-  // For a caller that has polled by itself. Returns whether upkeep is due, which takes poll().
+  // The same with no call. Returns whether upkeep is due, which takes poll().
   [[gnu::always_inline]] bool count_poll(bool busy) {
     polled_.store(true, std::memory_order_relaxed);
     return (patience_ -= busy ? 1 : kIdleCost) < 0;
@@ -49,9 +52,12 @@ class Worker final : public Watched::Sleeper {
   void wake() override {
     while (!sleepers_.empty()) sleepers_.pop_front().bell.ring();
   }
+  // Polls or expects events, as the outcome of a call demands.
+  void follow_up(Posted posted);
   // After a call that has begun a connection.
   void expect_events() {
     patience_ = 0;
+    watches_ = true;
     wake();
   }
 
@@ -62,19 +68,25 @@ class Worker final : public Watched::Sleeper {
   friend class Wait;
   friend class Workers;
 
+  // What the service thread asks of an application that polls.
+  enum Due : uint8_t { kTick = 1, kEvents = 2 };
+
   // Upkeep is considered every 32 polls that find nothing, or 1024 that find something.
   static constexpr int kPatience = 1024;
   static constexpr int kIdleCost = 32;
 
   bool poll_engines();
   void consider_upkeep();
-  bool upkeep(Time time);
+  bool upkeep(Time time, bool dispatches);
   // With both locks. From now on `other` does this one's work.
   void move_to(const std::shared_ptr<Worker>& other);
 
   BiasedLock lock_;
   Engine* only_engine_ = nullptr;
   std::atomic<bool> polled_{false};  // since the service thread last looked
+  std::atomic<uint8_t> due_{0};
+  bool is_serviced_ = false;
+  bool watches_ = true;  // polling looks at the descriptors by itself
   int patience_ = 0;
   std::vector<Engine*> engines_;
   std::shared_ptr<Worker> successor_;
@@ -87,9 +99,6 @@ class Worker final : public Watched::Sleeper {
   std::vector<std::unique_ptr<xfer::Sleeper>> spare_sleepers_;
   size_t blocked_threads_ = 0;  // in a Wait, and so making progress by themselves
   uint64_t service_polls_ = 0;
-  // Polling postpones this alarm, which is cheaper than to let the service thread wake and take the application's core.
-  const Timer* service_alarm_ = nullptr;
-  Time next_putting_off_{};
 };
 
 // An object's worker. Binding objects together merges their workers, and this follows at its next use.

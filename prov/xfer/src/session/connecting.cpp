@@ -139,11 +139,12 @@ void Session::open(const Greeted& theirs) {
   context_.counts.replayed_frames += std::exchange(state_.replayable, 0) - arrived;
 
   ++(has_been_open() ? peer_.counts.reconnects : context_.counts.sessions);
-  if (!std::exchange(state_.has_been_open, true)) on_first_open(theirs.allowance);
+  std::exchange(state_.has_been_open, true) ? on_resumed() : on_first_open(theirs.allowance);
   state_.identified = true;
   state_.features = theirs.features;
   state_.lossless = connection_->lossless;
   state_.addresses = theirs.addresses;
+  state_.has_rails = connection_->most_rails > 1 && theirs.addresses.size() > 1;
   state_.remote = connection_->path.to;
   peer_.set_medium(connection_->describe_device());
   gone_ = false;

@@ -32,6 +32,13 @@ class FrameQueue {
 
   [[nodiscard]] Bytes front() const { return {&bytes_[front_], load<FrameHeader>(&bytes_[front_]).size}; }
 
+  // Changes the type of the frame that has `index` others before it.
+  void retype(size_t index, uint8_t type) {
+    size_t start = front_;
+    for (; index != 0; --index) start += load<FrameHeader>(&bytes_[start]).size;
+    store(&bytes_[start + offsetof(FrameHeader, type)], type);
+  }
+
   void pop() {
     front_ += front().size();
     if (--count_ == 0 && bytes_.capacity() > kMaxFrame) *this = {};

@@ -12,6 +12,7 @@ using Start = Connection::Start;
 
 constexpr Duration kLookInterval = 100ms;
 constexpr Duration kLongestDial = 1s;
+constexpr size_t kRunOfPages = size_t{32} << 10;
 
 }  // namespace
 
@@ -64,17 +65,28 @@ Start Lanes::start_on(Lane& lane, Transfer& transfer, const Places& places, Time
   transfer.address = place.address;
   transfer.key = place.key;
   transfer.timed = true;
+  transfer.on_lane = !is_primary;
   // What the application does once a write has ended takes the primary's rail, and must not overtake it.
   if (transfer.write && !is_primary) transfer.until_visible = true;
+  if (!is_primary) lane.connection->held = primary().held;
   const Start started = lane.connection->start(transfer);
+  if (!is_primary) lane.connection->held = Connection::Hold::kNo;
   if (started == Start::kStarted) lane.pace.start(transfer.local.length, now);
   if (started == Start::kStarted && !is_primary) counts_.lane_bytes += transfer.local.length;
   return started;
 }
 
 Start Lanes::start(Transfer& transfer, const Places& places, std::span<const Name> addresses, uint16_t port) {
+  const bool is_page = transfer.whole.length < kSmallestStripe;
+  if (is_page && run_left_ >= transfer.local.length && ours_[run_lane_].pace.outstanding() != 0 &&
+      places.reached_by(*ours_[run_lane_].connection) != nullptr) {
+    run_left_ -= transfer.local.length;
+    if (const Start started = start_on(ours_[run_lane_], transfer, places, {}); started != Start::kRefused)
+      return started;
+  }
+  run_left_ = 0;
   const Time time = now();
-  locate(transfer.whole.start);
+  if (!is_page) locate(transfer.whole.start);
   if (time >= next_look_) dial(addresses, port, time);
   // What is posted whole cannot be shared with a lane that opens later.
   if (ours_.size() == 1 && !has_spare_path_) return primary().start(transfer);
@@ -85,15 +97,25 @@ Start Lanes::start(Transfer& transfer, const Places& places, std::span<const Nam
   for (Lane& lane : ours_) {
     if (!lane.open || places.reached_by(*lane.connection) == nullptr) continue;
     lanes[count] = &lane;
-    contenders[count++] = {&lane.pace, is_far(lane.connection->path)};
+    contenders[count++] = {&lane.pace, !is_page && is_far(lane.connection->path)};
   }
   const std::optional<Share> share = next_share({contenders.data(), count}, transfer.local.length, time);
   if (!share) return Start::kBusy;
   Lane& chosen = *lanes[share->contender];
-  transfer.local.length = std::min(share->length, chosen.connection->max_transfer);
+  transfer.local.length = std::min(is_page ? transfer.local.length : share->length, chosen.connection->max_transfer);
+  if (is_page && transfer.local.length < kRunOfPages) {
+    run_lane_ = &chosen - ours_.data();
+    run_left_ = kRunOfPages - transfer.local.length;
+  }
   const Start started = start_on(chosen, transfer, places, time);
   // Memory that is pinned for one NIC may be too much to pin for another.
   return started == Start::kRefused && share->contender != 0 ? start_on(ours_[0], transfer, places, time) : started;
+}
+
+void Lanes::release() {
+  for (const Lane& lane : std::span(ours_).subspan(1)) {
+    if (lane.open) lane.connection->release();
+  }
 }
 
 void Lanes::admit(Connection& lane) {
@@ -130,6 +152,7 @@ void Lanes::on_closed(const Channel& channel, Ending ending, const Error& cause)
   } else if (ours != ours_.end() && !ours->open && !closing_) {
     paths_.mark(channel.path, Paths::Failure::kDial, now());
   }
+  run_left_ = 0;
   std::erase_if(ours_, is_it);
   std::erase_if(theirs_, is_it);
 }

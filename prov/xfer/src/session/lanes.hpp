@@ -10,8 +10,9 @@
 
 namespace xfer {
 
-// A shorter run of bytes gains nothing from a second rail.
+// A shorter run of bytes gains nothing from a second rail, unless it is one of many pages.
 inline constexpr size_t kSmallestStripe = size_t{64} << 10;
+inline constexpr size_t kSmallestPage = size_t{4} << 10;
 
 // Where a transfer's first remote byte is, on each of the peer's NICs for which a key is known.
 class Places {
@@ -44,9 +45,12 @@ class Lanes {
   Lanes(const Lanes&) = delete;
   Lanes& operator=(const Lanes&) = delete;
 
-  // Starts as much of the transfer as suits the rail that would finish it first, and shortens it to that. Now and then
-  // it dials lanes to the peer's addresses, and does not wait for them.
+  // Starts as much of the transfer as suits the rail that would finish it first, and shortens it to that. A page goes
+  // whole. Now and then it dials lanes to the peer's addresses, and does not wait for them.
   Connection::Start start(Transfer& transfer, const Places& places, std::span<const Name> addresses, uint16_t port);
+
+  // As for a Connection. A lane is held whenever the primary is.
+  void release();
 
   // For a lane that the peer has dialled. Throws if there are too many.
   void admit(Connection& lane);
@@ -87,6 +91,9 @@ class Lanes {
   std::vector<Lane> ours_;    // the primary, and the lanes that this side dialled
   std::vector<Lane> theirs_;  // open unless a newer one has taken its place
   bool closing_ = false;
+  // Pages take one rail for a while, so that it need not be chosen for each.
+  size_t run_lane_ = 0;
+  size_t run_left_ = 0;
   Time next_look_{};
   bool has_spare_path_ = false;  // at the last look
   const std::byte* located_ = nullptr;

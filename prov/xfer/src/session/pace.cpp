@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr double kRemembered = 0.875;  // of the sums, at each slice
+constexpr double kRemembered = 0.875;  // of the sums, at each slice that is not short
 constexpr Duration kLongestIdle = 1s;
 
 // A slice takes long enough to hide the cost of posting it, and rails end within about one slice of each other.
@@ -21,6 +21,11 @@ constexpr size_t kPage = 4096;
 constexpr unsigned kMostSlices = 8;
 constexpr unsigned kMostUnprovenSlices = 2;
 
+// Pages count by their bytes.
+bool holds(const Pace& pace, unsigned slices) {
+  return pace.slices() >= slices && static_cast<double>(pace.outstanding()) >= slices * kShortSlice;
+}
+
 }  // namespace
 
 void Pace::start(size_t bytes, Time now) {
@@ -29,7 +34,8 @@ void Pace::start(size_t bytes, Time now) {
 }
 
 void Pace::end(size_t bytes, Time now) {
-  const double kept = now - measured_ > kLongestIdle ? 0 : kRemembered;
+  const double weight = std::min(static_cast<double>(bytes) / kShortSlice, 1.0);
+  const double kept = now - measured_ > kLongestIdle ? 0 : 1 - (1 - kRemembered) * weight;
   --slices_;
   outstanding_ -= bytes;
   bytes_ = bytes_ * kept + static_cast<double>(bytes);
@@ -59,7 +65,7 @@ std::optional<Share> next_share(std::span<const Contender> contenders, size_t le
   double soonest = 0;
   for (size_t index = 0; index < contenders.size(); ++index) {
     const Pace& pace = *contenders[index].pace;
-    if (pace.is_unproven(now) && pace.slices() >= kMostUnprovenSlices) continue;
+    if (pace.is_unproven(now) && holds(pace, kMostUnprovenSlices)) continue;
     const double rate = rate_of(contenders[index]);
     const double by_time = std::clamp(pace.rate() * kSliceSeconds, kShortSlice, kLongestSlice);
     const double by_share = std::max(seconds * rate - static_cast<double>(pace.outstanding()), kShortestShare);
@@ -70,7 +76,7 @@ std::optional<Share> next_share(std::span<const Contender> contenders, size_t le
     best = {index, length};
     soonest = done;
   }
-  if (best && contenders[best->contender].pace->slices() >= kMostSlices) return std::nullopt;
+  if (best && holds(*contenders[best->contender].pace, kMostSlices)) return std::nullopt;
   return best;
 }
 

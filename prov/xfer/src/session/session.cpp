@@ -16,7 +16,10 @@ void Session::send(wire::Type type, Bytes body, Bytes payload) {
 }
 
 void Session::pump() {
-  if (!is_open()) return;
+  if (is_open()) batch(false, [&] { send_waiting(); });
+}
+
+void Session::send_waiting() {
   hold_back();
   for (FrameQueue& queued = state_.queued; !queued.empty(); queued.pop()) {
     const auto header = load<HeaderWord>(queued.front().data());
@@ -57,6 +60,11 @@ void Session::on_numbered_frame(HeaderWord header, wire::Reader reader) {
     context_.acks_due_.add_once(*this);
 }
 
+void Session::acknowledge() {
+  const auto send_ack = [&] { send(wire::kAck, bytes_of(received())); };
+  can_send() && connection_->delays_ack() ? batch(true, send_ack) : send_ack();
+}
+
 void Session::on_bad_frame() {
   end({current_error()});
   context_.greeter_.admit_parked(*this);
@@ -86,14 +94,10 @@ void Session::on_lane(Connection& lane) {
   lanes().admit(lane);
 }
 
-Connection::Start Session::start(Transfer& transfer, const Places& places) {
-  const Places::Place& place = *places.reached_by(*connection_);
-  transfer.address = place.address;
-  transfer.key = place.key;
-  transfer.local.length = std::min(transfer.local.length, connection_->max_transfer);
-  if (transfer.whole.length < kSmallestStripe || connection_->most_rails < 2 || state_.addresses.size() < 2)
-    return connection_->start(transfer);
-  return lanes().start(transfer, places, state_.addresses, peer_.name().port);
+Connection::Start Session::start_on_rails(Transfer& transfer, const Places& places) {
+  const Connection::Start started = lanes().start(transfer, places, state_.addresses, peer_.name().port);
+  if (started == Connection::Start::kBusy) awaits_rail_ = true;
+  return started;
 }
 
 void Session::on_transfer(Connection& connection, Transfer& transfer, Transfer::Outcome outcome) {
@@ -104,7 +108,7 @@ void Session::on_transfer(Connection& connection, Transfer& transfer, Transfer::
   // A write on a failed lane may still be on its way. Only a new handshake proves that the peer has shut it out.
   if (outcome != Transfer::Outcome::kDone && &connection != connection_) drain();
   transfer.on_end(outcome);
-  if (timed) pump();  // for the transfers that have waited for a rail
+  if (timed && std::exchange(awaits_rail_, false)) pump();
 }
 
 void Session::say_goodbye() {

@@ -111,6 +111,19 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     return true;
   }
 
+  // What `work` sends or starts may share a doorbell. With `more`, ringing that is left to whatever follows.
+  template <typename Work>
+  [[gnu::always_inline]] void batch(bool more, Work work) {
+    // The connection is not held by this call if it is not open, or an outer batch holds it.
+    std::unique_ptr<Connection, LetGo> held(is_open() && !connection_->is_held() ? connection_ : nullptr);
+    if (held) held->held = more ? Connection::Hold::kForMore : Connection::Hold::kForCall;
+    work();
+    if (!held || more) return;
+    held.reset();
+    connection_->release();
+    if (lanes_) lanes_->release();
+  }
+
   // Sends a frame now or as soon as there is room, ahead of waiting operations.
   void send(wire::Type type, Bytes body = {}, Bytes payload = {});
   // Sends the frames that wait, and then calls on_room. It does nothing unless the session is open.
@@ -118,8 +131,19 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   // An operation has begun to wait, so the connection is not clear until pump() finds nothing waiting.
   void hold_back() { clear_ = {}; }
 
-  // While open: starts the transfer, or as much of it as suits a rail. The primary must reach one of the places.
-  Connection::Start start(Transfer& transfer, const Places& places);
+  // While open: whether both sides have more rails than one.
+  [[nodiscard]] bool has_rails() const { return state_.has_rails; }
+  // While open: starts the transfer, on the primary or else, if it `spreads`, as much of it as suits one of the rails.
+  // The primary must reach one of the places.
+  Connection::Start start(Transfer& transfer, const Places& places, bool spreads) {
+    const Places::Place& place = *places.reached_by(*connection_);
+    transfer.address = place.address;
+    transfer.key = place.key;
+    transfer.local.length = std::min(transfer.local.length, connection_->max_transfer);
+    return spreads && has_rails() ? start_on_rails(transfer, places) : connection_->start(transfer);
+  }
+  // Only from on_resumed, for a frame beyond sent(). The peer will count it, and do nothing else.
+  void annul(uint64_t frame) { state_.queued.retype(frame - state_.sent - 1, wire::kFence); }
   // As for Lanes.
   [[nodiscard]] NicSet remote_lane_nics() const { return lanes_ ? lanes_->remote_nics() : 0; }
   [[nodiscard]] std::vector<Nic*> local_lane_nics() const {
@@ -147,6 +171,8 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   virtual uint64_t on_begin() = 0;
   // It is open for the first time, and this side may send so much eager payload.
   virtual void on_first_open(uint64_t allowance) = 0;
+  // It is open again. The peer has the frames up to sent(), and the rest are about to be sent again.
+  virtual void on_resumed() = 0;
   // May throw a wire::Violation.
   virtual void on_protocol_frame(HeaderWord header, wire::Reader reader) = 0;
   // Frames may be sent. Returns whether nothing waits that a new message would overtake.
@@ -183,6 +209,10 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   friend class Handshake;
   friend class SessionTable;
 
+  struct LetGo {
+    void operator()(Connection* connection) const { connection->held = Connection::Hold::kNo; }
+  };
+
   // What starts afresh with each session.
   struct State {
     uint64_t id = 0;
@@ -198,6 +228,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     bool has_been_open = false;
     bool identified = false;  // the endpoint at the peer's route has said what it calls itself
     bool lossless = false;
+    bool has_rails = false;
     FrameQueue queued;            // frames that found no room, and frames to send again; they go first
     size_t replayable = 0;        // the frames at its front that may have arrived
     std::vector<Name> addresses;  // the peer's, for dialling by any rail
@@ -222,10 +253,12 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   void on_unconfirmed(Bytes frame) override;
   void on_closed(Channel& channel, Ending ending, const Error& cause) override;
 
+  void send_waiting();
   void on_numbered_frame(HeaderWord header, wire::Reader reader);
   [[gnu::cold]] void on_bad_frame();
   [[nodiscard]] Link* link_with_rails() const;
   Lanes& lanes();
+  Connection::Start start_on_rails(Transfer& transfer, const Places& places);
 
   // For the handshake.
   void adopt(Connection& connection);
@@ -235,6 +268,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   void merge_into(Session& other);
 
   // For the table.
+  void acknowledge();
   void tick(Duration elapsed);
   void sweep();
   void stop_receiving();
@@ -257,6 +291,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   Channel* channel_ = nullptr;
   Connection* connection_ = nullptr;  // the same, once established
   std::unique_ptr<Lanes> lanes_;
+  bool awaits_rail_ = false;  // a transfer waits for another to end
   bool greeting_unconfirmed_ = false;
   FrameQueue unconfirmed_;               // collected while draining
   std::pair<Ending, Error> drained_by_;  // kept until the lanes have closed too

@@ -3,10 +3,7 @@
 namespace xfer {
 
 void SessionTable::send_acks() {
-  while (!acks_due_.empty()) {
-    Session& session = acks_due_.pop_front();
-    session.send(wire::kAck, bytes_of(session.received()));
-  }
+  while (!acks_due_.empty()) acks_due_.pop_front().acknowledge();
 }
 
 void SessionTable::tick(Time now) {

@@ -94,8 +94,8 @@ void play(Input input) {
     // As a read of the queue does.
     List<Engine::Ring>* rings = engine.only_rings();
     if (rings != nullptr && !rings->empty() && !rings->front().is_unusual() && victim.queue.empty())
-      engine.receive_from(rings->front(), victim.queue, 2,
-                          [&](size_t, const Completion& each) { victim.queue.push(each); });
+      engine.receive_from<tagged::Reach::kUsual>(rings->front(), victim.queue, 2,
+                                                 [&](size_t, const Completion& each) { victim.queue.push(each); });
     engine.poll();
     engine.tick(clock += passing);
     victim.collect();

@@ -53,7 +53,8 @@ ssize_t post_send(Dice& dice, fid_ep* endpoint, fi_addr_t to, const SendOptions&
                           : fi_sendv(endpoint, pieces, memory.descriptors(), count, to, context);
   }
   const uint64_t flags = static_cast<uint64_t>(options.level) | (options.inject ? FI_INJECT : 0) |
-                         (options.report ? FI_COMPLETION : 0) | (options.has_data ? FI_REMOTE_CQ_DATA : 0);
+                         (options.report ? FI_COMPLETION : 0) | (options.has_data ? FI_REMOTE_CQ_DATA : 0) |
+                         (dice.chance(30) ? FI_MORE : 0);
   if (options.tagged) {
     const fi_msg_tagged message{pieces, memory.descriptors(), count, to, options.tag, 0, context, data};
     return fi_tsendmsg(endpoint, &message, flags);

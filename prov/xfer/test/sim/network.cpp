@@ -101,6 +101,8 @@ bool End::commit(std::byte* frame, HeaderWord header, bool want_receipt) {
     return false;
   }
   unconfirmed_.push_back(std::exchange(reserved_, {}));
+  ++committed_;
+  unrung_ = is_held();
   if (want_receipt) awaited_ = unconfirmed_.size();
   return header.size() <= 64;
 }
@@ -153,16 +155,20 @@ Connection::Start End::start(Transfer& transfer) {
     transfer.registration = std::move(pinned->registration);
   }
   if (is_lane()) ++network_.lane_transfers;
-  running_.push_back({&transfer});
+  running_.push_back({&transfer, committed_});
+  unrung_ = is_held();
   return Start::kStarted;
 }
 
-bool End::prefers_frames() { return lossless && network_.dice.chance(network_.weather.refused_transfers); }
+bool End::delays_ack() { return !lossless && network_.dice.chance(network_.weather.stray_receipts); }
+
+bool End::prefers_frames(Way /*way*/) { return lossless && network_.dice.chance(network_.weather.refused_transfers); }
 
 void End::probe() {
   if (!announced_ && dialled_) return;  // a dial is left waiting only where no host answers
   check_usable();
   probing_ = !lossless;
+  unrung_ = false;
 }
 
 bool End::transfers_into(Bytes memory) const {
@@ -192,6 +198,10 @@ bool End::connect() {
 bool End::carry() {
   if (carried_ == unconfirmed_.size()) {
     return std::exchange(probing_, false) && std::exchange(awaited_, carried_) < carried_;
+  }
+  const uint64_t frames_before = committed_ - unconfirmed_.size() + carried_;
+  for (const Running& running : running_) {
+    if (running.transfer->write && !running.outcome && running.frames_before <= frames_before) return false;
   }
   if (unconfirmed_[carried_].size() > network_.longest_frame) {
     cut();
@@ -227,6 +237,7 @@ bool End::move() {
   if (other_ == nullptr && !down_) return connect();
   const auto running = std::find_if(running_.begin(), running_.end(), [](const Running& one) { return !one.outcome; });
   if (is_whole()) {
+    if (unrung_) return false;
     if (running != running_.end() && network_.dice.chance(50)) return advance(*running);
     return carry() || (running != running_.end() && advance(*running));
   }
@@ -249,8 +260,13 @@ bool End::report_receipts(size_t count) {
 
 bool End::report_transfer() {
   if (running_.empty() || (!running_.front().outcome && !ending_)) return false;
-  const Running running = running_.front();
+  Running running = running_.front();
   running_.pop_front();
+  // The acknowledgement of a write may be lost with its connection.
+  if (down_ && running.transfer->write && running.outcome == Transfer::Outcome::kDone && network_.dice.chance(50)) {
+    stop(Ending::kBroken, FI_ECONNRESET);
+    running.outcome.reset();
+  }
   if (!running.outcome && !running.transfer->write)
     std::fill_n(running.transfer->local.start, running.moved / 2, kRubbish);
   running.transfer->registration = {};
@@ -381,6 +397,7 @@ bool SimLink::poll() {
   const uint64_t before = network_.activity;
   std::erase_if(ends_, [](const End* end) { return end->is_gone(); });
   for (End* end : std::vector(ends_)) {
+    if (std::exchange(end->unrung_, false)) ++network_.activity;
     if (network_.favoured == nullptr) {
       while ((severed_ || network_.dice.chance(network_.weather.pace)) && end->deliver()) ++network_.activity;
     } else if (end == network_.favoured && end->deliver()) {

@@ -70,7 +70,9 @@ class End final : public Connection {
   bool commit(std::byte* frame, HeaderWord header, bool want_receipt) override;
   std::optional<RemoteMr> expose(Piece piece) override;
   Start start(Transfer& transfer) override;
-  bool prefers_frames() override;
+  void release() override { unrung_ = false; }
+  bool delays_ack() override;
+  bool prefers_frames(Way way) override;
   void probe() override;
 
  private:
@@ -78,6 +80,7 @@ class End final : public Connection {
   friend class SimLink;
   struct Running {
     Transfer* transfer;
+    uint64_t frames_before;
     size_t moved = 0;
     std::optional<Transfer::Outcome> outcome{};
   };
@@ -115,12 +118,14 @@ class End final : public Connection {
   bool deaf_ = false;  // to a failure, until it sends or probes
   bool gone_ = false;
   bool probing_ = false;
+  bool unrung_ = false;  // it was held, and nothing leaves until it is released or polled
   bool wants_credit_ = false;
   bool wants_slot_ = false;
   std::optional<std::pair<Ending, int>> ending_;  // once it knows
 
   Frame reserved_;
   std::deque<Frame> unconfirmed_;
+  uint64_t committed_ = 0;
   size_t carried_ = 0;  // of those, the ones that the other end has
   size_t awaited_ = 0;  // of those, up to the last that wants a receipt
   std::deque<Frame> inbox_;

@@ -101,7 +101,7 @@ ssize_t post_transfer(Dice& dice, fid_ep* endpoint, fi_addr_t to, Accessed& acce
   for (const wire::Target& target : accessed.targets) ranges.push_back({target.address, target.length, target.key});
   const fi_msg_rma message{pieces,        descriptors,   accessed.pieces, to,
                            ranges.data(), ranges.size(), &accessed,       accessed.id};
-  return (reads ? fi_readmsg : fi_writemsg)(endpoint, &message, flags_of(accessed));
+  return (reads ? fi_readmsg : fi_writemsg)(endpoint, &message, flags_of(accessed) | (dice.chance(50) ? FI_MORE : 0));
 }
 
 std::vector<fi_ioc> elements_of(const Memory& memory) {

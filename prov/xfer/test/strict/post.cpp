@@ -236,6 +236,7 @@ int post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
   const Locked state;
   QueuePair* pair = find(state->queue_pairs, qp);
   if (pair == nullptr) return state->devices[qp->context].real.post_send(qp, request, bad);
+  ++state->stats.doorbells;
   return post_chain(request, bad, [&](const ibv_send_wr& wr) { return post_one(*state, *pair, wr); });
 }
 

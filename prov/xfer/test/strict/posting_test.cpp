@@ -84,6 +84,7 @@ void requests_are_counted(void** /*unused*/) {
                                       .writes = 2,
                                       .empty_writes = 1,
                                       .signalled = 2,
+                                      .doorbells = 6,
                                       .receives = 2 * slots,
                                       .registrations = 2,
                                       .queue_pairs = 2,

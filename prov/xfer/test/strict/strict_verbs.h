@@ -30,6 +30,7 @@ struct strict_verbs_stats {
   uint64_t writes;             /* RDMA writes, the empty ones included */
   uint64_t empty_writes;       /* of the writes */
   uint64_t signalled;          /* requests of every kind on send queues */
+  uint64_t doorbells;          /* calls of ibv_post_send */
   uint64_t receives;           /* posted to queue pairs and to shared receive queues */
   uint64_t registrations;      /* that succeeded */
   uint64_t queue_pairs;        /* created */

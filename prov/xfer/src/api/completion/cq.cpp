@@ -109,19 +109,48 @@ template <typename Entry, bool WithSources, bool Held = true>
   });
 }
 
+// For when a poll would find nothing. `token` holds the lock.
+template <typename Entry>
+[[gnu::noinline]] ssize_t only_take(Cq& queue, void* buffer, size_t count, Biased::Token token, fi_addr_t* sources) {
+  const ssize_t taken = queue.take<Entry>(buffer, count, sources);
+  BiasedLock::unlock(*token);
+  return taken;
+}
+
 // Writes the completions of a ring's messages straight into the caller's array. `token` holds the lock.
-template <typename Entry, bool WithSources>
+template <typename Entry, bool WithSources, tagged::Reach Kind>
 [[gnu::noinline, gnu::flatten]] ssize_t read_ring(Cq& queue, void* buffer, size_t count, Biased::Token token,
                                                   Engine::Ring& ring, Engine& engine, fi_addr_t* sources) {
   const auto report = [=](size_t index, const Completion& completion) {
     write_entry(static_cast<Entry*>(buffer)[index], completion.entry);
     if (WithSources && sources != nullptr) sources[index] = completion.source;
   };
-  const size_t taken = buffer != nullptr ? engine.receive_from(ring, queue.completions, count, report) : 0;
+  const size_t taken = buffer != nullptr ? engine.receive_from<Kind>(ring, queue.completions, count, report) : 0;
   if (taken == 0) [[unlikely]]
     return poll_and_take<Entry, WithSources>(queue, buffer, count, token, sources);
   BiasedLock::unlock(*token);
   return static_cast<ssize_t>(taken);
+}
+
+// The same for the queues of a NIC.
+template <typename Entry, bool WithSources>
+[[gnu::noinline, gnu::flatten]] ssize_t read_queues(Cq& queue, void* buffer, size_t count, Biased::Token token,
+                                                    Engine::Queues& queues, Engine& engine,
+                                                    fi_addr_t* sources) noexcept {
+  if (token == nullptr) __builtin_unreachable();
+  size_t taken = 0;
+  const ssize_t otherwise = guarded([&]() __attribute__((always_inline))->ssize_t {
+    const Locked worker(queue.worker, token);
+    const bool any =
+        engine.receive_from(queues, queue.completions, count, taken, [=](size_t index, const Completion& completion) {
+          write_entry(static_cast<Entry*>(buffer)[index], completion.entry);
+          if (WithSources && sources != nullptr) sources[index] = completion.source;
+        });
+    worker->after_poll(any);
+    return taken == 0 && !queue.completions.empty() ? queue.take<Entry>(buffer, count, WithSources ? sources : nullptr)
+                                                    : -FI_EAGAIN;
+  });
+  return taken != 0 ? static_cast<ssize_t>(taken) : otherwise;
 }
 
 // It makes no call unless there is something to do, since most reads find nothing.
@@ -135,16 +164,28 @@ template <typename Entry, bool WithSources = true>
     return poll_and_take<Entry, WithSources>(queue, buffer, count, worker.release(), sources);
   };
   Engine* engine = worker->only_engine();
-  List<Engine::Ring>* rings = engine != nullptr ? engine->only_rings() : nullptr;
-  if (rings == nullptr || !queue.completions.empty()) return poll();
-  bool unusual = false;
-  Engine::Ring* ring = rings->find([&](const Engine::Ring& each) {
-    unusual = each.is_unusual();
-    return unusual || each.has_frame();
-  });
-  if (ring == nullptr) return worker->count_poll(false) ? poll() : -FI_EAGAIN;
-  if (unusual || worker->count_poll(true)) return poll();
-  return read_ring<Entry, WithSources>(queue, buffer, count, worker.release(), *ring, *engine, sources);
+  if (engine == nullptr) return poll();
+  List<Engine::Ring>* rings = engine->only_rings();
+  if (rings == nullptr) {
+    Engine::Queues* queues = engine->only_queues();
+    if (queues == nullptr || buffer == nullptr) return poll();
+    return read_queues<Entry, WithSources>(queue, buffer, count, worker.release(), *queues, *engine, sources);
+  }
+  for (Engine::Ring* ring = rings->first(); ring != nullptr; ring = rings->after(*ring)) {
+    if (ring->is_unusual()) [[unlikely]]
+      return poll();
+    HeaderWord header{};
+    if (!ring->peek(header)) continue;
+    if (!queue.completions.empty() || worker->count_poll(true)) return poll();
+    if (engine->suits_leaf(header))
+      return read_ring<Entry, WithSources, tagged::Reach::kLeaf>(queue, buffer, count, worker.release(), *ring, *engine,
+                                                                 sources);
+    return read_ring<Entry, WithSources, tagged::Reach::kUsual>(queue, buffer, count, worker.release(), *ring, *engine,
+                                                                sources);
+  }
+  if (worker->count_poll(false)) return poll();
+  if (queue.completions.empty()) return -FI_EAGAIN;
+  return only_take<Entry>(queue, buffer, count, worker.release(), WithSources ? sources : nullptr);
 }
 
 template <typename Entry>

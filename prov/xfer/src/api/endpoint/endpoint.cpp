@@ -18,12 +18,6 @@ uint64_t caps_of(const fi_info& info) {
   return caps;
 }
 
-Level level_of(uint64_t flags) {
-  if ((flags & FI_MATCH_COMPLETE) != 0) return Level::kMatch;
-  if ((flags & FI_DELIVERY_COMPLETE) != 0) return Level::kDelivery;
-  return (flags & kCompletionLevels) == FI_INJECT_COMPLETE ? Level::kInject : Level::kTransmit;
-}
-
 }  // namespace
 
 Endpoint::Endpoint(Domain& parent, const fi_info& info)
@@ -73,16 +67,6 @@ void Endpoint::install_ops() {
   atomic = &atomic_ops_;
   msg = &message_ops_;
   tagged = &tagged_ops_;
-}
-
-TxAttr Endpoint::attr(uint64_t flags, void* context, uint64_t data) const {
-  return {.context = context,
-          .data = data,
-          .flags = (flags & FI_REMOTE_CQ_DATA) != 0 ? uint8_t{wire::kHasData} : uint8_t{0},
-          .level = level_of((flags & kCompletionLevels) != 0 ? flags : transmit.flags),
-          .report = transmit.reports(flags),
-          .inject = (flags & FI_INJECT) != 0,
-          .fence = (flags & FI_FENCE) != 0};
 }
 
 void Endpoint::bind(struct fid& other, uint64_t flags) {

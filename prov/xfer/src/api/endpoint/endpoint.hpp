@@ -57,7 +57,16 @@ class Endpoint : public fid_ep, public Used {
   void shut_down();
 
   // What `flags` ask for. Without a level of their own they get that of the defaults.
-  [[nodiscard]] TxAttr attr(uint64_t flags, void* context, uint64_t data) const;
+  [[nodiscard]] TxAttr attr(uint64_t flags, void* context, uint64_t data) const {
+    return {.context = context,
+            .data = data,
+            .flags = (flags & FI_REMOTE_CQ_DATA) != 0 ? uint8_t{wire::kHasData} : uint8_t{0},
+            .level = level_of((flags & kCompletionLevels) != 0 ? flags : transmit.flags),
+            .report = transmit.reports(flags),
+            .inject = (flags & FI_INJECT) != 0,
+            .fence = (flags & FI_FENCE) != 0,
+            .more = (flags & FI_MORE) != 0};
+  }
   // For the calls that take no flags. `flags` are those of the wire.
   [[nodiscard]] TxAttr default_attr(void* context, uint8_t flags = 0, uint64_t tag = 0, uint64_t data = 0) const {
     return {context, tag, data, flags, defaults_.level, defaults_.report, defaults_.inject};
@@ -76,6 +85,12 @@ class Endpoint : public fid_ep, public Used {
   std::optional<Connector> connector;
 
  private:
+  static Level level_of(uint64_t flags) {
+    if ((flags & FI_MATCH_COMPLETE) != 0) return Level::kMatch;
+    if ((flags & FI_DELIVERY_COMPLETE) != 0) return Level::kDelivery;
+    return (flags & kCompletionLevels) == FI_INJECT_COMPLETE ? Level::kInject : Level::kTransmit;
+  }
+
   void bind_counter(Cntr& counter, uint64_t flags);
   void install_ops();
   void start_engine();

@@ -39,8 +39,9 @@ inline void check_buffer(const void* start, size_t length) {
 
 [[gnu::always_inline]] inline Piece piece_of(const Endpoint& endpoint, const void* start, size_t length,
                                              void* const* desc) {
-  Mr* mr = length > kLargestBounce && desc != nullptr && !endpoint.domain->mrs.empty() ? endpoint.domain->mrs.at(*desc)
-                                                                                       : nullptr;
+  Mr* mr = length > kLargestUndescribed && desc != nullptr && !endpoint.domain->mrs.empty()
+               ? endpoint.domain->mrs.at(*desc)
+               : nullptr;
   return {static_cast<std::byte*>(const_cast<void*>(start)), length, mr};
 }
 
@@ -62,14 +63,16 @@ template <typename Post>
 ssize_t submit(Endpoint& endpoint, Post post) {
   return guarded([&]() -> ssize_t {
     const Locked worker(endpoint.worker);
-    Posted posted = post(*endpoint.engine);
-    if (posted == Posted::kNotYet) {
-      worker->poll();
-      posted = post(*endpoint.engine);
+    for (bool has_polled = false;; has_polled = true) {
+      const Posted posted = post(*endpoint.engine);
+      if (posted <= Posted::kAwaitsPoll) [[likely]] {
+        if (posted == Posted::kAwaitsPoll) worker->wake();
+        return 0;
+      }
+      if (posted == Posted::kNotYet && has_polled) return -FI_EAGAIN;
+      worker->follow_up(posted);
+      if (posted != Posted::kNotYet) return 0;
     }
-    if (posted == Posted::kAwaitsConnection) worker->expect_events();
-    if (posted == Posted::kAwaitsPoll) worker->wake();
-    return posted == Posted::kNotYet ? -FI_EAGAIN : 0;
   });
 }
 

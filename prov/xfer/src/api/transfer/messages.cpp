@@ -4,7 +4,7 @@
 namespace xfer {
 namespace {
 
-// FI_MORE is only a hint. Callers often pass the bits of the direction too.
+// Callers often pass the bits of the direction too.
 constexpr uint64_t kSendFlags =
     kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE | FI_SEND | FI_MSG | FI_TAGGED;
 constexpr uint64_t kReceiveFlags =
@@ -126,10 +126,15 @@ struct Calls {
     return recv_any(ep, start, length, desc, from, tag..., ignore..., context);
   }
 
-  [[gnu::noinline]] static ssize_t recv_any(fid_ep* ep, void* start, size_t length, void* desc, fi_addr_t from,
-                                            Tag... tag, Tag... ignore, void* context) {
-    const iovec piece{start, length};
-    return recvv(ep, &piece, &desc, 1, from, tag..., ignore..., context);
+  [[gnu::noinline, gnu::flatten]] static ssize_t recv_any(fid_ep* ep, void* start, size_t length, void* desc,
+                                                          fi_addr_t from, Tag... tag, Tag... ignore, void* context) {
+    Endpoint& endpoint = endpoint_of(ep);
+    return submit(endpoint, [&](Core& core) {
+      check_buffer(start, length);
+      require(length <= kMaxMessageSize, FI_EMSGSIZE, "the buffer is longer than max_msg_size");
+      return core.receive(from, rx_attr(endpoint, tag..., ignore..., context),
+                          Buffer(piece_of(endpoint, start, length, &desc)));
+    });
   }
 
   static ssize_t recvv(fid_ep* ep, const iovec* pieces, void** descs, size_t count, fi_addr_t from, Tag... tag,

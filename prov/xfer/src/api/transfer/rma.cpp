@@ -5,12 +5,8 @@ namespace xfer {
 namespace {
 
 // Without `ranges`, the remote buffer is `only`, and as long as the local one.
-ssize_t transfer(fid_ep* handle, uint64_t action, TxAttr attr, const Vector& local, fi_addr_t to, fi_rma_iov only,
-                 const fi_msg_rma* ranges = nullptr) {
-  if (action == FI_READ) {
-    attr.inject = false;
-    attr.flags = 0;
-  }
+[[gnu::noinline]] ssize_t transfer(fid_ep* handle, uint64_t action, const TxAttr& attr, const Vector& local,
+                                   fi_addr_t to, fi_rma_iov only, const fi_msg_rma* ranges = nullptr) {
   Endpoint& endpoint = endpoint_of(handle);
   return submit(endpoint, [&](Core& core) {
     const Buffer buffer = buffer_of(endpoint, local);
@@ -22,42 +18,67 @@ ssize_t transfer(fid_ep* handle, uint64_t action, TxAttr attr, const Vector& loc
   });
 }
 
-ssize_t transfer(fid_ep* handle, uint64_t action, const TxAttr& attr, const void* start, size_t length, void* desc,
-                 fi_addr_t to, uint64_t address, uint64_t key) {
-  const iovec piece{const_cast<void*>(start), length};
-  return transfer(handle, action, attr, {&piece, &desc, 1}, to, {address, 0, key});
+[[gnu::always_inline]] inline ssize_t transfer(fid_ep* handle, uint64_t action, const TxAttr& attr, const void* start,
+                                               size_t length, void* const* desc, fi_addr_t to, uint64_t address,
+                                               uint64_t key) {
+  Endpoint& endpoint = endpoint_of(handle);
+  return submit(
+      endpoint, [&](Core & core) __attribute__((always_inline)) {
+        check_buffer(start, length);
+        require(length <= kMaxMessageSize, FI_EMSGSIZE, "the buffer is longer than max_msg_size");
+        return core.rma(endpoint.index_of(to), attr, action, piece_of(endpoint, start, length, desc), address, key);
+      });
+}
+
+// A read is never injected, and has no CQ data.
+template <uint64_t Action>
+TxAttr as(TxAttr attr) {
+  if (Action == FI_READ) {
+    attr.inject = false;
+    attr.flags = 0;
+  }
+  return attr;
 }
 
 template <uint64_t Action, typename Pointer>
-ssize_t plain(fid_ep* handle, Pointer start, size_t length, void* desc, fi_addr_t to, uint64_t address, uint64_t key,
-              void* context) {
-  return transfer(handle, Action, endpoint_of(handle).default_attr(context), start, length, desc, to, address, key);
+[[gnu::flatten]] ssize_t plain(fid_ep* handle, Pointer start, size_t length, void* desc, fi_addr_t to, uint64_t address,
+                               uint64_t key, void* context) {
+  return transfer(handle, Action, as<Action>(endpoint_of(handle).default_attr(context)), start, length, &desc, to,
+                  address, key);
 }
 
 template <uint64_t Action>
 ssize_t vectored(fid_ep* handle, const iovec* pieces, void** descs, size_t count, fi_addr_t to, uint64_t address,
                  uint64_t key, void* context) {
-  return transfer(handle, Action, endpoint_of(handle).default_attr(context), {pieces, descs, count}, to,
+  return transfer(handle, Action, as<Action>(endpoint_of(handle).default_attr(context)), {pieces, descs, count}, to,
                   {address, 0, key});
 }
 
 template <uint64_t Action>
-ssize_t described(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
+[[gnu::flatten]] ssize_t described(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
   return guarded([&] {
     require(message != nullptr, FI_EINVAL, "a null message");
-    return transfer(handle, Action, remote_attr(handle, flags, message->context, message->data),
-                    {message->msg_iov, message->desc, message->iov_count}, message->addr, {}, message);
+    const TxAttr attr = as<Action>(remote_attr(handle, flags, message->context, message->data));
+    const iovec* local = message->msg_iov;
+    const fi_rma_iov* remote = message->rma_iov;
+    if (message->iov_count == 1 && message->rma_iov_count == 1 && local != nullptr && remote != nullptr &&
+        local->iov_len == remote->len) [[likely]]
+      return transfer(handle, Action, attr, local->iov_base, local->iov_len, message->desc, message->addr, remote->addr,
+                      remote->key);
+    return transfer(handle, Action, attr, {message->msg_iov, message->desc, message->iov_count}, message->addr, {},
+                    message);
   });
 }
 
-ssize_t inject(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t address, uint64_t key) {
+[[gnu::flatten]] ssize_t inject(fid_ep* handle, const void* start, size_t length, fi_addr_t to, uint64_t address,
+                                uint64_t key) {
   return transfer(handle, FI_WRITE, injected_remote_attr(handle), start, length, nullptr, to, address, key);
 }
 
-ssize_t write_data(fid_ep* handle, const void* start, size_t length, void* desc, uint64_t data, fi_addr_t to,
-                   uint64_t address, uint64_t key, void* context) {
+[[gnu::flatten]] ssize_t write_data(fid_ep* handle, const void* start, size_t length, void* desc, uint64_t data,
+                                    fi_addr_t to, uint64_t address, uint64_t key, void* context) {
   const TxAttr attr = endpoint_of(handle).default_attr(context, wire::kHasData, 0, data);
-  return transfer(handle, FI_WRITE, attr, start, length, desc, to, address, key);
+  return transfer(handle, FI_WRITE, attr, start, length, &desc, to, address, key);
 }
 
 ssize_t inject_data(fid_ep* handle, const void* start, size_t length, uint64_t data, fi_addr_t to, uint64_t address,

@@ -194,10 +194,26 @@ void ShmConnection::trim() {
   if (writer_.give_back_pages()) trimmed_at_ = position;
 }
 
-bool ShmConnection::prefers_frames() {
-  // A sender that sleeps, or that may not call again for long, is better left alone.
-  return theirs_->served.load(std::memory_order_relaxed) != 0 && theirs_->parked.load(std::memory_order_relaxed) == 0 &&
-         choice_.choose_frames(now());
+// Frames need both processes. One that sleeps, or that may not call again for long, is better left alone.
+bool ShmConnection::prefers_frames(Way way) {
+  if (theirs_->parked.load(std::memory_order_relaxed) != 0) return false;
+  if (way == Way::kFromPeer)
+    return theirs_->served.load(std::memory_order_relaxed) != 0 &&
+           choice_from_peer_.choose_frames(costs_.frames_are_faster());
+  return rings_.context.settings.progress_thread &&
+         choice_to_peer_.choose_frames(theirs_->likes_frames.load(std::memory_order_relaxed) != 0);
+}
+
+void ShmConnection::on_framed(size_t length) {
+  costs_.on_framed(length, now());
+  publish_costs();
+}
+
+// The peer reads that cache line for every frame, so it is written only for a change.
+void ShmConnection::publish_costs() {
+  const uint32_t likes = costs_.frames_are_faster() ? 1 : 0;
+  if (ours_->likes_frames.load(std::memory_order_relaxed) != likes)
+    ours_->likes_frames.store(likes, std::memory_order_relaxed);
 }
 
 std::optional<RemoteMr> ShmConnection::expose(Piece piece) {
@@ -220,7 +236,8 @@ Connection::Start ShmConnection::start(Transfer& transfer) {
     return copy_twice(errno == EPERM ? "process_vm_readv is not permitted" : "process_vm_readv does not work");
   }
   const bool whole = copied == static_cast<ssize_t>(transfer.local.length + sizeof cookie);
-  if (whole) choice_.on_direct(transfer.local.length, now() - began);
+  if (whole) costs_.on_direct(transfer.local.length, now() - began);
+  publish_costs();
   return whole && cookie != 0 && cookie == theirs_->cookie.load() ? Start::kFinished : Start::kRefused;
 }
 

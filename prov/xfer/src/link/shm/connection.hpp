@@ -49,6 +49,9 @@ class ShmConnection final : public Connection, public ListNode<> {
     return reader_.peek(header);
   }
 
+  // The same, with a private copy of the header.
+  [[gnu::always_inline]] bool peek(HeaderWord& header) const { return reader_.peek(header); }
+
   // Gives `take` up to `most` of the frames that have arrived, and returns how many it took. One for which it returns
   // false stays in the ring. The header is a private copy whose size is not yet checked.
   template <typename Take>
@@ -99,8 +102,9 @@ class ShmConnection final : public Connection, public ListNode<> {
   std::byte* reserve(uint32_t size) override;
   [[nodiscard]] std::string describe_device() const override { return "shared memory"; }
   void demand_poll() override { theirs_->poll_due.store(1, std::memory_order_relaxed); }
-  bool prefers_frames() override;
-  void on_framed(size_t length) override { choice_.on_framed(length, now()); }
+  bool prefers_frames(Way way) override;
+  void on_framing() override { costs_.on_framing(now()); }
+  void on_framed(size_t length) override;
   std::optional<RemoteMr> expose(Piece piece) override;
   Start start(Transfer& transfer) override;
 
@@ -125,6 +129,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   Outcome poll_unusual();
   [[gnu::cold]] bool reject_frame();
   bool find_room(size_t size);
+  void publish_costs();
   [[gnu::cold]] void wake_peer() noexcept;
   void attach(const Descriptor& segment_file, bool dialler);
   void on_readable();
@@ -149,7 +154,9 @@ class ShmConnection final : public Connection, public ListNode<> {
   uint64_t trimmed_at_ = 0;
   std::optional<std::pair<Ending, Error>> ending_;
 
-  CopyChoice choice_;
+  CopyCosts costs_;
+  CopyChoice choice_from_peer_;
+  CopyChoice choice_to_peer_;
   size_t slot_;
   uint64_t peer_slot_ = 0;
   pid_t peer_process_;  // 0 if its memory cannot be read

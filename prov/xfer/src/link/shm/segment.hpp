@@ -14,9 +14,10 @@ namespace xfer::shm {
 struct Side {
   alignas(kLine) std::atomic<uint32_t> parked;  // it no longer polls this connection: clear this and wake it
   std::atomic<uint32_t> closed;
-  std::atomic<uint64_t> cookie;    // stands at the address in each of its keys, for as long as its offers do
-  std::atomic<uint32_t> served;    // it answers requests even if its application makes no call
-  std::atomic<uint32_t> poll_due;  // set by the other end: it finds no more room in its ring until it has polled
+  std::atomic<uint64_t> cookie;        // stands at the address in each of its keys, for as long as its offers do
+  std::atomic<uint32_t> served;        // it answers requests even if its application makes no call
+  std::atomic<uint32_t> poll_due;      // set by the other end: it finds no more room in its ring until it has polled
+  std::atomic<uint32_t> likes_frames;  // large payload reaches it faster through the ring than by the kernel's copy
   alignas(kLine) std::atomic<uint64_t> consumed;
 };
 static_assert(sizeof(Side) == 128);

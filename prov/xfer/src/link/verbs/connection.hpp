@@ -1,11 +1,12 @@
-// A reliable connection on one queue pair. connection_setup.cpp makes it, connection_traffic.cpp uses it, and
-// connection_ending.cpp ends it.
+// A reliable connection on one queue pair. connection_setup.cpp makes it, connection_traffic.cpp uses it,
+// connection_batching.cpp lets requests share a doorbell, and connection_ending.cpp ends it.
 #pragma once
 
 #include "link/addresses.hpp"
 #include "link/verbs/async_events.hpp"
 #include "link/verbs/pack.hpp"
 #include "link/verbs/send_queue.hpp"
+#include "link/verbs/wager.hpp"
 
 namespace xfer::verbs {
 
@@ -33,6 +34,8 @@ class Host {
   const Name name;
   const std::vector<LocalAddress> rails;
   List<VerbsConnection> draining;
+  Wager streams{std::chrono::microseconds(500)};  // that a short burst is the start of a long one
+  Wager answers{std::chrono::microseconds(50)};   // that the application answers a message at once
 
  protected:
   ~Host() = default;
@@ -47,43 +50,33 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   VerbsConnection(Host& host, uint64_t token, const CmEvent& request);
   ~VerbsConnection();
 
-  [[gnu::always_inline]] std::byte* reserve(uint32_t size) override {
-    burst_ = std::exchange(burst_began_, queues_->polls()) == queues_->polls() ? burst_ + 1 : 1;
-    if (burst_ > kLongestUnpacked || pack_.packet != nullptr) [[unlikely]] {
-      if (std::byte* room = reserve_in_pack(size)) return room;
-    }
-    if (credits_ != 0 && sends_->has_room() && (reserved_ = take_packet(size)) != nullptr) [[likely]]
-      return reserved_->bytes;
-    blocked_ = true;
-    return nullptr;
+  // While it is not held.
+  [[gnu::always_inline]] std::byte* try_reserve(uint32_t size) {
+    if (count_in_burst() > longest_unbatched_ || in_batch_) [[unlikely]]
+      return reserve_in_batch(size);
+    return reserve_packet(size);
   }
 
-  [[gnu::always_inline]] std::byte* try_reserve(uint32_t size) { return reserve(size); }
-
   [[gnu::always_inline]] bool commit(std::byte* frame, HeaderWord header, bool want_receipt) override {
-    if (pack_.packet != nullptr) [[unlikely]] {
-      pack_.size = store(frame, header) - sizeof header + header.size() - pack_.packet->bytes;
-      ++pack_.frames;
-      return false;
-    }
-    Packet& packet = *std::exchange(reserved_, nullptr);
-    store(frame, header.bits | std::exchange(owed_, 0));
-    --credits_;
+    if (in_batch_) [[unlikely]]
+      return commit_in_batch(frame, header, want_receipt);
+    Packet& packet = seal_packet(frame, header);
     // A send that holds a large buffer is signalled, so that the buffer returns to its pool soon.
-    const bool inlined = sends_->send(packet, header.size(), 1, want_receipt || queues_->is_large(packet));
+    const bool inlined = sends_->send(packet, header.size(), want_receipt || queues_->is_large(packet));
     check_refusal();
     return inlined;
   }
 
   void on_cm_event(const CmEvent& event);
   void on_async_events();
-  [[gnu::always_inline]] void on_receive(const ibv_wc& completion, Packet& packet) {
+  template <typename Take>
+  [[gnu::always_inline]] void on_receive(const ibv_wc& completion, Packet& packet, Take take) {
     const auto header = load<HeaderWord>(packet.bytes);
     if (completion.status != IBV_WC_SUCCESS || !is_plain_ || header.size() != completion.byte_len ||
         header.size() <= sizeof header) [[unlikely]]
       return on_any_receive(completion, packet);
     credits_ += static_cast<uint32_t>(header.bits);
-    events->on_frame(*this, header, packet.bytes);
+    if (!take(*this, header, packet.bytes)) events->on_frame(*this, header, packet.bytes);
     if (++owed_ > window_ / 2 || blocked_) [[unlikely]]
       do_deferred_work();
   }
@@ -97,12 +90,17 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   [[nodiscard]] uint64_t token() const { return token_; }
 
  private:
-  // Up to this many frames between two polls are posted singly. Later ones are packed.
+  // Up to this many frames or transfers between two polls leave at once. Later ones wait for company.
+  static constexpr uint32_t kLongestBurst = 16;
+  // The same while all bursts are longer than that. Also, the frames of a batch that have packets of their own.
   static constexpr uint32_t kLongestUnpacked = 3;
 
   enum class State : uint8_t { kResolving, kConnecting, kAccepting, kOpen, kDraining };
 
+  std::byte* reserve(uint32_t size) override { return is_held() ? reserve_in_batch(size) : try_reserve(size); }
   Start start(Transfer& transfer) override;
+  void release() override;
+  bool delays_ack() override;
   void probe() override;
   [[nodiscard]] std::string describe_device() const override;
   void on_closed(Channel& probe, Ending ending, const Error& cause) override;
@@ -126,13 +124,23 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
       queues_->defer(*this);
     return packet;
   }
+  [[gnu::always_inline]] std::byte* reserve_packet(uint32_t size) {
+    if (credits_ != 0 && sends_->has_room() && (reserved_ = take_packet(size)) != nullptr) [[likely]]
+      return reserved_->bytes;
+    blocked_ = true;
+    return nullptr;
+  }
+  [[gnu::always_inline]] Packet& seal_packet(std::byte* frame, HeaderWord header) {
+    store(frame, header.bits | std::exchange(owed_, 0));
+    --credits_;
+    return *std::exchange(reserved_, nullptr);
+  }
+  Start refuse_for_now();
+  Start find_memory(Transfer& transfer, Packet*& bounce, uint32_t& local_key);
   bool post_receive(Packet& packet);
   void on_any_receive(const ibv_wc& completion, Packet& packet);
-  std::byte* reserve_in_pack(uint32_t size);
-  void send_pack();
   void deliver_pack(const std::byte* packet, uint32_t size);
   void return_credits();
-  void flush_writes();
   void retire_up_to(uint64_t id);
   void end_transfer(Transfer& transfer, Transfer::Outcome outcome);
   void notify_if_writable();
@@ -142,26 +150,49 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   }
   void on_refusal();
 
+  [[gnu::always_inline]] uint32_t count_in_burst() {
+    return burst_ = std::exchange(burst_began_, queues_->polls()) == queues_->polls() ? burst_ + 1 : 1;
+  }
+  void begin_batch() {
+    if (!std::exchange(in_batch_, true)) queues_->defer(*this);
+  }
+  [[nodiscard]] bool is_attended() const;
+  [[nodiscard]] bool awaits_answer() const;
+  bool may_linger();
+  void place(Wager& wager);
+  std::byte* reserve_in_batch(uint32_t size);
+  bool commit_in_batch(std::byte* frame, HeaderWord header, bool want_receipt);
+  bool open_pack();
+  void close_pack();
+  void stage_flush();
+  void ring();
+  void end_burst();
+
   Host& host_;
   SharedQueues* queues_ = nullptr;
   State state_;
   bool is_plain_ = false;  // it is open, and receives into the shared queue
   bool blocked_ = false;
+  bool in_batch_ = false;  // something may be staged, or in the pack
   bool flush_due_ = false;
+  uint32_t flushes_ = 0;  // under way
   Packet* reserved_ = nullptr;
-  // Frames of a burst share one packet, which has its credit already. It leaves when it is full, when anything else
-  // is posted, or at the next poll.
+  // Frames of a batch share one packet, which has its credit already.
   struct {
     Packet* packet = nullptr;
     uint32_t size = 0;
     uint16_t frames = 0;
   } pack_;
   uint64_t burst_began_ = 0;  // at this poll of the queues
-  uint32_t burst_ = 0;        // frames since then
-  uint32_t credits_ = 0;      // packets that the peer has room for
-  uint32_t owed_ = 0;         // credits that the peer has yet to hear of
+  uint32_t burst_ = 0;        // frames and transfers since then
+  uint32_t longest_unbatched_ = kLongestBurst;
+  uint32_t credits_ = 0;  // packets that the peer has room for
+  uint32_t owed_ = 0;     // credits that the peer has yet to hear of
   uint32_t window_ = 0;
   uint32_t backed_packets_ = 0;
+  uint64_t acked_at_ = 0;   // this poll of the queues
+  Wager* wager_ = nullptr;  // on which the batch waits
+  Time waiting_since_{};
 
   fi_xfer_rail_counts* rail_counts_ = nullptr;  // set with queues_
   uint16_t port_ = 0;                           // that it dials
@@ -187,6 +218,12 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   std::optional<Negotiation> negotiation_;
   std::optional<AsyncMailbox> mailbox_;
   std::optional<SendQueue> sends_;  // from the moment that it is established
+};
+
+struct PolledQueues final : SharedQueues, Polled {
+  using SharedQueues::poll;
+  using SharedQueues::SharedQueues;
+  bool poll() override;
 };
 
 }  // namespace xfer::verbs

@@ -43,11 +43,12 @@ void VerbsConnection::fail(Ending ending, Error cause) {
   attributes.qp_state = IBV_QPS_ERR;
   device_gone_ = ibv_modify_qp(negotiation_->queue_pair(), &attributes, IBV_QP_STATE) == EIO;
   rdma_disconnect(id_.get());
-  send_pack();  // the failed queue pair flushes it, and its frames are then reported as unconfirmed
+  if (!sends_) return;
+  close_pack();  // the failed queue pair flushes it, and its frames are then reported as unconfirmed
   credits_ = 0;
-  if (!sends_ || device_gone_) return;
-  sends_->mark();
-  marker_pending_ = sends_->refusal() == 0;
+  if (!device_gone_) sends_->stage_marker();
+  sends_->ring();
+  marker_pending_ = !device_gone_ && sends_->refusal() == 0;
 }
 
 bool VerbsConnection::finish_draining(Time now) {

@@ -81,7 +81,8 @@ VerbsConnection::VerbsConnection(Host& host, uint64_t token, const CmEvent& requ
 VerbsConnection::~VerbsConnection() {
   List<VerbsConnection>::remove_if_held(*this);
   List<QueueMember, QueueMember>::remove_if_held(*this);
-  if (negotiation_) queues_->leave(negotiation_->queue_pair()->qp_num, purpose_.is_lane, backed_packets_);
+  if (negotiation_)
+    queues_->leave(negotiation_->queue_pair()->qp_num, purpose_.is_lane, negotiation_->send_depth(), backed_packets_);
   mailbox_.reset();
   negotiation_.reset();  // the NIC is done with our buffers only now
   for (Packet* packet : own_receives_) PacketPool::give_back(*packet);

@@ -8,40 +8,7 @@ using Kind = SendQueue::Slot::Kind;
 // A packet that is only a header of this type returns credits, and costs none.
 constexpr uint8_t kCreditType = 0;
 
-constexpr size_t kLargestPacked = kMaxFrame / 2;
-
 }  // namespace
-
-// Null if the frame is to have a packet of its own.
-std::byte* VerbsConnection::reserve_in_pack(uint32_t size) {
-  if (pack_.packet != nullptr) {
-    const size_t start = round_up(pack_.size, kPackAlignment);
-    if (start + size <= kMaxFrame) return pack_.packet->bytes + start;
-    send_pack();
-  }
-  // Someone must send the pack if the application makes no further call. Whoever has armed the queues is asleep.
-  if (size > kLargestPacked || !host_.context.settings.progress_thread || queues_->is_armed() || credits_ == 0 ||
-      !sends_->has_room())
-    return nullptr;
-  pack_.packet = queues_->take_packet(kMaxFrame);
-  if (pack_.packet == nullptr) return nullptr;
-  --credits_;
-  queues_->defer(*this);
-  return pack_.packet->bytes;
-}
-
-void VerbsConnection::send_pack() {
-  if (pack_.packet == nullptr) return;
-  const auto [packet, size, frames] = std::exchange(pack_, {});
-  if (frames == 0) {
-    ++credits_;
-    return PacketPool::give_back(*packet);
-  }
-  store(packet->bytes, std::exchange(owed_, 0));
-  host_.context.counts.packed_frames += frames;
-  sends_->send(*packet, size, frames, true);
-  check_refusal();
-}
 
 void VerbsConnection::deliver_pack(const std::byte* packet, uint32_t size) {
   const auto deliver = [&](HeaderWord header, const std::byte* frame) { events->on_frame(*this, header, frame); };
@@ -87,8 +54,8 @@ void VerbsConnection::on_any_receive(const ibv_wc& completion, Packet& packet) {
 // Credits are normally returned in frames that go the other way. A peer that needs a packet for them only streams, so
 // its window is doubled, which makes such packets rarer.
 void VerbsConnection::return_credits() {
-  if (pack_.frames != 0) return send_pack();
-  send_pack();
+  ring();
+  if (owed_ <= window_ / 2 || state_ != State::kOpen) return;  // a pack has carried them
   Packet* packet = sends_->has_spare_room() ? queues_->take_packet(sizeof(FrameHeader)) : nullptr;
   if (packet == nullptr) return queues_->defer(*this);
   const uint32_t backing = 2 * window_ + kCreditPackets;
@@ -99,7 +66,8 @@ void VerbsConnection::return_credits() {
     window_ *= 2;
   }
   store(packet->bytes, FrameHeader{std::exchange(owed_, 0), sizeof(FrameHeader), kCreditType, 0});
-  sends_->send(*packet, sizeof(FrameHeader), 0, queues_->is_large(*packet));
+  sends_->stage(*packet, sizeof(FrameHeader), 0, queues_->is_large(*packet));
+  sends_->ring();
   check_refusal();
 }
 
@@ -122,14 +90,16 @@ void VerbsConnection::on_send_completion(const ibv_wc& completion) {
   notify_if_writable();
 }
 
-void VerbsConnection::retire_up_to(uint64_t id) {
+[[gnu::flatten]] void VerbsConnection::retire_up_to(uint64_t id) {
   uint32_t frames = sends_->retire_packets(id);
   while (sends_->is_outstanding(id)) {
     const SendQueue::Slot slot = sends_->retire_oldest();
     if (slot.kind == Kind::kPacket) [[likely]] {
       frames += slot.frames;
     } else if (slot.kind == Kind::kFlush) {
-      for (Transfer* write : std::exchange(invisible_writes_, {})) end_transfer(*write, Transfer::Outcome::kDone);
+      --flushes_;
+      for (Transfer* write : invisible_writes_) end_transfer(*write, Transfer::Outcome::kDone);
+      invisible_writes_.clear();
     } else if (slot.kind == Kind::kTransfer && slot.transfer->until_visible) {
       invisible_writes_.push_back(slot.transfer);
     } else if (slot.kind == Kind::kTransfer) {
@@ -143,64 +113,82 @@ void VerbsConnection::retire_up_to(uint64_t id) {
 }
 
 void VerbsConnection::end_transfer(Transfer& transfer, Transfer::Outcome outcome) {
-  transfer.registration = {};
+  if (transfer.registration) transfer.registration = {};
   events->on_transfer(*this, transfer, outcome);
 }
 
-Connection::Start VerbsConnection::start(Transfer& transfer) {
-  send_pack();
+[[gnu::noinline]] Connection::Start VerbsConnection::refuse_for_now() {
+  blocked_ = true;
+  ring();
+  return Start::kBusy;
+}
+
+// For a transfer whose Mr, if it has one, is of no use.
+[[gnu::noinline]] Connection::Start VerbsConnection::find_memory(Transfer& transfer, Packet*& bounce,
+                                                                 uint32_t& local_key) {
   Piece& local = transfer.local;
-  const bool is_small = local.length <= kLargestBounce;
-  const bool bounces = is_small && !sends_->writes_inline(transfer);
-  const bool has_room = state_ == State::kOpen && sends_->has_room();
-  Packet* bounce = has_room && bounces ? take_packet(local.length) : nullptr;
-  if (!has_room || (bounces && bounce == nullptr)) {
-    blocked_ = true;
-    return Start::kBusy;
+  if (local.length <= kLargestBounce) {
+    bounce = take_packet(local.length);
+    if (bounce == nullptr) return refuse_for_now();
+    if (transfer.write) copy_payload(bounce->bytes, local.start, local.length);
+    local_key = bounce->local_key;
+    return Start::kStarted;
   }
-  if (bounce != nullptr && transfer.write) copy_payload(bounce->bytes, local.start, local.length);
-  if (!is_small) {
+  std::optional<RemoteMr> pinned =
+      nic->pin_cached(local, transfer.whole, transfer.write ? kLocalRead : queues_->nic.read_target_access());
+  if (!pinned) return Start::kRefused;
+  local_key = pinned->registration.local_key();
+  transfer.registration = std::move(pinned->registration);
+  return Start::kStarted;
+}
+
+Connection::Start VerbsConnection::start(Transfer& transfer) {
+  if (sends_->is_chain_full()) [[unlikely]]
+    ring();
+  if (state_ != State::kOpen || !sends_->has_room()) [[unlikely]]
+    return refuse_for_now();
+  Packet* bounce = nullptr;
+  uint32_t local_key = 0;
+  if (!sends_->writes_inline(transfer)) {
     const unsigned access = transfer.write ? kLocalRead : queues_->nic.read_target_access();
-    std::optional<RemoteMr> pinned = nic->registration_of(local, transfer.whole, access);
-    if (!pinned) return Start::kRefused;
-    local.length = pinned->length;
-    transfer.registration = std::move(pinned->registration);
+    if (const RemoteMr* range = nic->range_of(transfer.local, access)) {
+      local_key = range->registration.local_key();
+    } else if (const Start found = find_memory(transfer, bounce, local_key); found != Start::kStarted) {
+      return found;
+    }
   }
-  sends_->transfer(transfer, bounce);
-  if (transfer.until_visible) {
-    flush_due_ = true;
-    // One flush serves a batch of small writes, but a slice is timed by its own.
-    transfer.timed ? flush_writes() : queues_->defer(*this);
+  begin_batch();
+  const bool is_long = transfer.local.length >= SendQueue::kLongTransfer;
+  if (is_long) [[unlikely]]
+    close_pack();  // so that its frames do not wait behind this
+  sends_->stage(transfer, bounce, local_key);
+  flush_due_ |= transfer.until_visible;
+  if (is_long) [[unlikely]] {
+    burst_ = 0;
+    // A slice of a striped write is timed by its own flush.
+    if (transfer.until_visible && transfer.timed) stage_flush();
   }
-  check_refusal();
+  if (!is_held()) ring();
   return Start::kStarted;
 }
 
 void VerbsConnection::probe() {
   if (state_ == State::kConnecting) return probe_host();
-  send_pack();
   // A queue without room holds a request that will complete or fail.
-  if (state_ != State::kOpen || !sends_->has_room()) return;
-  sends_->mark();
-  check_refusal();
-}
-
-void VerbsConnection::flush_writes() {
-  Packet* packet = sends_->has_spare_room() ? queues_->take_packet(1) : nullptr;
-  if (packet == nullptr) return queues_->defer(*this);
-  flush_due_ = false;
-  sends_->flush(*packet);
+  if (state_ == State::kOpen && sends_->has_room()) {
+    begin_batch();
+    close_pack();
+    sends_->stage_marker();
+  }
+  ring();
 }
 
 void VerbsConnection::do_deferred_work() {
-  send_pack();
-  if (state_ == State::kOpen && flush_due_) {
-    flush_writes();
-    check_refusal();
-  }
+  if (awaits_answer()) return queues_->defer(*this);
+  end_burst();
   if (state_ == State::kOpen && owed_ > window_ / 2) return_credits();
   notify_if_writable();
-  send_pack();
+  ring();
 }
 
 }  // namespace xfer::verbs

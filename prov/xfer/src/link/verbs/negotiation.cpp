@@ -92,7 +92,7 @@ void Negotiation::make_queue_pair(uint32_t own_receives) {
     ibv_qp_init_attr attributes{};
     attributes.send_cq = attributes.recv_cq = queues_.queue();
     attributes.srq = own_receives == 0 ? queues_.shared_queue() : nullptr;
-    attributes.cap = {kSendQueueDepth, own_receives, 1, std::min(own_receives, 1U), request};
+    attributes.cap = {send_depth_, own_receives, 1, std::min(own_receives, 1U), request};
     attributes.qp_type = IBV_QPT_RC;
     queue_pair_.reset(ibv_create_qp(nic.domain(), &attributes));
     if (queue_pair_) {

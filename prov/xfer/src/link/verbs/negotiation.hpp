@@ -61,15 +61,17 @@ class Established {
  public:
   [[nodiscard]] ibv_qp* queue_pair() const { return queue_pair_; }
   [[nodiscard]] uint32_t inline_limit() const { return inline_limit_; }
+  [[nodiscard]] uint32_t send_depth() const { return send_depth_; }
   [[nodiscard]] const PrivateData& peer() const { return peer_; }
 
  private:
   friend class Negotiation;
-  Established(ibv_qp* queue_pair, uint32_t inline_limit, const PrivateData& peer)
-      : queue_pair_(queue_pair), inline_limit_(inline_limit), peer_(peer) {}
+  Established(ibv_qp* queue_pair, uint32_t inline_limit, uint32_t send_depth, const PrivateData& peer)
+      : queue_pair_(queue_pair), inline_limit_(inline_limit), send_depth_(send_depth), peer_(peer) {}
 
   ibv_qp* queue_pair_;
   uint32_t inline_limit_;
+  uint32_t send_depth_;
   PrivateData peer_;
 };
 
@@ -80,6 +82,7 @@ class Negotiation {
   Negotiation(rdma_cm_id* id, SharedQueues& queues, const PathOptions& options, const Purpose& purpose);
 
   [[nodiscard]] ibv_qp* queue_pair() const { return queue_pair_.get(); }
+  [[nodiscard]] uint32_t send_depth() const { return send_depth_; }
   [[nodiscard]] const PrivateData& ours() const { return ours_; }
   [[nodiscard]] const PrivateData& theirs() const { return theirs_; }
 
@@ -89,7 +92,7 @@ class Negotiation {
   // For a dialler, with the acceptor's answer.
   Established establish(const CmEvent& answer);
   // For an acceptor.
-  [[nodiscard]] Established establish() const { return {queue_pair(), inline_limit_, theirs_}; }
+  [[nodiscard]] Established establish() const { return {queue_pair(), inline_limit_, send_depth_, theirs_}; }
 
  private:
   [[nodiscard]] rdma_conn_param parameters() const;
@@ -103,6 +106,7 @@ class Negotiation {
   const PathOptions& options_;
   QueuePair queue_pair_;
   uint32_t inline_limit_ = 0;
+  uint32_t send_depth_ = queues_.send_depth();
   PrivateData ours_{};
   PrivateData theirs_{};
 };

@@ -5,6 +5,7 @@ namespace {
 
 constexpr size_t kPacketsPerSlab = 16;
 constexpr size_t kMostLargePackets = 1024;
+constexpr size_t kMostDeepQueues = 8;
 constexpr int kDeepestSharedQueue = 1023;
 // Peers that have not outgrown their first window share this many receives, and so cost no buffers of their own. If
 // very many of them send at once, the NIC makes some wait.
@@ -40,16 +41,22 @@ SharedQueues::SharedQueues(VerbsNic& device, bool first, const Settings& setting
     entries_per_member_ += kOwnReceives;
   }
   member_entries_ = entries - shared_depth_;
+  constexpr size_t kDeepEntries = kMostDeepQueues * (kDeepSendQueue - kShortSendQueue);
+  if (!first || limits.max_qp_wr < int{kDeepSendQueue} || member_entries_ < 2 * kDeepEntries) return;
+  deep_places_ = kMostDeepQueues;
+  member_entries_ -= kDeepEntries;
 }
 
 void SharedQueues::join(uint32_t queue_pair, QueueMember& member, bool is_lane) {
   members_[queue_pair] = &member;
+  if (deep_places_ != 0) --deep_places_;
   if (is_lane) return;
   ++receivers_;
   if (shared_queue_) refill();
 }
 
-void SharedQueues::leave(uint32_t queue_pair, bool is_lane, uint32_t backed_packets) {
+void SharedQueues::leave(uint32_t queue_pair, bool is_lane, uint32_t send_depth, uint32_t backed_packets) {
+  if (send_depth == kDeepSendQueue) ++deep_places_;
   if (!is_lane) --receivers_;
   members_.erase(queue_pair);
   recent_members_[queue_pair % recent_members_.size()] = {};

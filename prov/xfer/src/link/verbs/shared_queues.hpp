@@ -16,7 +16,10 @@ namespace xfer::verbs {
 // A connection, as its queues know it. It is on a list while it has deferred work.
 struct QueueMember : ListNode<QueueMember> {};
 
-inline constexpr uint32_t kSendQueueDepth = 31;
+// The first few queue pairs have room for several chains of requests. Further ones are short, since they may be many.
+// Each is one less than a power of two.
+inline constexpr uint32_t kDeepSendQueue = 127;
+inline constexpr uint32_t kShortSendQueue = 31;
 
 // A peer may have a window of packets on their way, and besides them a few that only return credits.
 inline constexpr uint32_t kCreditPackets = 4;
@@ -33,6 +36,8 @@ inline Packet& packet_of(uint64_t receive_id) {
   return *reinterpret_cast<Packet*>(pointer_at(receive_id - kReceiveBit));
 }
 
+inline constexpr auto takes_none = [](const auto&...) { return false; };
+
 // The polls are given the class of the members, so that a completion reaches its connection with no virtual call.
 class SharedQueues {
  public:
@@ -40,8 +45,10 @@ class SharedQueues {
 
   // Whether the completion queue can take every completion of one more queue pair.
   [[nodiscard]] bool has_room() const { return (members_.size() + 1) * entries_per_member_ <= member_entries_; }
+  // For the next queue pair.
+  [[nodiscard]] uint32_t send_depth() const { return deep_places_ != 0 ? kDeepSendQueue : kShortSendQueue; }
   void join(uint32_t queue_pair, QueueMember& member, bool is_lane);
-  void leave(uint32_t queue_pair, bool is_lane, uint32_t backed_packets);
+  void leave(uint32_t queue_pair, bool is_lane, uint32_t send_depth, uint32_t backed_packets);
 
   [[nodiscard]] ibv_cq* queue() const { return queue_.get(); }
   [[nodiscard]] ibv_srq* shared_queue() const { return shared_queue_.get(); }
@@ -63,14 +70,15 @@ class SharedQueues {
   void defer(QueueMember& member) { deferred_.add_once(member); }
   [[nodiscard]] bool has_deferred_work() const { return !deferred_.empty(); }
 
-  template <typename Member>
-  bool poll() {
+  // `take` may deal with a frame in place of its connection's owner, and then returns true.
+  template <typename Member, typename Take>
+  [[gnu::always_inline]] bool poll(Take take) {
     if (has_deferred_work()) [[unlikely]]
       do_deferred_work<Member>();
     ++polls_;
     const int count = poll_queue();
     if (count <= 0) return false;
-    handle_completions<Member>(count);
+    handle_completions<Member>(count, take);
     return true;
   }
 
@@ -78,7 +86,7 @@ class SharedQueues {
   void poll_until_empty() {
     // Other peers may keep it from ever being empty, but it cannot hold more than this.
     for (int left = queue()->cqe, count = 0; left > 0 && (count = poll_queue()) > 0; left -= count)
-      handle_completions<Member>(count);
+      handle_completions<Member>(count, takes_none);
   }
 
   [[nodiscard]] uint64_t polls() const { return polls_; }
@@ -96,8 +104,8 @@ class SharedQueues {
 
   int poll_queue() { return ibv_poll_cq(queue(), kPollBatch, completions_.data()); }
 
-  template <typename Member>
-  [[gnu::noinline]] void handle_completions(int count) {
+  template <typename Member, typename Take>
+  [[gnu::always_inline]] void handle_completions(int count, Take take) {
     for (const ibv_wc& completion : std::span(completions_.data(), count)) {
       const auto& recent = recent_members_[completion.qp_num % recent_members_.size()];
       auto* member =
@@ -107,7 +115,7 @@ class SharedQueues {
         continue;
       }
       Packet& packet = packet_of(completion.wr_id);
-      if (member != nullptr) member->on_receive(completion, packet);
+      if (member != nullptr) member->on_receive(completion, packet, take);
       if (!shared_queue_) continue;
       receive_packets_.put(packet);
       if (--shared_posted_ + kRefillBatch <= shared_target_) refill();
@@ -155,7 +163,8 @@ class SharedQueues {
 
   size_t receivers_ = 0;  // the members that are not lanes
   size_t member_entries_ = 0;
-  size_t entries_per_member_ = kSendQueueDepth;
+  size_t entries_per_member_ = kShortSendQueue;
+  size_t deep_places_ = 0;
   std::unordered_map<uint32_t, QueueMember*> members_;
   std::array<std::pair<uint32_t, QueueMember*>, 64> recent_members_{};
 };

@@ -35,12 +35,9 @@ Port::Port(const Name& name)
   throw Error::from_errno(format("binding RDMA port %u", name.port).c_str());
 }
 
-namespace {
+bool PolledQueues::poll() { return poll<VerbsConnection>(takes_none); }
 
-struct PolledQueues final : SharedQueues, Polled {
-  using SharedQueues::SharedQueues;
-  bool poll() override { return SharedQueues::poll<VerbsConnection>(); }
-};
+namespace {
 
 class VerbsLink final : public Link, Host {
  public:
@@ -149,6 +146,7 @@ class VerbsLink final : public Link, Host {
       first = false;
     }
     context.polled.push_back(queues_.emplace_back(nic, first, context.settings, context.reactor));
+    context.first_queues = &queues_.front();
     return queues_.back();
   }
 

@@ -6,6 +6,8 @@
 namespace xfer::rma {
 namespace {
 
+constexpr size_t kMostLookups = 64;
+
 const char* rights_text(unsigned access) {
   constexpr unsigned kBoth = kRemoteRead | kRemoteWrite;
   if ((access & kBoth) == kBoth) return "read and write";
@@ -40,49 +42,46 @@ View take_view(wire::Reader reader) {
     uncovered -= extent.length;
   }
   wire::require(uncovered == 0, "the pieces of a region do not cover it");
+  if (!view.covers.empty() && view.covers.front().size() == 1) view.whole = view.covers.front().front();
   return view;
 }
 
 }  // namespace
 
-Directory::Resolution Directory::resolve(Targets& targets, const Query& query, Error& failure) {
-  if (lookup_) return Resolution::kWaiting;
-  for (wire::Target& target : targets.all()) {
-    if (target.length == 0) continue;
-    const auto found = views_.find(target.key);
-    if (found == views_.end() || query.has_failed || !found->second.info.covers(target.address, target.length) ||
-        !found->second.info.allows(query.access))
-      return miss(target, query, failure);
-    target.generation = found->second.info.generation;
-  }
-  return Resolution::kResolved;
+View* Directory::search(uint64_t key) {
+  const auto found = views_.find(key);
+  return recent_ = found != views_.end() ? &found->second : nullptr;
 }
 
-// At most one lookup is out for a peer, and the backlog waits for it: so misses share it, and keep their order.
-Directory::Resolution Directory::miss(const wire::Target& target, const Query& query, Error& failure) {
-  if (refusal_ && refusal_->key == target.key && refusal_->number > query.lookups_before) {
-    if (auto error = objection(target, query)) {
+// At most one lookup is out for a key, so misses share it.
+Directory::Miss Directory::miss(const wire::Target& target, const Query& query, Error& failure) {
+  const auto refusal = std::ranges::find(refusals_, target.key, &Refusal::key);
+  if (refusal != refusals_.end() && refusal->number > query.lookups_before) {
+    if (auto error = objection(*refusal, target, query)) {
       failure = std::move(*error);
-      dump(failure);
-      return Resolution::kFailed;
+      dump(*refusal, failure);
+      return Miss::kFailed;
     }
   }
+  if (std::ranges::find(unanswered_, target.key, &Lookup::key) != unanswered_.end()) return Miss::kAsked;
+  if (unanswered_.size() == kMostLookups) return Miss::kFull;
   if (!query.has_failed) ++session_.peer().counts.refreshes;
   XFER_DEBUG(FI_LOG_MR, "asking %s about the %s", session_.peer().name().text().c_str(),
              request_text(query.kind, target).c_str());
-  lookup_ = {target.key, ++lookups_};
+  unanswered_.push_back({target.key, ++lookups_});
   session_.send(wire::kLookup, bytes_of(wire::Lookup{target.key, target.address, target.length, query.access,
                                                      query.has_failed ? 1U : 0U}));
-  return Resolution::kWaiting;
+  return Miss::kAsked;
 }
 
 // Why the regions in the refusal do not allow the query. Empty if they do, and it was another query that was refused.
-std::optional<Error> Directory::objection(const wire::Target& target, const Query& query) const {
+std::optional<Error> Directory::objection(const Refusal& refusal, const wire::Target& target,
+                                          const Query& query) const {
   const auto refused = [&](int code, const std::string& reason) {
     return Error(code, session_.peer().text() + " refused the " + request_text(query.kind, target) + ": " + reason);
   };
-  const auto region = std::ranges::find(refusal_->nearest, target.key, &wire::RegionInfo::key);
-  if (region == refusal_->nearest.end())
+  const auto region = std::ranges::find(refusal.nearest, target.key, &wire::RegionInfo::key);
+  if (region == refusal.nearest.end())
     return refused(FI_EKEYREJECTED, "it has no region with that key and remote rights");
   if (!region->covers(target.address, target.length))
     return refused(FI_EACCES, format("the region has %" PRIu64 " bytes at %#" PRIx64, region->length, region->base));
@@ -93,30 +92,30 @@ std::optional<Error> Directory::objection(const wire::Target& target, const Quer
 }
 
 // The rkeys are left out, since a log may be read by others.
-void Directory::dump(const Error& failure) {
+void Directory::dump(const Refusal& refusal, const Error& failure) {
   Dumps& dumps = session_.context().dumps;
-  if (!dumps.admit(NameHash()(session_.peer().name()) ^ refusal_->key)) return;
+  if (!dumps.admit(NameHash()(session_.peer().name()) ^ refusal.key)) return;
   ++session_.peer().counts.dumps;
   dumps.write(std::string("failed after one refresh: ") + failure.what());
   dumps.write("  from " + session_.context().config.name.text() + " over " + session_.describe_rails());
-  dumps.write(format("  the peer has %" PRIu64 " regions; the %zu with the nearest keys:", refusal_->region_count,
-                     refusal_->nearest.size()));
-  for (const wire::RegionInfo& region : refusal_->nearest) {
+  dumps.write(format("  the peer has %" PRIu64 " regions; the %zu with the nearest keys:", refusal.region_count,
+                     refusal.nearest.size()));
+  for (const wire::RegionInfo& region : refusal.nearest) {
     dumps.write(format("    key %#" PRIx64 ": %" PRIu64 " bytes at %#" PRIx64 ", rights: %s, generation %" PRIu64,
                        region.key, region.length, region.base, rights_text(region.access), region.generation));
   }
 }
 
-const View* Directory::view_of(const wire::Target& target) const {
-  const auto found = views_.find(target.key);
-  if (found == views_.end()) return nullptr;
+const View* Directory::view_of(const wire::Target& target) {
+  const View* view = find(target.key);
   // The range is checked again, since the peer may have replaced the entry and kept its generation.
-  const wire::RegionInfo& info = found->second.info;
-  return info.generation == target.generation && info.covers(target.address, target.length) ? &found->second : nullptr;
+  const bool stands =
+      view != nullptr && view->info.generation == target.generation && view->info.covers(target.address, target.length);
+  return stands ? view : nullptr;
 }
 
 void Directory::widen(uint64_t key) {
-  NicSet& known = views_.at(key).known;
+  NicSet& known = find(key)->known;
   const NicSet lacking = session_.remote_lane_nics() & ~known;
   known |= lacking;
   if (lacking != 0) session_.send(wire::kWantExtents, bytes_of(key));
@@ -124,43 +123,49 @@ void Directory::widen(uint64_t key) {
 
 void Directory::clear() {
   views_ = decltype(views_)();
-  lookup_.reset();
-  refusal_.reset();
+  recent_ = nullptr;
+  unanswered_ = decltype(unanswered_)();
+  refusals_ = decltype(refusals_)();
 }
 
 Directory::Lookup Directory::take_lookup() {
-  wire::require(lookup_.has_value(), "it answered a lookup that was not made");
-  return *std::exchange(lookup_, std::nullopt);
+  wire::require(is_waiting(), "it answered a lookup that was not made");
+  const Lookup oldest = unanswered_.front();
+  unanswered_.erase(unanswered_.begin());
+  return oldest;
 }
 
-void Directory::on_entry(wire::Reader reader) {
+uint64_t Directory::on_entry(wire::Reader reader) {
   View view = take_view(reader);
-  const uint64_t key = view.info.key;
-  wire::require(take_lookup().key == key, "it answered a lookup with another key");
-  views_.insert_or_assign(key, std::move(view));
-  session_.pump();
+  const Lookup lookup = take_lookup();
+  wire::require(lookup.key == view.info.key, "it answered a lookup with another key");
+  views_.insert_or_assign(lookup.key, std::move(view));
+  return lookup.number;
+}
+
+uint64_t Directory::on_refusal(wire::Reader reader) {
+  const auto region_count = reader.take<uint64_t>();
+  const Lookup lookup = take_lookup();
+  std::erase_if(refusals_, [&](const Refusal& each) { return each.key == lookup.key; });
+  if (refusals_.size() == kMostLookups) refusals_.erase(refusals_.begin());
+  refusals_.push_back({lookup, region_count, take_all<wire::RegionInfo>(reader, wire::kMostDescribed)});
+  return lookup.number;
 }
 
 void Directory::on_extents(wire::Reader reader) {
   View wider = take_view(reader);
-  const auto found = views_.find(wider.info.key);
-  if (found == views_.end()) return;
-  View& view = found->second;
-  if (view.info.generation != wider.info.generation || view.info.length != wider.info.length) return;
-  view.covers = std::move(wider.covers);
-  view.known |= wider.known;
-  session_.pump();
-}
-
-void Directory::on_refusal(wire::Reader reader) {
-  const auto region_count = reader.take<uint64_t>();
-  refusal_ = {take_lookup(), region_count, take_all<wire::RegionInfo>(reader, wire::kMostDescribed)};
+  View* view = find(wider.info.key);
+  if (view == nullptr || view->info.generation != wider.info.generation || view->info.length != wider.info.length)
+    return;
+  view->covers = std::move(wider.covers);
+  view->whole = wider.whole;
+  view->known |= wider.known;
   session_.pump();
 }
 
 void Directory::on_invalidate(uint64_t key) {
   forget(key);
-  if (refusal_ && refusal_->key == key) refusal_.reset();
+  std::erase_if(refusals_, [&](const Refusal& each) { return each.key == key; });
 }
 
 }  // namespace xfer::rma

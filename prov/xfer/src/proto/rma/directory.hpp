@@ -4,6 +4,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <vector>
 
 #include "proto/rma/wire.hpp"
 #include "session/session.hpp"
@@ -16,6 +17,7 @@ struct View {
 
   wire::RegionInfo info;
   std::vector<Cover> covers;  // one for each NIC, and none if the target's CPU serves the region
+  wire::Extent whole{};       // the first cover, if that is one extent
   NicSet known = 0;           // that have a cover, or have been asked about
 };
 
@@ -28,25 +30,43 @@ class Directory {
     bool has_failed;          // after a refresh too, and only wants the peer's regions for its dump
   };
 
-  enum class Resolution : uint8_t { kResolved, kWaiting, kFailed };
+  enum class Miss : uint8_t {
+    kAsked,  // a lookup of that key is out
+    kFull,   // too many others are
+    kFailed,
+  };
 
   // `lookups` counts those of the whole endpoint.
   Directory(Session& session, uint64_t& lookups) : session_(session), lookups_(lookups) {}
 
-  // Fills in the generations of the targets, or else `failure`.
-  Resolution resolve(Targets& targets, const Query& query, Error& failure);
+  // Fills in the generation of a target, and returns its view. Null for a miss.
+  const View* resolve(wire::Target& target, const Query& query) {
+    const View* view = find(target.key);
+    if (view == nullptr || query.has_failed || !view->info.covers(target.address, target.length) ||
+        !view->info.allows(query.access))
+      return nullptr;
+    target.generation = view->info.generation;
+    return view;
+  }
+  Miss miss(const wire::Target& target, const Query& query, Error& failure);
   // The entry that a resolved target relies on, if it still stands.
-  [[nodiscard]] const View* view_of(const wire::Target& target) const;
+  [[nodiscard]] const View* view_of(const wire::Target& target);
   // Asks for the covers that the session's lanes need, once. Nothing waits for the answer.
   void widen(uint64_t key);
-  void forget(uint64_t key) { views_.erase(key); }
-  [[nodiscard]] bool is_waiting() const { return lookup_.has_value(); }
+  void forget(uint64_t key) {
+    recent_ = nullptr;
+    views_.erase(key);
+  }
+  [[nodiscard]] bool is_waiting() const { return !unanswered_.empty(); }
+  // The number of the newest lookup, while it is waiting. Answers come in order.
+  [[nodiscard]] uint64_t newest_lookup() const { return unanswered_.back().number; }
   // At the end of a session.
   void clear();
 
-  void on_entry(wire::Reader reader);
+  // These two return the number of the lookup.
+  uint64_t on_entry(wire::Reader reader);
+  uint64_t on_refusal(wire::Reader reader);
   void on_extents(wire::Reader reader);
-  void on_refusal(wire::Reader reader);
   void on_invalidate(uint64_t key);
 
  private:
@@ -61,16 +81,19 @@ class Directory {
     std::vector<wire::RegionInfo> nearest;
   };
 
-  Resolution miss(const wire::Target& target, const Query& query, Error& failure);
-  [[nodiscard]] std::optional<Error> objection(const wire::Target& target, const Query& query) const;
-  void dump(const Error& failure);
+  View* find(uint64_t key) { return recent_ != nullptr && recent_->info.key == key ? recent_ : search(key); }
+  View* search(uint64_t key);
+  [[nodiscard]] std::optional<Error> objection(const Refusal& refusal, const wire::Target& target,
+                                               const Query& query) const;
+  void dump(const Refusal& refusal, const Error& failure);
   Lookup take_lookup();
 
   Session& session_;
   uint64_t& lookups_;
   std::unordered_map<uint64_t, View> views_;
-  std::optional<Lookup> lookup_;    // the one that is unanswered
-  std::optional<Refusal> refusal_;  // the latest
+  View* recent_ = nullptr;
+  std::vector<Lookup> unanswered_;
+  std::vector<Refusal> refusals_;  // the latest, one for each key
 };
 
 }  // namespace xfer::rma

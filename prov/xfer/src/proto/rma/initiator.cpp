@@ -14,11 +14,12 @@ wire::Extent rest_of_extent(const View::Cover& cover, uint64_t offset) {
 
 }  // namespace
 
-RmaOperation::RmaOperation(RmaPool& pool, const TxAttr& asked, uint64_t flags, const Targets& where)
+[[gnu::always_inline]] inline RmaOperation::RmaOperation(RmaPool& pool, const TxAttr& asked, uint64_t flags,
+                                                         std::span<const wire::Target> where)
     : Operation(asked, flags, (flags & FI_READ) != 0 ? pool.reads_ : pool.writes_),
       pool_(pool),
       query_{writes() ? "write" : "read", writes() ? kRemoteWrite : kRemoteRead, pool.lookups_, false} {
-  for (const wire::Target& target : where.all()) targets_.add(target);
+  for (const wire::Target& target : where) targets_.add(target);
 }
 
 void RmaOperation::destroy() { pool_.operations_.destroy(*this); }
@@ -38,17 +39,117 @@ wire::Target RmaOperation::rest_of_target() const {
   return {};
 }
 
-void Initiator::queue_rma(const TxAttr& attr, uint64_t action, const Buffer& local, const Targets& targets) {
-  RmaOperation& operation = pool_.operations_.make(pool_, attr, FI_RMA | action, targets);
+// Counts an operation once, under the count for the way that its first slice went.
+[[gnu::always_inline]] inline void Initiator::count_once(RmaOperation& operation, uint64_t fi_xfer_peer_counts::*way) {
+  if (std::exchange(operation.has_begun, true)) return;
+  ++(session_.peer().counts.*way);
+  session_.peer().counts.rma_bytes += operation.targets_.length;
+}
+
+[[gnu::always_inline]] inline Slice& Initiator::make_slice(RmaOperation& operation, size_t length, bool awaits_reply) {
+  Slice& slice = pool_.slices_.make(*this, operation, operation.offset, length);
+  slices_.push_back(slice);
+  ++operation.slices_;
+  if (awaits_reply) slice.id_ = pool_.ids_.add(slice);
+  return slice;
+}
+
+[[gnu::always_inline]] inline void Initiator::drop(Slice& slice) {
+  --slice.operation_.slices_;
+  if (slice.id_ != 0) pool_.ids_.remove(slice.id_);
+  slice.unlink();
+  pool_.slices_.destroy(slice);
+}
+
+[[gnu::always_inline]] inline bool Initiator::is_worth_spreading(const TxAttr& attr, size_t length) const {
+  if (!session_.has_rails()) return false;
+  const bool is_one_of_many = attr.more || moving_bytes_ >= kSmallestStripe;
+  return length >= (is_one_of_many ? kSmallestPage : kSmallestStripe);
+}
+
+// `begin` gives the slice to a connection.
+template <typename Begin>
+[[gnu::always_inline]] inline Start Initiator::start(Slice& slice, Begin begin) {
+  RmaOperation& operation = slice.operation_;
+  slice.write = operation.writes();
+  slice.until_visible = slice.write && operation.attr.level >= Level::kDelivery;
+  const Start started = begin();
+  if (started == Start::kStarted || started == Start::kFinished) [[likely]] {
+    operation.offset += slice.local.length;
+    if (!slice.write || slice.on_lane) operation.leads_frames_ = false;
+    count_once(operation, &fi_xfer_peer_counts::rma_direct);
+    // What follows a fence may take another rail, and so cannot count on pushing this write ahead of it.
+    if (session_.has_rails() && slice.write && !slice.until_visible && session_.remote_lane_nics() != 0)
+      outbox_.forget_fence();
+  }
+  if (started == Start::kStarted) [[likely]] {
+    moving_bytes_ += slice.local.length;
+    lane_slices_ += slice.on_lane ? 1 : 0;
+  } else {
+    drop(slice);
+  }
+  return started;
+}
+
+// All its slices have been started or asked for.
+[[gnu::always_inline]] inline void Initiator::on_issued(RmaOperation& operation, bool is_rma) {
+  if (is_rma && operation.leads_frames_ && !operation.repeat_) {
+    operation.next_frame_ = session_.sent() + 1;
+    if (operation.notice_due_ && lane_slices_ == 0 && send_notice(operation)) {
+      operation.has_noticed_ = true;
+      operation.notice_due_ = false;
+    }
+  }
+  outbox_.move(operation, Stage::kIssued);
+  operation.step_ = RmaOperation::Step::kIssued;
+  if (operation.slices_ == 0) [[unlikely]]
+    settle_unusual(operation);
+}
+
+// The usual case is one transfer on the primary, and needs none of the searches that issue_rma makes.
+void Initiator::submit_rma(const TxAttr& attr, uint64_t action, const Piece& local, uint64_t address, uint64_t key) {
+  const wire::Target asked{key, 0, address, local.length};
+  RmaOperation& operation = pool_.operations_.make(pool_, attr, FI_RMA | action, std::span(&asked, 1));
+  operation.take_buffer(local);
+  if (local.length == 0) [[unlikely]]
+    operation.step_ = RmaOperation::Step::kNoticing;
+  outbox_.submit(
+      operation, [&]() __attribute__((always_inline)) {
+        Connection& connection = session_.connection();
+        const View* view =
+            local.length != 0 ? directory_.resolve(operation.targets_.storage[0], operation.query_) : nullptr;
+        if (view == nullptr || view->whole.length == 0 || !connection.reaches(view->whole.key) ||
+            local.length > std::min(connection.max_transfer, kLargestExtent) || is_worth_spreading(attr, local.length))
+            [[unlikely]]
+          return post(operation);
+        if (is_event(operation, *view)) {
+          if (suits_one_frame(operation) || directory_.is_waiting()) return post(operation);
+          operation.notice_due_ = true;
+        }
+        Slice& slice = make_slice(operation, local.length, false);
+        slice.whole = slice.local = operation.buffer.front();
+        slice.address = view->whole.address + (address - view->info.base);
+        slice.key = view->whole.key;
+        const Start started = start(slice, [&] { return connection.start(slice); });
+        if (started == Start::kRefused) operation.direct_ = false;
+        if (operation.offset != local.length) [[unlikely]]
+          return started != Start::kBusy && post(operation);
+        on_issued(operation, true);
+        return true;
+      });
+}
+
+void Initiator::submit_rma(const TxAttr& attr, uint64_t action, const Buffer& local, const Targets& targets) {
+  RmaOperation& operation = pool_.operations_.make(pool_, attr, FI_RMA | action, targets.all());
   operation.take_buffer(local);
   // With no bytes there is nothing to resolve, and the event is all that is left.
   if (targets.length == 0) operation.step_ = RmaOperation::Step::kNoticing;
-  outbox_.enqueue(operation);
+  outbox_.submit(operation, [&] { return post(operation); });
 }
 
-void Initiator::queue_atomic(const TxAttr& attr, const AtomicRequest& request, const Targets& targets) {
+void Initiator::submit_atomic(const TxAttr& attr, const AtomicRequest& request, const Targets& targets) {
   RmaOperation& operation =
-      pool_.operations_.make(pool_, attr, FI_ATOMIC | (request.fetches ? FI_READ : FI_WRITE), targets);
+      pool_.operations_.make(pool_, attr, FI_ATOMIC | (request.fetches ? FI_READ : FI_WRITE), targets.all());
   operation.query_.kind = "atomic";
   operation.query_.access = access_of_atomic(request.operation, request.fetches);
   operation.atomic_ = {.slice = 0,
@@ -62,22 +163,56 @@ void Initiator::queue_atomic(const TxAttr& attr, const AtomicRequest& request, c
   request.operands.read(0, copy, request.operands.length());
   request.compared.read(0, copy + request.operands.length(), request.compared.length());
   operation.buffer = request.fetches ? request.results : Buffer({copy, operation.operand_bytes_});
-  outbox_.enqueue(operation);
+  outbox_.submit(operation, [&] { return post(operation); });
 }
 
 bool Initiator::post(RmaOperation& operation) {
   if (operation.step_ == RmaOperation::Step::kNoticing) return post_notice(operation);
   if (operation.offset == 0 && operation.streaming_ == nullptr) {
-    Error failure;
-    const Directory::Resolution resolution = directory_.resolve(operation.targets_, operation.query_, failure);
-    if (resolution == Directory::Resolution::kFailed) outbox_.fail(operation, failure);
-    if (resolution != Directory::Resolution::kResolved) return resolution == Directory::Resolution::kFailed;
+    for (wire::Target& target : operation.targets_.all()) {
+      if (target.length != 0 && directory_.resolve(target, operation.query_) == nullptr) [[unlikely]]
+        return on_miss(operation, target);
+    }
+    if (follows_lookup(operation)) [[unlikely]]
+      return await_lookups(operation);
   }
-  if (!((operation.action & FI_ATOMIC) != 0 ? issue_atomic(operation) : issue_rma(operation))) return false;
-  outbox_.move(operation, Stage::kIssued);
-  operation.step_ = RmaOperation::Step::kIssued;
-  settle(operation);
+  const bool is_atomic = (operation.action & FI_ATOMIC) != 0;
+  if (!(is_atomic ? issue_atomic(operation) : issue_rma(operation))) return false;
+  on_issued(operation, !is_atomic);
   return true;
+}
+
+[[gnu::noinline]] bool Initiator::on_miss(RmaOperation& operation, const wire::Target& target) {
+  Error failure;
+  const Directory::Miss miss = directory_.miss(target, operation.query_, failure);
+  if (miss == Directory::Miss::kFailed) outbox_.fail(operation, failure);
+  return miss == Directory::Miss::kAsked ? await_lookups(operation) : miss == Directory::Miss::kFailed;
+}
+
+// Atomics keep their order. A target skips those behind a stale one until any lookup comes, so none is sent while a
+// lookup is out. And programs take CQ data to mean that their earlier writes have landed.
+bool Initiator::follows_lookup(const RmaOperation& operation) const {
+  if (!directory_.is_waiting()) [[likely]]
+    return false;
+  List<Operation>& aside = outbox_.at(Stage::kLookingUp);
+  return (operation.action & FI_ATOMIC) != 0 ||
+         (operation.data_flag() != 0 && !aside.empty() && aside.front().is_older_than(operation));
+}
+
+// An atomic that has waited once holds up the backlog instead, or new lookups could keep it waiting for ever.
+[[gnu::noinline]] bool Initiator::await_lookups(RmaOperation& operation) {
+  if (std::exchange(operation.has_been_set_aside_, true) && (operation.action & FI_ATOMIC) != 0) return false;
+  operation.awaited_lookup_ = directory_.newest_lookup();
+  outbox_.set_aside(operation);
+  return true;
+}
+
+void Initiator::on_answer(uint64_t lookup) {
+  for (Operation& operation : outbox_.at(Stage::kLookingUp)) {
+    if (static_cast<RmaOperation&>(operation).awaited_lookup_ > lookup) break;
+    outbox_.requeue(operation);
+  }
+  session_.pump();
 }
 
 // The calls that issue return false, or kBusy, if the connection has no room.
@@ -93,11 +228,10 @@ bool Initiator::issue_rma(RmaOperation& operation) {
     if (view == nullptr) operation.repeat_ = true;
     if (operation.repeat_) return true;
 
-    const bool event = operation.data_flag() != 0 || (view->info.counted & operation.query_.access) != 0;
+    const bool event = is_event(operation, *view);
     operation.notice_due_ = operation.notice_due_ || event;
-    // The target's CPU is needed for an event in any case, and one frame is quicker than a transfer and a notice.
-    const bool one_frame = event && operation.targets_.length <= kMaxFramePayload;
-    if (!operation.direct_ || view->covers.empty() || one_frame) {
+    if (!operation.direct_ || view->covers.empty() || (event && suits_one_frame(operation))) {
+      operation.leads_frames_ = false;
       if (!request(operation, target)) return false;
       count_once(operation, &fi_xfer_peer_counts::rma_served);
     } else if (const std::optional<Start> started = start_transfer(operation, target, *view)) {
@@ -126,35 +260,27 @@ std::optional<Start> Initiator::start_transfer(RmaOperation& operation, const wi
   Slice& slice = make_slice(operation, length, false);
   slice.local = operation.buffer.piece_at(operation.offset, length);
   slice.whole = operation.buffer.piece_around(operation.offset, operation.targets_.length);
-  slice.write = operation.writes();
-  slice.until_visible = slice.write && operation.attr.level >= Level::kDelivery;
-  if (slice.whole.length >= kSmallestStripe) directory_.widen(target.key);
-  const Start started = session_.start(slice, places);
-  if (started == Start::kStarted || started == Start::kFinished) {
-    operation.offset += slice.local.length;
-    count_once(operation, &fi_xfer_peer_counts::rma_direct);
-    // What follows a fence may take another rail, and so cannot count on pushing this write ahead of it.
-    if (slice.write && !slice.until_visible && session_.remote_lane_nics() != 0) outbox_.forget_fence();
-  }
-  if (started != Start::kStarted) drop(slice);
-  return started;
+  const bool spreads = is_worth_spreading(operation.attr, slice.whole.length);
+  if (spreads) directory_.widen(target.key);
+  return start(slice, [&] { return session_.start(slice, places, spreads); });
 }
 
-// A request that is the whole operation carries its event, and so saves a notice.
-uint8_t Initiator::event_flags(RmaOperation& operation, size_t slice_length) {
-  if (slice_length != operation.targets_.length) return 0;
+// A request that is the whole operation carries its event, and so saves a notice, unless it could overtake a lane.
+uint8_t Initiator::event_flags(RmaOperation& operation, size_t slice_length) const {
+  if (slice_length != operation.targets_.length || lane_slices_ != 0) return 0;
   operation.notice_due_ = false;
   return wire::kEvent | operation.data_flag();
 }
 
 // Asks the target's CPU for the next part.
-bool Initiator::request(RmaOperation& operation, wire::Target target) {
+[[gnu::noinline]] bool Initiator::request(RmaOperation& operation, wire::Target target) {
   std::optional<RemoteMr> source;
   if (operation.writes()) {
     // Within a host, the target copies a large source straight out of this process.
     const Piece piece =
         operation.buffer.piece_at(operation.offset, std::min(target.length, session_.connection().max_transfer));
-    if (operation.direct_ && session_.is_lossless() && piece.length > session_.context().settings().eager_limit)
+    if (operation.direct_ && session_.is_lossless() && piece.length > session_.context().settings().eager_limit &&
+        !session_.connection().prefers_frames(Connection::Way::kToPeer))
       source = session_.connection().expose(piece);
     if (!source) {
       operation.streaming_ = &make_slice(operation, target.length, true);
@@ -174,7 +300,7 @@ bool Initiator::request(RmaOperation& operation, wire::Target target) {
                            sizeof(wire::Transaction) + (source ? sizeof(wire::Extent) : 0), fill);
 }
 
-bool Initiator::stream_write(RmaOperation& operation) {
+[[gnu::noinline]] bool Initiator::stream_write(RmaOperation& operation) {
   for (const Slice& slice = *operation.streaming_; operation.offset != slice.end_;) {
     const size_t part = std::min<size_t>(slice.end_ - operation.offset, kMaxFramePayload);
     const uint8_t flags =
@@ -191,7 +317,7 @@ bool Initiator::stream_write(RmaOperation& operation) {
   return true;
 }
 
-bool Initiator::issue_atomic(RmaOperation& operation) {
+[[gnu::noinline]] bool Initiator::issue_atomic(RmaOperation& operation) {
   const Bytes targets = std::as_bytes(operation.targets_.all());
   return session_.try_send(wire::kAtomic, operation.data_flag(),
                            sizeof(wire::Atomic) + targets.size() + operation.operand_bytes_, [&](std::byte* body) {
@@ -204,13 +330,13 @@ bool Initiator::issue_atomic(RmaOperation& operation) {
                            });
 }
 
-bool Initiator::post_notice(RmaOperation& operation) {
-  std::array<wire::Touched, kIovLimit> touched{};
+[[gnu::noinline]] bool Initiator::send_notice(RmaOperation& operation) {
+  std::array<wire::Touched, kIovLimit> touched;
   size_t count = 0;
   for (const wire::Target& target : operation.targets_.all()) {
     size_t index = 0;
     while (index < count && touched[index].key != target.key) ++index;
-    touched[index] = {target.key, std::max(touched[index].generation, target.generation)};
+    touched[index] = {target.key, std::max(index < count ? touched[index].generation : 0, target.generation)};
     count = std::max(count, index + 1);
   }
   TxAttr& attr = operation.attr;
@@ -218,34 +344,24 @@ bool Initiator::post_notice(RmaOperation& operation) {
   const wire::Notice notice{operation.targets_.length, attr.data, operation.query_.access};
   const size_t size = count * sizeof(wire::Touched);
   const auto fill = [&](std::byte* body) { copy_payload(store(body, notice), touched.data(), size); };
-  if (!session_.try_send(wire::kNotice, operation.data_flag() | attr.ack_flag(), sizeof notice + size, fill,
-                         attr.level == Level::kTransmit))
-    return false;
+  return session_.try_send(wire::kNotice, operation.data_flag() | attr.ack_flag(), sizeof notice + size, fill,
+                           attr.level == Level::kTransmit);
+}
+
+[[gnu::noinline]] bool Initiator::post_notice(RmaOperation& operation) {
+  if (follows_lookup(operation)) return await_lookups(operation);
+  const auto is_older = [&](const Operation& each) { return each.is_older_than(operation); };
+  if (lane_slices_ != 0 && outbox_.at(Stage::kIssued).find(is_older) != nullptr) {
+    operation.notice_due_ = holds_notices_ = true;
+    operation.step_ = RmaOperation::Step::kIssued;
+    count_once(operation, &fi_xfer_peer_counts::rma_served);
+    outbox_.move(operation, Stage::kIssued);
+    return true;
+  }
+  if (!send_notice(operation)) return false;
   count_once(operation, &fi_xfer_peer_counts::rma_served);
-  outbox_.await_level(operation);
+  outbox_.await_level(operation, session_.sent());
   return true;
-}
-
-// Counts an operation once, under the count for the way that its first slice went.
-void Initiator::count_once(RmaOperation& operation, uint64_t fi_xfer_peer_counts::*way) {
-  if (std::exchange(operation.has_begun, true)) return;
-  ++(session_.peer().counts.*way);
-  session_.peer().counts.rma_bytes += operation.targets_.length;
-}
-
-Slice& Initiator::make_slice(RmaOperation& operation, size_t length, bool awaits_reply) {
-  Slice& slice = pool_.slices_.make(*this, operation, operation.offset, length);
-  slices_.push_back(slice);
-  ++operation.slices_;
-  if (awaits_reply) slice.id_ = pool_.ids_.add(slice);
-  return slice;
-}
-
-void Initiator::drop(Slice& slice) {
-  --slice.operation_.slices_;
-  if (slice.id_ != 0) pool_.ids_.remove(slice.id_);
-  slice.unlink();
-  pool_.slices_.destroy(slice);
 }
 
 void Initiator::on_reply(wire::Reader reader) {
@@ -271,45 +387,99 @@ void Initiator::on_reply(wire::Reader reader) {
   }
 }
 
-void Slice::on_end(Outcome outcome) { initiator_.on_slice_ended(*this, outcome); }
+[[gnu::flatten]] void Slice::on_end(Outcome outcome) {
+  initiator_.moving_bytes_ -= local.length;
+  initiator_.lane_slices_ -= on_lane ? 1 : 0;
+  initiator_.on_slice_ended(*this, outcome);
+}
 
 void Initiator::on_slice_ended(Slice& slice, Transfer::Outcome outcome) {
   RmaOperation& operation = slice.operation_;
   drop(slice);
-  if (outcome != Transfer::Outcome::kDone) operation.repeat_ = true;
-  if (outcome == Transfer::Outcome::kRejected) {
-    operation.stale_ = true;
-    for (const wire::Target& target : operation.targets_.all()) {
-      if (directory_.view_of(target) != nullptr) directory_.forget(target.key);
-    }
+  if (outcome != Transfer::Outcome::kDone) [[unlikely]]
+    on_failed(operation, outcome);
+  if (operation.step_ == RmaOperation::Step::kIssued && operation.slices_ == 0) settle(operation);
+  if (holds_notices_) [[unlikely]]
+    settle_oldest();
+  if (has_requeued_ || outbox_.is_fencing()) [[unlikely]] {
+    has_requeued_ = false;
+    session_.pump();
   }
-  settle(operation);
-  if (!outbox_.at(Stage::kBacklog).empty()) session_.pump();
+}
+
+[[gnu::noinline]] void Initiator::on_failed(RmaOperation& operation, Transfer::Outcome outcome) {
+  operation.repeat_ = true;
+  if (outcome != Transfer::Outcome::kRejected) return;
+  operation.stale_ = true;
+  for (const wire::Target& target : operation.targets_.all()) {
+    if (directory_.view_of(target) != nullptr) directory_.forget(target.key);
+  }
 }
 
 // Decides what becomes of an operation that has been issued, once its last slice has ended.
 void Initiator::settle(RmaOperation& operation) {
-  if (operation.step_ != RmaOperation::Step::kIssued || operation.slices_ != 0) return;
+  if (operation.misaligned_ || operation.repeat_ || operation.notice_due_) [[unlikely]]
+    return settle_unusual(operation);
+  operation.has_noticed_ ? outbox_.await_level(operation, operation.next_frame_) : outbox_.complete(operation);
+}
+
+[[gnu::noinline]] void Initiator::settle_unusual(RmaOperation& operation) {
   if (operation.misaligned_) {
     return outbox_.fail(
         operation,
         {FI_EINVAL, session_.peer().text() + " refused an atomic whose target is not aligned for its datatype",
          "align the region and the offset"});
   }
-  if (!operation.repeat_ && !operation.notice_due_) return outbox_.complete(operation);
-  if (session_.is_ending()) return;  // it fails with its session
+  if (!operation.repeat_ && !operation.notice_due_) return settle(operation);
+  // It fails with its session. Or else on_resumed learns whether it has landed.
+  if (session_.is_ending() || (operation.repeat_ && operation.next_frame_ != 0)) return;
+  // On one rail a notice follows all earlier writes, and programs rely on that.
+  if (!operation.repeat_ && (lane_slices_ != 0 || holds_notices_) &&
+      &outbox_.at(Stage::kIssued).front() != &operation) {
+    holds_notices_ = true;
+    return;
+  }
 
   operation.step_ = operation.repeat_ ? RmaOperation::Step::kIssuing : RmaOperation::Step::kNoticing;
   operation.query_.has_failed = std::exchange(operation.stale_, false) && std::exchange(operation.was_stale_, true);
   operation.query_.lookups_before = pool_.lookups_;
   if (std::exchange(operation.repeat_, false)) operation.notice_due_ = false;
+  operation.leads_frames_ = true;
+  operation.next_frame_ = 0;
   operation.offset = 0;
   outbox_.requeue(operation);
+  has_requeued_ = true;
+}
+
+[[gnu::noinline]] void Initiator::settle_oldest() {
+  const auto has_ended = [](const Operation& each) { return static_cast<const RmaOperation&>(each).slices_ == 0; };
+  List<Operation>& issued = outbox_.at(Stage::kIssued);
+  for (Operation& operation : issued) {
+    if (&operation != &issued.front() || !has_ended(operation)) break;
+    settle(static_cast<RmaOperation&>(operation));
+  }
+  holds_notices_ = lane_slices_ != 0 || issued.find(has_ended) != nullptr;
+}
+
+// A later frame that has arrived proves that a write has landed, and the target may have changed those bytes since. Any
+// other write is repeated, and its notice must not arrive before that.
+void Initiator::on_resumed() {
+  for (Operation& each : outbox_.at(Stage::kIssued)) {
+    auto& operation = static_cast<RmaOperation&>(each);
+    if (operation.next_frame_ == 0 || !operation.repeat_) continue;
+    operation.repeat_ = operation.next_frame_ > session_.sent();
+    if (operation.repeat_ && std::exchange(operation.has_noticed_, false)) session_.annul(operation.next_frame_);
+    if (!operation.has_noticed_) operation.next_frame_ = 0;
+    settle(operation);
+  }
+  if (holds_notices_) settle_oldest();
 }
 
 void Initiator::on_ended() {
   for (Slice& slice : slices_) drop(slice);
   directory_.clear();
+  moving_bytes_ = lane_slices_ = 0;
+  holds_notices_ = false;
 }
 
 }  // namespace xfer::rma

@@ -2,6 +2,8 @@
 //
 // An operation is cut into slices. The link moves a slice by itself where the region is pinned; otherwise the target's
 // CPU does, and replies. If a slice is stale or interrupted, the whole operation starts again.
+//
+// A write's notice follows its slices at once if they are all on the primary, and otherwise once they have ended.
 #pragma once
 
 #include "base/id_table.hpp"
@@ -46,7 +48,7 @@ class Slice final : public ListNode<>, Transfer {
 // Its `buffer` is the source of a write and the destination of a read or a fetch. An atomic's operands are its `copy`.
 class RmaOperation final : public Operation {
  public:
-  RmaOperation(RmaPool& pool, const TxAttr& asked, uint64_t flags, const Targets& where);
+  RmaOperation(RmaPool& pool, const TxAttr& asked, uint64_t flags, std::span<const wire::Target> where);
 
   void destroy() override;
   [[nodiscard]] std::string describe() const override;
@@ -55,7 +57,7 @@ class RmaOperation final : public Operation {
   friend Initiator;
 
   enum class Step : uint8_t {
-    kIssuing,   // on the backlog
+    kIssuing,   // on the backlog, or set aside for a lookup
     kIssued,    // waiting for its slices
     kNoticing,  // on the backlog again, to tell the target
   };
@@ -72,13 +74,18 @@ class RmaOperation final : public Operation {
   Slice* streaming_ = nullptr;  // a write whose frames have not all gone
   bool direct_ = true;          // the link may move its bytes
   bool lacked_cover_ = false;
+  bool has_been_set_aside_ = false;
+  bool leads_frames_ = true;  // its slices so far are writes that a frame cannot overtake
   bool notice_due_ = false;
   bool repeat_ = false;
   bool stale_ = false;
   bool was_stale_ = false;
   bool misaligned_ = false;
-  wire::Atomic atomic_{};
-  size_t operand_bytes_ = 0;
+  bool has_noticed_ = false;  // in the next frame, without waiting for its slices
+  uint64_t next_frame_ = 0;   // the number of the first frame behind its slices, if they lead frames
+  uint64_t awaited_lookup_;   // while it is set aside
+  wire::Atomic atomic_;       // these two only for an atomic
+  size_t operand_bytes_;
   Targets targets_;
 };
 
@@ -119,26 +126,50 @@ class Initiator {
   Directory& directory() { return directory_; }
 
   // `action` is FI_READ or FI_WRITE. An inject is copied before this returns.
-  void queue_rma(const TxAttr& attr, uint64_t action, const Buffer& local, const Targets& targets);
+  void submit_rma(const TxAttr& attr, uint64_t action, const Buffer& local, const Targets& targets);
+  // The same for one piece and one range.
+  void submit_rma(const TxAttr& attr, uint64_t action, const Piece& local, uint64_t address, uint64_t key);
   // The operands are copied before this returns.
-  void queue_atomic(const TxAttr& attr, const AtomicRequest& request, const Targets& targets);
-  // Posts the operation at the front of the backlog. False if some of it must wait.
+  void submit_atomic(const TxAttr& attr, const AtomicRequest& request, const Targets& targets);
+  // Posts the operation whose turn it is. False if some of it must wait, and all behind it too.
   bool post(RmaOperation& operation);
 
+  // The directory has had the answer to the lookup with that number.
+  void on_answer(uint64_t lookup);
   void on_reply(wire::Reader reader);
+  // As for a Session.
+  void on_resumed();
   // Before the outbox fails the operations.
   void on_ended();
 
  private:
   friend Slice;
 
+  static bool is_event(const RmaOperation& operation, const View& view) {
+    return operation.data_flag() != 0 || (view.info.counted & operation.query_.access) != 0;
+  }
+  // The target's CPU is needed for an event in any case, and one frame is quicker than to pin or bounce, and notify.
+  [[nodiscard]] bool suits_one_frame(const RmaOperation& operation) const {
+    return operation.targets_.length <= kMaxFramePayload && lane_slices_ == 0 &&
+           !(operation.writes() && operation.buffer.front().mr != nullptr);
+  }
+  [[nodiscard]] bool is_worth_spreading(const TxAttr& attr, size_t length) const;
+  template <typename Begin>
+  Connection::Start start(Slice& slice, Begin begin);
+  void on_issued(RmaOperation& operation, bool is_rma);
+  void on_failed(RmaOperation& operation, Transfer::Outcome outcome);
+
+  bool on_miss(RmaOperation& operation, const wire::Target& target);
+  [[nodiscard]] bool follows_lookup(const RmaOperation& operation) const;
+  bool await_lookups(RmaOperation& operation);
   bool issue_rma(RmaOperation& operation);
   std::optional<Connection::Start> start_transfer(RmaOperation& operation, const wire::Target& target,
                                                   const View& view);
   bool request(RmaOperation& operation, wire::Target target);
   bool stream_write(RmaOperation& operation);
-  static uint8_t event_flags(RmaOperation& operation, size_t slice_length);
+  uint8_t event_flags(RmaOperation& operation, size_t slice_length) const;
   bool issue_atomic(RmaOperation& operation);
+  bool send_notice(RmaOperation& operation);
   bool post_notice(RmaOperation& operation);
   void count_once(RmaOperation& operation, uint64_t fi_xfer_peer_counts::*way);
 
@@ -146,12 +177,18 @@ class Initiator {
   void drop(Slice& slice);
   void on_slice_ended(Slice& slice, Transfer::Outcome outcome);
   void settle(RmaOperation& operation);
+  void settle_unusual(RmaOperation& operation);
+  void settle_oldest();
 
   RmaPool& pool_;
   Session& session_;
   Outbox& outbox_;
   Directory directory_;
   List<Slice> slices_;
+  size_t moving_bytes_ = 0;  // in transfers
+  size_t lane_slices_ = 0;
+  bool has_requeued_ = false;   // since the session was last pumped for that
+  bool holds_notices_ = false;  // one may wait for older operations
 };
 
 }  // namespace xfer::rma

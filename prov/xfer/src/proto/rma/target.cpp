@@ -109,10 +109,15 @@ void Target::on_write(uint8_t flags, wire::Reader reader) {
   const auto request = reader.take<wire::Transaction>();
   const Bytes payload = reader.rest();
   wire::require(payload.size() <= request.target.length, "a write is longer than its target");
+  if (framed_length_ == 0 && request.target.length > session_.context().settings().eager_limit) {
+    framed_length_ = request.target.length;
+    session_.connection().on_framing();
+  }
   // A region that has gone does not come back, so the last frame's outcome is that of the whole.
   const Region* region = region_for(request.target, kRemoteWrite);
   if (region != nullptr) region->buffer().write(request.target.address - region->base, payload);
   if (payload.size() != request.target.length) return;
+  if (framed_length_ != 0) session_.connection().on_framed(std::exchange(framed_length_, 0));
   region != nullptr ? finish_write(*region, flags, request) : reply(request.slice, wire::kStale);
 }
 
@@ -234,6 +239,7 @@ void Target::on_ended() {
   for (auto& [key, fetch] : fetches_) fetch.unlink();
   fetches_ = decltype(fetches_)();
   reads_.clear();
+  framed_length_ = 0;
   skips_atomics_ = false;
 }
 

@@ -75,6 +75,7 @@ class Target {
   Session& session_;
   std::unordered_map<uint64_t, Exports::Fetch> fetches_;  // by key
   std::list<Read> reads_;
+  size_t framed_length_ = 0;    // of the large write whose frames are arriving
   bool skips_atomics_ = false;  // from a stale one until the next lookup
 };
 

@@ -46,12 +46,6 @@ std::optional<uint64_t> Account::lack_for(uint64_t length) const {
   return lack <= room() ? std::optional(lack) : std::nullopt;
 }
 
-// The sum wraps around, so a negated number takes allowance back.
-void Account::book(uint64_t bytes) {
-  granted_ += bytes;
-  budget_.granted_ += bytes;
-}
-
 void Account::grant(wire::Grant grant) {
   book(grant.bytes);
   if (grant.kind != wire::kBudgetSpent) refused_ = 0;

@@ -45,6 +45,13 @@ class Account : public ListNode<> {
 
   // For an eager message that is beginning to arrive. Throws a wire::Violation if the peer had no allowance for it.
   void charge(size_t length, uint8_t flags);
+  // The same if that neither throws nor calls for a top-up. False if it has done nothing.
+  bool charge_quietly(size_t length) {
+    if (granted_ < length + target_ / 2) return false;
+    book(-length);
+    spending_ = true;
+    return true;
+  }
   // Grants more if the peer is running low and the budget has room. Due once a message has been matched or held.
   void top_up() {
     if (granted_ < target_ / 2) grant_unasked();
@@ -69,7 +76,11 @@ class Account : public ListNode<> {
   [[nodiscard]] uint64_t room() const;
   [[nodiscard]] std::optional<uint64_t> lack_for(uint64_t length) const;
   uint64_t shortfall();
-  void book(uint64_t bytes);
+  // The sum wraps around, so a negated number takes allowance back.
+  void book(uint64_t bytes) {
+    granted_ += bytes;
+    budget_.granted_ += bytes;
+  }
   void grant(wire::Grant grant);
   void grant_unasked();
   void pause();

@@ -32,12 +32,12 @@ void Inbox::bind(const CompletionSink& sink, bool reports_strangers) {
 }
 
 void Inbox::withdraw(Receive& receive) {
-  matcher(receive.tagged).remove(receive);
+  matcher(receive.tagged).receives.remove(receive);
   if (receive.source != nullptr) --receive.source->directed_;
 }
 
 Receive* Inbox::take(const Envelope& envelope) {
-  while (Receive* receive = matcher(is_tagged(envelope)).find_receive(envelope.source, envelope.tag)) {
+  while (Receive* receive = matcher(is_tagged(envelope)).receives.find(envelope.source, envelope.tag)) {
     if (!receive->is_multi()) {
       withdraw(*receive);
       return receive;
@@ -122,7 +122,7 @@ void Inbox::abandon(Receive& receive, const Error& cause) {
 
 bool Inbox::cancel(void* context) {
   for (const bool tagged : {true, false}) {
-    for (Receive& receive : matcher(tagged).receives()) {
+    for (Receive& receive : matcher(tagged).receives.all()) {
       if (receive.context != context) continue;
       abandon(receive, {FI_ECANCELED, "cancelled"});
       return true;
@@ -133,7 +133,7 @@ bool Inbox::cancel(void* context) {
 
 void Inbox::fail_posted(const Source* source, const Error& cause) {
   for (Matcher& each : matchers_) {
-    for (Receive& receive : each.receives()) {
+    for (Receive& receive : each.receives.all()) {
       if (source != nullptr && source->directed_ == 0) return;
       if (source == nullptr || receive.source == source) abandon(receive, cause);
     }
@@ -141,27 +141,27 @@ void Inbox::fail_posted(const Source* source, const Error& cause) {
 }
 
 void Inbox::redirect(Source& from, Source& to) {
-  for (Matcher& each : matchers_) each.redirect(from, to);
+  for (Matcher& each : matchers_) each.receives.redirect(from, to);
   to.directed_ += std::exchange(from.directed_, 0);
 }
 
-Unexpected& Inbox::hold(const Envelope& envelope, Unexpected::Form form) {
+[[gnu::flatten]] Unexpected& Inbox::hold(const Envelope& envelope, Unexpected::Form form) {
   Unexpected& message = messages_.make();
   message.envelope = envelope;
   message.form = form;
   if (form != Unexpected::Form::kOffered) message.payload.allocate(envelope.length);
-  matcher(is_tagged(envelope)).add(message);
+  matcher(is_tagged(envelope)).messages.add(message);
   return message;
 }
 
 void Inbox::forget(Unexpected& message) {
-  if (!message.claimed) matcher(is_tagged(message.envelope)).remove(message);
+  if (!message.claimed) matcher(is_tagged(message.envelope)).messages.remove(message);
   messages_.destroy(message);
 }
 
 void Inbox::claim(Unexpected& message, void* context) {
   claims_.emplace(context, &message);
-  matcher(true).remove(message);
+  matcher(true).messages.remove(message);
   message.claimed = true;
 }
 
@@ -180,16 +180,19 @@ void Inbox::clear() {
 }
 
 bool Inbox::shrink() {
-  for (Matcher& each : matchers_) each.shrink();
+  for (Matcher& each : matchers_) {
+    each.receives.shrink();
+    each.messages.shrink();
+  }
   const bool has_many_receives = receives_.shrink();
   return messages_.shrink() || has_many_receives;
 }
 
 std::pair<size_t, size_t> Inbox::describe(PendingText& text) {
   std::pair<size_t, size_t> counts;
-  for (Matcher& each : matchers_) counts.first += text.list("  ", each.receives(), receive_text);
+  for (Matcher& each : matchers_) counts.first += text.list("  ", each.receives.all(), receive_text);
   for (Matcher& each : matchers_) {
-    counts.second += text.list("  ", each.messages(), [](const Unexpected& message) {
+    counts.second += text.list("  ", each.messages.all(), [](const Unexpected& message) {
       return message_text(message.envelope) + ", from " +
              PendingText::peer_text(message.envelope.source->session.peer()) + ": waits for a receive here";
     });

@@ -24,6 +24,13 @@ class Source {
   size_t directed_ = 0;
 };
 
+// How much an instantiation of the eager receive takes on. It declines the rest, and has then done nothing.
+enum class Reach : uint8_t {
+  kLeaf,   // short messages for the receive whose turn it is, which need no call. The receives must be in order
+  kUsual,  // any that fits its receive and leaves the sender enough allowance, which cannot throw
+  kAny,
+};
+
 // What a receive or a peek asks for.
 struct RxAttr {
   uint64_t tag;
@@ -80,23 +87,28 @@ class Inbox {
   // Lets it wait for a message.
   [[gnu::always_inline]] void post(Receive& receive) {
     Source* source = receive.source;
-    matcher(receive.tagged).add(receive);
+    matcher(receive.tagged).receives.add(receive);
     if (source != nullptr) ++source->directed_;
   }
 
-  // The usual case, with no call: the receive whose turn it is, if the message fits it and its completion is wanted.
+  // The usual case: a receive that is next or hashed, if the message fits it and its completion is wanted.
+  template <Reach Kind>
   [[gnu::always_inline]] Receive* next_for(const Envelope& envelope) {
-    Receive* next = matcher(is_tagged(envelope)).find_next(envelope.source, envelope.tag);
+    PostedReceives& receives = matcher(is_tagged(envelope)).receives;
+    Receive* next = receives.find_next<Kind == Reach::kLeaf>(envelope.source, envelope.tag);
+    if (Kind != Reach::kLeaf && next == nullptr) [[unlikely]]
+      next = receives.find_indexed(envelope.source, envelope.tag);
     const bool is_plain = next != nullptr && envelope.length <= next->buffer.front().length && next->report &&
                           (is_tagged(envelope) || !next->multi);
     return is_plain ? next : nullptr;
   }
 
   // Ends the receive that next_for has found. `report` gets its completion.
-  template <typename Report>
+  template <Reach Kind, typename Report>
   [[gnu::always_inline]] void fill(Receive& receive, const Envelope& envelope, const std::byte* payload,
                                    Report report) {
-    Matcher::take_next(receive);
+    Kind == Reach::kLeaf ? List<Receive, ByAge>::remove(receive)
+                         : matcher(is_tagged(envelope)).receives.remove(receive);
     if (receive.source != nullptr) --receive.source->directed_;
     std::byte* start = receive.buffer.front().start;
     report(completion_of(receive.context, envelope, start));
@@ -132,7 +144,7 @@ class Inbox {
   template <typename Visit>
   void for_each_message(Visit visit) {
     for (Matcher& each : matchers_) {
-      for (Unexpected& message : each.messages()) {
+      for (Unexpected& message : each.messages.all()) {
         if (!visit(message)) return;
       }
     }

@@ -10,11 +10,22 @@
 
 namespace xfer::tagged {
 
-// `Hash` gives an item's hash, of which the top bits count. Each bucket is a ring of ListNode<Tag>.
-template <typename T, typename Tag, uint64_t (*Hash)(const T&)>
+struct ByKey;
+
+// Each bucket is a ring of ListNode<ByKey>. `Key` has hash(item), of which the top bits count, node_of(item),
+// item_of(node), and the load at which the table doubles.
+template <typename T, typename Key>
 class KeyedQueues {
  public:
+  explicit KeyedQueues(Key key = {}) : key_(key) {}
+
+  [[nodiscard]] const Key& key() const { return key_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
+
+  // So that this many pushes cannot fail.
+  void reserve(size_t count) {
+    if (count > limit_) rehash(std::bit_width(count / Key::kItemsPerFourBuckets) + 2);
+  }
 
   void push(T& item) {
     if (size_ == limit_) [[unlikely]]
@@ -24,8 +35,8 @@ class KeyedQueues {
   }
 
   void remove(T& item) {
-    Node& node = item;
-    Node*& first = buckets_[Hash(item) >> shift_];
+    Node& node = key_.node_of(item);
+    Node*& first = buckets_[key_.hash(item) >> shift_];
     if (first == &node) first = node.next == &node ? nullptr : node.next;
     node.unlink();
     --size_;
@@ -38,7 +49,7 @@ class KeyedQueues {
     if (first == nullptr) return nullptr;
     Node* node = first;
     do {
-      if (accept(static_cast<T&>(*node))) return static_cast<T*>(node);
+      if (T& item = key_.item_of(*node); accept(item)) return &item;
       node = node->next;
     } while (node != first);
     return nullptr;
@@ -50,12 +61,12 @@ class KeyedQueues {
   }
 
  private:
-  using Node = ListNode<Tag>;
+  using Node = ListNode<ByKey>;
   static constexpr unsigned kFirstBits = 8;
 
   void append(T& item) {
-    Node& node = item;
-    Node*& first = buckets_[Hash(item) >> shift_];
+    Node& node = key_.node_of(item);
+    Node*& first = buckets_[key_.hash(item) >> shift_];
     if (first == nullptr) {
       first = node.next = node.previous = &node;
     } else {
@@ -66,17 +77,18 @@ class KeyedQueues {
   [[gnu::noinline]] void rehash(unsigned bits) {
     const ShrinkingVector<Node*> old = std::exchange(buckets_, ShrinkingVector<Node*>(size_t{1} << bits));
     shift_ = 64 - bits;
-    limit_ = size_t{3} << (bits - 1);
+    limit_ = Key::kItemsPerFourBuckets << (bits - 2);
     for (Node* node : old) {
       if (node != nullptr) node->previous->next = nullptr;
-      while (node != nullptr) append(static_cast<T&>(*std::exchange(node, node->next)));
+      while (node != nullptr) append(key_.item_of(*std::exchange(node, node->next)));
     }
   }
 
+  [[no_unique_address]] Key key_;
   ShrinkingVector<Node*> buckets_ = ShrinkingVector<Node*>(size_t{1} << kFirstBits);
   unsigned shift_ = 64 - kFirstBits;
   size_t size_ = 0;
-  size_t limit_ = size_t{3} << (kFirstBits - 1);  // so there are at most 4/3 buckets for each item
+  size_t limit_ = Key::kItemsPerFourBuckets << (kFirstBits - 2);
 };
 
 }  // namespace xfer::tagged

@@ -1,8 +1,10 @@
 // Posted receives and unexpected messages of one kind, tagged or not, over all links.
 //
-// Exact tags are found by hashing, whatever else is queued. Only a receive that ignores tag bits causes a walk.
-// Messages mostly come in the order of their receives, so a receive is hashed only once a message has passed it by.
+// Programs use few masks, so both are hashed under each mask in use, and only masks beyond a handful cause a walk.
+// Messages mostly come in the order of their receives, so nothing is hashed until a search has passed it by.
 #pragma once
+
+#include <vector>
 
 #include "memory/buffer.hpp"
 #include "proto/tagged/keyed_queues.hpp"
@@ -18,17 +20,15 @@ struct Envelope {
   uint64_t tag;
   uint64_t data;
   size_t length;
-  uint8_t flags;
+  uint8_t flags = 0;
 
   // For a rare call. Passing the envelope itself would make the compiler keep it in memory on the common path too.
   [[nodiscard]] Envelope copy() const { return {source, tag, data, length, flags}; }
 };
 
 struct ByAge;
-struct ByTag;
-struct BySource;
 
-struct Receive : ListNode<ByAge>, ListNode<ByTag> {
+struct Receive : ListNode<ByAge>, ListNode<ByKey> {
   [[nodiscard]] bool is_multi() const { return !tagged && multi; }
 
   Source* source;  // null for any
@@ -38,6 +38,7 @@ struct Receive : ListNode<ByAge>, ListNode<ByTag> {
   void* context;
   bool tagged;
   bool report;
+  bool hashed;  // only while it is linked by key
   Buffer buffer;
 
   // Only if it is not tagged.
@@ -47,8 +48,11 @@ struct Receive : ListNode<ByAge>, ListNode<ByTag> {
   size_t landing;  // slices that have not completed
 };
 
+// A message's place in each of the tables that can hold it.
+using KeyNodes = std::array<ListNode<ByKey>, 3>;
+
 // A message that found no receive.
-struct Unexpected : ListNode<ByAge>, ListNode<ByTag>, ListNode<BySource> {
+struct Unexpected : ListNode<ByAge>, KeyNodes {
   enum class Form : uint8_t {
     kWhole,
     kArriving,  // more frames are to come
@@ -56,111 +60,189 @@ struct Unexpected : ListNode<ByAge>, ListNode<ByTag>, ListNode<BySource> {
     kLost,      // its session ended first
   };
 
-  Envelope envelope;
+  [[no_unique_address]] Envelope envelope;  // so that what follows fills its padding
   Form form;
   bool claimed = false;
   Copy payload;  // or the wire::Offer, and as many further keys as fit
 };
-// With its share of the two hash tables, a message without payload costs at most 192 bytes.
+// With its share of the three tables, a message without payload costs at most 192 bytes.
 static_assert(sizeof(Unexpected) <= 168);
 
-class Matcher {
+// What a receive looks at: which bits of the tag, and whether the source.
+struct Mask {
+  static Mask of(const Source* source, uint64_t ignore) { return {ignore, source != nullptr ? kDirected : 0}; }
+
+  [[nodiscard]] uint64_t hash(const Source* source, uint64_t tag) const {
+    return ((tag | ignore) ^ reinterpret_cast<uintptr_t>(source) * source_factor) * 0x9e3779b97f4a7c15;
+  }
+  bool operator==(const Mask&) const = default;
+
+  static constexpr uint64_t kDirected = 0xd6e8feb86659fd93;
+
+  uint64_t ignore;
+  uint64_t source_factor;
+};
+
+inline bool takes(const Source* source, uint64_t wanted, uint64_t ignore, const Source* peer, uint64_t tag) {
+  return ((wanted ^ tag) & ~ignore) == 0 && (source == nullptr || source == peer);
+}
+
+class PostedReceives {
  public:
   void add(Receive& receive) { fresh_.push_back(receive); }
 
-  void remove(Receive& receive) {
+  [[gnu::always_inline]] void remove(Receive& receive) {
     List<Receive, ByAge>::remove(receive);
-    if (List<Receive, ByTag>::holds(receive)) [[unlikely]]
+    if (List<Receive, ByKey>::holds(receive)) [[unlikely]]
       remove_from_index(receive);
   }
 
   // The oldest receive that takes this message.
-  Receive* find_receive(const Source* source, uint64_t tag) {
-    Receive* next = find_next(source, tag);
-    return next != nullptr ? next : index_and_find(source, tag);
+  Receive* find(const Source* peer, uint64_t tag) {
+    if (Receive* next = find_next(peer, tag)) return next;
+    index_fresh();
+    return find_indexed(peer, tag);
   }
 
-  // The same with no call, but null unless that is the oldest of the fresh ones. take_next() removes it.
-  [[gnu::always_inline]] Receive* find_next(const Source* source, uint64_t tag) {
-    if (fresh_.empty()) [[unlikely]]
+  // Whether no message has passed a receive by.
+  [[nodiscard]] bool is_in_order() const { return indexed_.empty(); }
+
+  // As find with no call, but null unless that is the oldest of the fresh ones.
+  template <bool InOrder = false>
+  [[gnu::always_inline]] Receive* find_next(const Source* peer, uint64_t tag) {
+    if (fresh_.empty() || !accepts(fresh_.front(), peer, tag)) [[unlikely]]
       return nullptr;
-    Receive& first = fresh_.front();
-    if (!takes(first.source, first.tag, first.ignore, source, tag)) [[unlikely]]
-      return nullptr;
-    if (indexed_.empty()) [[likely]]
-      return &first;
-    const bool older = !masked_.empty() || (undirected_ != 0 && find_exact(nullptr, tag) != nullptr) ||
-                       (directed_ != 0 && find_exact(source, tag) != nullptr);
-    return older ? nullptr : &first;
-  }
-  static void take_next(Receive& receive) { List<Receive, ByAge>::remove(receive); }
-
-  // False only if no message is there for a receive with these arguments.
-  [[nodiscard]] [[gnu::always_inline]] bool may_have_message(uint64_t tag, uint64_t ignore) const {
-    if (messages_.empty()) [[likely]]
-      return false;
-    return ignore != 0 || by_tag_.find(hash(nullptr, tag),
-                                       [&](const Unexpected& each) { return each.envelope.tag == tag; }) != nullptr;
+    if (InOrder || is_in_order()) [[likely]]
+      return &fresh_.front();
+    return may_be_indexed(peer, tag) ? nullptr : &fresh_.front();
   }
 
-  // The oldest message that a receive with these arguments takes.
-  Unexpected* find_message(const Source* source, uint64_t tag, uint64_t ignore) {
-    return messages_.empty() ? nullptr : search_messages(source, tag, ignore);
-  }
-
-  void add(Unexpected& message);
-  void remove(Unexpected& message);
+  // The oldest of those that a message has passed by, which are older than all others. It allocates nothing.
+  [[nodiscard, gnu::pure]] Receive* find_indexed(const Source* peer, uint64_t tag) const;
 
   // Makes the receives that are directed at `from` wait for `to` instead, in their old places.
   void redirect(const Source& from, Source& to);
-
-  void shrink() {
-    exact_.shrink();
-    by_tag_.shrink();
-    by_source_.shrink();
-  }
+  void shrink() { hashed_.shrink(); }
 
   // In order of age.
-  List<Receive, ByAge>& receives() {
+  List<Receive, ByAge>& all() {
     index_fresh();
     return indexed_;
   }
-  List<Unexpected, ByAge>& messages() { return messages_; }
 
  private:
-  static bool takes(const Source* source, uint64_t wanted, uint64_t ignore, const Source* peer, uint64_t tag) {
-    return ((wanted ^ tag) & ~ignore) == 0 && (source == nullptr || source == peer);
-  }
-  static uint64_t hash(const Source* peer, uint64_t tag) {
-    return (tag ^ reinterpret_cast<uintptr_t>(peer) * 0xd6e8feb86659fd93) * 0x9e3779b97f4a7c15;
-  }
-  static uint64_t hash_receive(const Receive& receive) { return hash(receive.source, receive.tag); }
-  static uint64_t hash_tag(const Unexpected& message) { return hash(nullptr, message.envelope.tag); }
-  static uint64_t hash_source(const Unexpected& message) { return hash(message.envelope.source, message.envelope.tag); }
+  static constexpr size_t kMostMasks = 8;
 
-  size_t& exact_count(const Receive& receive) { return receive.source != nullptr ? directed_ : undirected_; }
+  struct Key {
+    static constexpr size_t kItemsPerFourBuckets = 6;
 
-  [[gnu::always_inline]] Receive* find_exact(const Source* source, uint64_t tag) {
-    return exact_.find(hash(source, tag),
-                       [&](Receive& receive) { return receive.tag == tag && receive.source == source; });
+    static uint64_t hash(const Receive& each) { return Mask::of(each.source, each.ignore).hash(each.source, each.tag); }
+    static ListNode<ByKey>& node_of(Receive& receive) { return receive; }
+    static Receive& item_of(ListNode<ByKey>& node) { return static_cast<Receive&>(node); }
+  };
+
+  struct UsedMask {
+    Mask mask;
+    size_t receives;
+  };
+
+  static bool accepts(const Receive& receive, const Source* peer, uint64_t tag) {
+    return takes(receive.source, receive.tag, receive.ignore, peer, tag);
   }
+
+  // The oldest with that mask. A bucket is in order of age only among those of one key.
+  [[nodiscard]] [[gnu::always_inline]] Receive* find_hashed(const Mask& mask, const Source* peer, uint64_t tag) const {
+    return hashed_.find(mask.hash(peer, tag), [&](const Receive& each) {
+      return accepts(each, peer, tag) && Mask::of(each.source, each.ignore) == mask;
+    });
+  }
+  [[nodiscard]] [[gnu::always_inline]] bool may_be_indexed(const Source* peer, uint64_t tag) const {
+    for (const UsedMask* used = masks_.data(); used->receives != 0; ++used) {
+      if (find_hashed(used->mask, peer, tag) != nullptr) return true;
+    }
+    return !unhashed_.empty();
+  }
+
+  UsedMask& entry_for(const Receive& receive);
   void index_fresh();
   void remove_from_index(Receive& receive);
-  Receive* index_and_find(const Source* peer, uint64_t tag);
-  Receive* find_masked(const Source* peer, uint64_t tag, Receive* oldest);
-  Unexpected* search_messages(const Source* source, uint64_t tag, uint64_t ignore);
 
-  uint64_t posts_ = 0;
-  size_t directed_ = 0;
-  size_t undirected_ = 0;
   List<Receive, ByAge> indexed_;  // each older than all that are fresh
   List<Receive, ByAge> fresh_;
-  List<Receive, ByTag> masked_;
-  KeyedQueues<Receive, ByTag, hash_receive> exact_;
+  List<Receive, ByKey> unhashed_;  // those whose mask found no room
+  KeyedQueues<Receive, Key> hashed_;
+  std::array<UsedMask, kMostMasks + 1> masks_{};  // those in use come first, and the last never is
+  uint64_t posts_ = 0;
+};
+
+class UnexpectedMessages {
+ public:
+  void add(Unexpected& message);
+  void remove(Unexpected& message);
+
+  // With no call. False only if no message is there for a receive with these arguments.
+  [[nodiscard]] [[gnu::always_inline]] bool may_have(const Source* source, uint64_t tag, uint64_t ignore) const {
+    if (messages_.empty()) [[likely]]
+      return false;
+    const Table* table = table_for(Mask::of(source, ignore));
+    return table == nullptr || find_in(*table, source, tag, ignore) != nullptr;
+  }
+
+  // The oldest message that a receive with these arguments takes.
+  Unexpected* find(const Source* source, uint64_t tag, uint64_t ignore) {
+    return messages_.empty() ? nullptr : search(source, tag, ignore);
+  }
+
+  void shrink() {
+    for (Table& table : tables_) table.shrink();
+  }
+
+  // In order of age.
+  List<Unexpected, ByAge>& all() { return messages_; }
+
+ private:
+  struct Key {
+    static constexpr size_t kItemsPerFourBuckets = 9;
+
+    [[nodiscard]] uint64_t hash(const Unexpected& each) const {
+      return mask.hash(each.envelope.source, each.envelope.tag);
+    }
+    ListNode<ByKey>& node_of(Unexpected& message) const { return message[place]; }
+    Unexpected& item_of(ListNode<ByKey>& node) const {
+      return static_cast<Unexpected&>(*reinterpret_cast<KeyNodes*>(&node - place));
+    }
+
+    Mask mask;
+    size_t place;  // among the KeyNodes
+  };
+  using Table = KeyedQueues<Unexpected, Key>;
+
+  [[nodiscard]] [[gnu::always_inline]] const Table* table_for(const Mask& mask) const {
+    for (const Table& table : tables_) {
+      if (table.key().mask == mask) return &table;
+    }
+    return nullptr;
+  }
+  [[gnu::always_inline]] static Unexpected* find_in(const Table& table, const Source* source, uint64_t tag,
+                                                    uint64_t ignore) {
+    return table.find(table.key().mask.hash(source, tag), [&](const Unexpected& each) {
+      return takes(source, tag, ignore, each.envelope.source, each.envelope.tag);
+    });
+  }
+
+  Unexpected* search(const Source* source, uint64_t tag, uint64_t ignore);
+  void hash_under(const Mask& mask);
 
   List<Unexpected, ByAge> messages_;
-  KeyedQueues<Unexpected, ByTag, hash_tag> by_tag_;
-  KeyedQueues<Unexpected, BySource, hash_source> by_source_;
+  std::vector<Table> tables_;  // each has every message
+  size_t count_ = 0;
+  size_t walked_ = 0;  // messages that searches have passed by since a table was last made
+  size_t tables_made_ = 0;
+};
+
+struct Matcher {
+  PostedReceives receives;
+  UnexpectedMessages messages;
 };
 
 }  // namespace xfer::tagged

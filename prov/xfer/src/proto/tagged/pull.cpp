@@ -29,7 +29,9 @@ void Puller::begin(Receive& receive, const Envelope& envelope, wire::Reader offe
   running_.push_back(pull);
   if (is_injected(envelope)) injects_.emplace(offered.offer, &pull);
   take_extent(pull, offered.extent, offer);
-  pull.framed = pull.exposed_end != 0 && session_.is_open() && session_.connection().prefers_frames();
+  pull.framed =
+      pull.exposed_end != 0 && session_.is_open() && session_.connection().prefers_frames(Connection::Way::kFromPeer);
+  if (pull.framed) session_.connection().on_framing();
   pull.direct = !pull.framed;
   advance(pull);
 }
@@ -72,7 +74,7 @@ bool Puller::fetch(Pull& pull) {
     pull.wanted |= lacking;
     session_.send(wire::kWantKeys, bytes_of(wire::WantKeys{pull.offer, id_of(pull)}));
   }
-  const Start started = session_.start(slice, places);
+  const Start started = session_.start(slice, places, slice.whole.length >= kSmallestStripe);
   if (started == Start::kStarted || started == Start::kFinished) pull.offset += slice.local.length;
   if (started == Start::kRefused) pull.direct = false;
   if (started != Start::kStarted) drop(slice);

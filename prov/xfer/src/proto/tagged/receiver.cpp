@@ -31,7 +31,7 @@ Unexpected& Receiver::hold(const Envelope& envelope, Form form) {
   return message;
 }
 
-void Receiver::match_or_hold(const Envelope& envelope, Bytes payload) {
+[[gnu::flatten]] void Receiver::match_or_hold(const Envelope& envelope, Bytes payload) {
   Receive* receive = inbox_.take(envelope);
   if (receive == nullptr)
     return copy_payload(hold(envelope, Form::kWhole).payload.data(), payload.data(), payload.size());
@@ -178,7 +178,7 @@ size_t Receiver::describe(PendingText& text) const {
 
 void post_against_unexpected(Inbox& inbox, Receive& receive) {
   Source* const source = receive.source;
-  const auto find = [&] { return inbox.matcher(receive.tagged).find_message(source, receive.tag, receive.ignore); };
+  const auto find = [&] { return inbox.matcher(receive.tagged).messages.find(source, receive.tag, receive.ignore); };
   Unexpected* message = find();
   if (message != nullptr && !receive.is_multi()) return Receiver::of(*message).deliver(*message, receive);
   receive.used = receive.landing = 0;
@@ -194,7 +194,7 @@ void post_against_unexpected(Inbox& inbox, Receive& receive) {
 }
 
 void peek(Inbox& inbox, Source* source, const RxAttr& attr, uint64_t flags) {
-  Unexpected* message = inbox.matcher(true).find_message(source, attr.tag, attr.ignore);
+  Unexpected* message = inbox.matcher(true).messages.find(source, attr.tag, attr.ignore);
   if (message == nullptr)
     return inbox.sink().fail(
         {.entry = {attr.context, receive_flags(true), 0, nullptr, 0, attr.tag}, .error = {FI_ENOMSG, "no match"}});

@@ -17,23 +17,23 @@ class Receiver final : public Source {
   Puller& puller() { return puller_; }
 
   // The one eager receive, of a message in one frame. `report` gets the completion in the usual case, and otherwise
-  // that goes to the queue. With `Leaf` the message is short and the queue plain, and it declines whatever would need a
-  // call: it returns false, and has done nothing.
-  template <bool Leaf, typename Report>
+  // that goes to the queue. Short of kAny the queue must be plain, and false means that it has declined.
+  template <Reach Kind, typename Report>
   [[gnu::always_inline]] bool on_eager(uint8_t flags, wire::Reader reader, Report report) {
+    constexpr bool kDeclines = Kind != Reach::kAny;
     const Envelope envelope = read_envelope(flags, reader);
-    const bool charged = !Leaf && envelope.length > kShortPayload;
-    Receive* next = Leaf || inbox_.plain_queue() != nullptr ? inbox_.next_for(envelope) : nullptr;
-    if (Leaf && next == nullptr) [[unlikely]]
+    const bool charged = envelope.length > kShortPayload;
+    Receive* next = kDeclines || inbox_.plain_queue() != nullptr ? inbox_.next_for<Kind>(envelope) : nullptr;
+    if (kDeclines && (next == nullptr || (charged && !account_.charge_quietly(envelope.length)))) [[unlikely]]
       return false;
-    if (charged) account_.charge(envelope.length, flags);
+    if (!kDeclines && charged) account_.charge(envelope.length, flags);
     count_arrival(envelope);
     if (next != nullptr) [[likely]] {
-      inbox_.fill(*next, envelope, reader.rest().data(), report);
+      inbox_.fill<Kind>(*next, envelope, reader.rest().data(), report);
     } else {
       match_or_hold(envelope.copy(), reader.rest());
     }
-    if (charged) account_.top_up();
+    if (!kDeclines && charged) account_.top_up();
     return true;
   }
 

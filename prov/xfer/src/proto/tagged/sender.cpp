@@ -14,10 +14,10 @@ std::string Send::describe() const {
 }
 
 // For a message that has left, and so needs only its length remembered.
-void Sender::await_level(TxAttr attr, size_t length) {
+[[gnu::flatten]] void Sender::await_level(TxAttr attr, size_t length) {
   Send& send = pool_.sends_.make(pool_, attr);
   send.buffer.assign({nullptr, length});
-  outbox_.await_level(send);
+  outbox_.await_level(send, session_.sent());
 }
 
 void Sender::send(const TxAttr& attr, const Buffer& payload) {
@@ -27,7 +27,7 @@ void Sender::send(const TxAttr& attr, const Buffer& payload) {
     return;
   Send& send = pool_.sends_.make(pool_, attr);
   send.take_buffer(payload);
-  outbox_.enqueue(send);
+  outbox_.submit(send, [&] { return post(send); });
 }
 
 bool Sender::post(Send& send) {
@@ -50,7 +50,10 @@ bool Sender::post_eager(Send& send) {
   const TxAttr& attr = send.attr;
   const size_t length = send.buffer.length();
   while (!send.has_begun || send.offset != length) {
-    const size_t part = std::min<size_t>(length - send.offset, kMaxFramePayload);
+    // Each frame but the last fills whole packets of any MTU, and the last takes as much as a frame can.
+    const size_t head = send.has_begun ? sizeof(FrameHeader) : first_frame_size(attr, length, 0);
+    const size_t most = send.has_begun ? kMaxFrame - head : kMaxFramePayload;
+    const size_t part = length - send.offset <= most ? length - send.offset : kMaxFramePayload - head;
     const bool last = send.offset + part == length;
     const auto copy = [&](std::byte* to) { send.buffer.read(send.offset, to, part); };
     if (send.has_begun) {
@@ -64,7 +67,7 @@ bool Sender::post_eager(Send& send) {
     send.has_begun = true;
     send.offset += part;
   }
-  outbox_.await_level(send);
+  outbox_.await_level(send, session_.sent());
   return true;
 }
 

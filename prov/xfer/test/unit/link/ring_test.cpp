@@ -133,29 +133,31 @@ void a_reader_on_another_thread_sees_whole_frames(void**) {
 }
 
 // Of 2000 messages in windows of 8, those that go through the ring.
-int count_framed(shm::CopyChoice& choice, Duration direct, Duration framed) {
+int count_framed(CopyCosts& costs, CopyChoice& choice, Duration direct, Duration framed) {
   Time time{};
   int total = 0;
   for (int window = 0; window < 250; ++window) {
     int waiting = 0;
     for (int message = 0; message < 8; ++message) {
-      if (choice.choose_frames(time)) {
+      if (choice.choose_frames(costs.frames_are_faster())) {
+        costs.on_framing(time);
         ++waiting;
       } else {
         time += direct;
-        choice.on_direct(1000, direct);
+        costs.on_direct(1000, direct);
       }
     }
-    for (total += waiting; waiting > 0; --waiting) choice.on_framed(1000, time += framed);
+    for (total += waiting; waiting > 0; --waiting) costs.on_framed(1000, time += framed);
   }
   return total;
 }
 
 void the_faster_way_of_copying_is_taken_as_that_changes(void**) {
-  shm::CopyChoice choice;
-  assert_in_range(count_framed(choice, Duration(100), Duration(60)), 1950, 1999);
-  assert_in_range(count_framed(choice, Duration(100), Duration(5000)), 1, 20);
-  assert_in_range(count_framed(choice, Duration(100), Duration(60)), 900, 1999);
+  CopyCosts costs;
+  CopyChoice choice;
+  assert_in_range(count_framed(costs, choice, Duration(100), Duration(60)), 1950, 1999);
+  assert_in_range(count_framed(costs, choice, Duration(100), Duration(5000)), 1, 20);
+  assert_in_range(count_framed(costs, choice, Duration(100), Duration(60)), 900, 1999);
 }
 
 }  // namespace

@@ -35,6 +35,19 @@ void a_hit_needs_an_entry_that_covers_the_range(void** /*state*/) {
   assert_int_equal(f.nic.pinned.size(), 3);
 }
 
+void a_pool_of_pages_is_pinned_in_blocks_unless_a_peer_gets_the_key(void** /*state*/) {
+  constexpr size_t kPool = 256;
+  for (const unsigned access : {kLocalRead, kRemoteRead}) {
+    const Buffer pool(kPool);
+    Fixture f(limits(32, SIZE_MAX));
+    for (size_t page = 0; page < kPool; ++page) f.use(pool.page(page * 37 % kPool), pages(1), access);
+    // The pool may lie in two blocks.
+    assert_in_range(f.counts.misses, access == kLocalRead ? 9 : kPool, access == kLocalRead ? 18 : kPool);
+    for (const auto& [key, pinned] : f.nic.pinned)
+      assert_true(pinned.start >= pool.start && pinned.start + pinned.length <= pool.start + pool.length);
+  }
+}
+
 void a_hit_needs_the_access(void** /*state*/) {
   const Buffer buffer;
   Fixture f;
@@ -279,6 +292,7 @@ int run() {
 
       cmocka_unit_test(without_userfaultfd_it_works_uncached_and_logs_once),
       cmocka_unit_test(a_hit_needs_an_entry_that_covers_the_range),
+      cmocka_unit_test(a_pool_of_pages_is_pinned_in_blocks_unless_a_peer_gets_the_key),
       cmocka_unit_test(a_hit_needs_the_access),
       cmocka_unit_test(remote_writes_reach_only_what_was_asked),
       cmocka_unit_test(each_limit_evicts_the_least_recently_used),
