@@ -20,21 +20,23 @@ FNR == 1 {
 $1 == "shm" && $5 > 0 && (is_far($5) != far || is_far($6) != far) { next }
 
 # Sets unit and better.
-function in_unit(workload, value,    field) {
+function in_unit(group, workload, value,    field) {
   split(workload, field, ":")
   better = "lower"
-  if (field[1] ~ /^(instructions|packets|doorbells)$/) { unit = field[1]; return value }
-  if (field[1] == "pingpong") { unit = "µs"; return value * 1e6 }
+  if (field[1] ~ /^(instructions|syscalls|packets|doorbells|ioctls|misses)$/) { unit = field[1]; return value }
   if (field[1] == "first") { unit = "ms"; return value * 1e3 }
+  if (field[1] == "burst") { unit = "%"; return value * 100 }
+  if (field[1] !~ /^(overlap|threads|stream|write|read)$/ && group !~ /^rails/) { unit = "µs"; return value * 1e6 }
   better = "higher"
   if (field[1] == "overlap") { unit = "%"; return value * 100 }
+  if (field[1] == "threads") { unit = "messages/µs"; return 1e-6 / value }
   unit = "MB/s"
   return field[2] / value / 1e6
 }
 
 {
   cell = $1 "\t" $3 "\t" $2
-  value = in_unit($3, $4)
+  value = in_unit($1, $3, $4)
   if (!(cell in count)) { cells[++cell_count] = cell; units[cell] = unit "\t" better }
   for (i = ++count[cell]; i > 1 && sorted[cell, i - 1] > value; i--) sorted[cell, i] = sorted[cell, i - 1]
   sorted[cell, i] = value

@@ -2,8 +2,17 @@
 // message_cost_fabric.c and message_cost_ucp.c.
 #pragma once
 
-extern long sent;
-extern long received;
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { kMostWords = 8192 };
+
+extern uint64_t sent[kMostWords];
+extern uint64_t received[kMostWords];
+extern size_t message_bytes;
+extern bool injects;  // where the library has a call for that
+extern uint64_t ignored_bits;
 extern int pending;  // operations of the present message that have not completed
 
 void set_up(const char* address);
@@ -11,11 +20,9 @@ void set_up(const char* address);
 // Gives the receiver `count` receives that are "posted", messages that are "unexpected", or peers that are "idle".
 void add_load(const char* kind, long count);
 
-// Posts the receive into `received`, and sends `sent`.
-void warm_up_post(void);
-// Polls both ends once.
-void warm_up_poll(void);
+size_t largest_inject(void);
 
-// The same two, under the names that callgrind counts. The compiler must not merge them with those above.
+// Posts the receive into `received`, and sends `sent`.
 __attribute__((noipa)) void counted_post(void);
+// Polls both ends once.
 __attribute__((noipa)) void counted_poll(void);

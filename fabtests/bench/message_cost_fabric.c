@@ -2,7 +2,6 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
-#include <stdbool.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -90,6 +89,8 @@ void add_load(const char* kind, long count) {
   }
 }
 
+size_t largest_inject(void) { return info->tx_attr->inject_size; }
+
 static inline void poll_both(void) {
   struct fi_cq_tagged_entry entries[4];
   for (int side = 1; side >= 0; side--) {
@@ -99,15 +100,17 @@ static inline void poll_both(void) {
   }
 }
 
-static inline void post_both(void) {
-  CHECK(!fi_trecv(endpoint[1], &received, 8, 0, FI_ADDR_UNSPEC, 7, 0, &received));
-  pending = 1;
+void counted_post(void) {
+  CHECK(!fi_trecv(endpoint[1], received, message_bytes, 0, FI_ADDR_UNSPEC, 7, ignored_bits, received));
   ssize_t status;
-  while ((status = fi_tinject(endpoint[0], &sent, 8, receiver, 7)) == -FI_EAGAIN) poll_both();
+  if (injects) {
+    pending = 1;
+    while ((status = fi_tinject(endpoint[0], sent, message_bytes, receiver, 7)) == -FI_EAGAIN) poll_both();
+  } else {
+    pending = 2;
+    while ((status = fi_tsend(endpoint[0], sent, message_bytes, 0, receiver, 7, sent)) == -FI_EAGAIN) poll_both();
+  }
   CHECK(!status);
 }
 
-void warm_up_post(void) { post_both(); }
-void warm_up_poll(void) { poll_both(); }
-void counted_post(void) { post_both(); }
 void counted_poll(void) { poll_both(); }

@@ -40,19 +40,17 @@ void add_load(const char* kind, long count) {
   CHECK(count == 0);  // loads are compared only with the same library's empty case
 }
 
-static inline void poll_both(void) {
+// UCP has one call, which completes at once where it can.
+size_t largest_inject(void) { return SIZE_MAX; }
+
+void counted_post(void) {
+  ucp_request_param_t receive = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = on_receive};
+  ucp_request_param_t send = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = on_send};
+  CHECK(UCS_PTR_IS_PTR(ucp_tag_recv_nbx(worker[1], received, message_bytes, 7, ~ignored_bits, &receive)));
+  pending = 1 + UCS_PTR_IS_PTR(ucp_tag_send_nbx(link_to_receiver, sent, message_bytes, 7, &send));
+}
+
+void counted_poll(void) {
   ucp_worker_progress(worker[1]);
   ucp_worker_progress(worker[0]);
 }
-
-static inline void post_both(void) {
-  ucp_request_param_t receive = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = on_receive};
-  ucp_request_param_t send = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = on_send};
-  CHECK(UCS_PTR_IS_PTR(ucp_tag_recv_nbx(worker[1], &received, 8, 7, -1, &receive)));
-  pending = 1 + UCS_PTR_IS_PTR(ucp_tag_send_nbx(link_to_receiver, &sent, 8, 7, &send));
-}
-
-void warm_up_post(void) { post_both(); }
-void warm_up_poll(void) { poll_both(); }
-void counted_post(void) { post_both(); }
-void counted_poll(void) { poll_both(); }

@@ -20,13 +20,12 @@ static int channel;
 static atomic_long* line;  // shared, on one host
 static int own_side;
 
-// Takes the first or the second of the CPUs that this process may use, so taskset chooses them.
-static void pin(int side) {
+void pin_to_core(int index) {
   cpu_set_t cpus;
   CHECK(!sched_getaffinity(0, sizeof cpus, &cpus));
-  CHECK(CPU_COUNT(&cpus) > side);
+  CHECK(CPU_COUNT(&cpus) > index);
   int cpu = 0;
-  for (int to_skip = side; !CPU_ISSET(cpu, &cpus) || to_skip-- > 0;) cpu++;
+  for (int to_skip = index; !CPU_ISSET(cpu, &cpus) || to_skip-- > 0;) cpu++;
   CPU_ZERO(&cpus);
   CPU_SET(cpu, &cpus);
   CHECK(!sched_setaffinity(0, sizeof cpus, &cpus));
@@ -58,7 +57,7 @@ int pair_start(void) {
   const char* given_side = getenv("BENCH_SIDE");
   if (given_side) {
     meet_by_network(*given_side == '1');
-    pin(0);
+    pin_to_core(0);
     return *given_side == '1';
   }
   line = mmap(NULL, sizeof *line, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -74,7 +73,7 @@ int pair_start(void) {
     // Under Yama, siblings may not otherwise read each other's memory, and every single-copy path would be off.
     prctl(PR_SET_PTRACER, parent);
     channel = sockets[own_side = side];
-    pin(side);
+    pin_to_core(side);
     return side;
   }
   for (int ended = 0; ended < 2; ended++) {

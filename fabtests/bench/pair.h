@@ -14,3 +14,6 @@ void pair_exchange(const void* own, void* other, size_t length, void (*meanwhile
 // Both sides call it. The nanoseconds that a cache line takes from one core to the other, or 0 if that is not known.
 // A virtual machine's cores may move apart and together again at any time.
 double pair_distance(void);
+
+// Pins the calling thread to one of the CPUs that it may use, counted from 0. So taskset chooses them.
+void pin_to_core(int index);

@@ -1,5 +1,6 @@
-# Turns the lines of figures.awk into a Markdown table for each group. A ratio is of the group's first peer to the best
-# of the others but perftest, which has a column of its own. Of a sweep, only some sizes and the worst are shown.
+# Turns the lines of figures.awk into a Markdown table for each group, with the help of rows.awk. A ratio is of the
+# group's first peer to the best of the others but perftest, which has a column of its own. Of a sweep, only some
+# sizes and the worst are shown, unless `every_row` is set.
 BEGIN { FS = "\t" }
 
 function remember(list, key, item) {
@@ -7,32 +8,18 @@ function remember(list, key, item) {
   known[key, item] = 1
 }
 
-function size_name(bytes) {
-  if (bytes % 1048576 == 0) return bytes / 1048576 " MiB"
-  return bytes % 1024 == 0 ? bytes / 1024 " KiB" : bytes " B"
-}
-
-function title(workload,    f) {
-  if (split(workload, f, ":") == 1 && f[1] == "instructions") return "8 B message"
-  if (f[1] == "instructions") return "The same with " f[3] " " f[2] (f[2] == "idle" ? " peers" : "")
-  if (f[1] == "first") return "Open, connect and first message"
-  if (f[1] == "overlap") return size_name(f[2]) " overlapped with computing"
-  if (f[1] ~ /^(packets|doorbells)$/) return size_name(f[2]) (f[3] > 1 ? " stream" : " ping-pong") ", per message"
-  return size_name(f[2]) (f[1] == "pingpong" ? " ping-pong, one way" : " " f[1] ", window " f[3])
-}
-
 function figure(value) { return sprintf(value >= 100 ? "%.0f" : value >= 10 ? "%.1f" : value >= 1 ? "%.2f" : "%.3f", value) }
 
-# Empty if there is nothing to compare with. A load is compared with the empty case.
+# Empty if there is nothing to compare with. A row that has a baseline is compared with that.
 function ratio(group, workload,    row, p, peer, best, value) {
   row = group SUBSEP workload SUBSEP
   for (p = 2; p <= peers[group]; p++) {
-    if ((peer = peers[group, p]) == "perftest" || !((row peer) in median)) continue
+    if ((peer = peers[group, p]) == "perftest" || text[row peer] == "") continue
     value = median[row peer]
     if (best == "" || (better[group, workload] == "lower" ? value < best : value > best)) best = value
   }
-  if (workload ~ /^instructions:/) best = median[group, "instructions", peers[group, 1]]
-  return best > 0 ? median[row peers[group, 1]] / best : ""
+  if (baseline(workload) != "") best = median[group, baseline(workload), peers[group, 1]]
+  return best > 0 && text[row peers[group, 1]] != "" ? median[row peers[group, 1]] / best : ""
 }
 
 function print_row(group, workload, prefix,    line, p, value) {
@@ -49,11 +36,13 @@ function print_table(group,    head, rule, p, w, workload, kind, behind, worst, 
   print head " Ratio |\n" rule
   for (w = 1; w <= workloads[group]; w++) {
     split(workload = workloads[group, w], kind, ":")
-    if (kind[1] !~ /^(pingpong|stream)$/ || kind[2] ~ /^(8|16384|1048576)$/) print_row(group, workload); else hidden = 1
-    behind = kind[1] == "pingpong" ? ratio(group, workload) : kind[1] == "stream" ? 1 / ratio(group, workload) : 0
+    if (every_row || kind[1] !~ /^(pingpong|stream)$/ || kind[2] ~ /^(8|4096|16384|1048576)$/) print_row(group, workload)
+    else hidden = 1
+    if (!(behind = ratio(group, workload))) continue
+    if (kind[1] == "stream") behind = 1 / behind
     if (behind > worst[kind[1]]) { worst[kind[1]] = behind; worst_of[kind[1]] = workload }
   }
-  if (hidden) { print_row(group, worst_of["pingpong"], "Worst size: "); print_row(group, worst_of["stream"], "Worst size: ") }
+  if (hidden && worst["pingpong"] && worst["stream"]) { print_row(group, worst_of["pingpong"], "Worst size: "); print_row(group, worst_of["stream"], "Worst size: ") }
   print ""
 }
 

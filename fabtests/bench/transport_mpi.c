@@ -1,5 +1,7 @@
-// The timing loop's transport over MPI, whose two ranks are also its pair. It has no RMA.
+// The transport over MPI, whose two ranks are also its pair. It has no RMA and no pages.
 #include <mpi.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include "check.h"
 #include "pair.h"
@@ -28,14 +30,28 @@ void pair_exchange(const void* own, void* other, size_t length, void (*meanwhile
 
 double pair_distance(void) { return 0; }
 
-void transport_open(const char* address, void* memory, size_t length, bool with_rma, EndpointName* own) {
+void transport_open(const char* address, void* memory, size_t length, unsigned uses, EndpointName* own) {
   (void)address, (void)memory, (void)length, (void)own;
-  CHECK(!with_rma);
+  CHECK(!uses);
 }
 
 void transport_connect(const EndpointName* name) { (void)name; }
 
-void transport_close(void) { MPI_Finalize(); }
+static void leave(int signal_number) {
+  (void)signal_number;
+  _exit(0);
+}
+
+// Over UCX on verbs, MPI_Finalize now and then waits for ever for a rank that has gone. The figures are out by then.
+void transport_close(void) {
+  enum { kPatienceSeconds = 5 };
+  MPI_Barrier(MPI_COMM_WORLD);
+  signal(SIGALRM, leave);
+  if (getenv("UCX_NET_DEVICES")) alarm(kPatienceSeconds);
+  MPI_Finalize();
+}
+
+void transport_ignore(uint64_t bits) { (void)bits; }
 
 void transport_send(const void* buffer, size_t length, uint64_t tag) {
   MPI_Isend(buffer, (int)length, MPI_BYTE, peer, (int)tag, MPI_COMM_WORLD, &requests[pending++]);

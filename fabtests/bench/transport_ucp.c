@@ -1,9 +1,12 @@
-// The timing loop's transport over UCP. UCX_TLS and UCX_NET_DEVICES choose the link.
+// The transport over UCP. UCX_TLS and UCX_NET_DEVICES choose the link.
+#include <stdbool.h>
 #include <string.h>
 #include <ucp/api/ucp.h>
 
 #include "check.h"
 #include "transport.h"
+
+enum { kNoticeTag = 1 << 30 };
 
 static ucp_context_h context;
 static ucp_worker_h worker;
@@ -11,6 +14,7 @@ static ucp_ep_h endpoint;
 static ucp_mem_h region;
 static ucp_rkey_h peer_key;
 static uint64_t peer_memory;
+static uint64_t ignored_bits;
 static bool unflushed;
 static long pending;
 
@@ -28,8 +32,9 @@ static void expose(void* memory, size_t length, EndpointName* own) {
 }
 
 // UCX registers buffers through its own cache.
-void transport_open(const char* address, void* memory, size_t length, bool with_rma, EndpointName* own) {
+void transport_open(const char* address, void* memory, size_t length, unsigned uses, EndpointName* own) {
   (void)address;
+  const bool with_rma = uses & kWithRma;
   const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                  .features = UCP_FEATURE_TAG | (with_rma ? UCP_FEATURE_RMA : 0)};
   const ucp_worker_params_t single = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -58,7 +63,10 @@ void transport_close(void) {
   ucp_worker_destroy(worker);
   if (region) ucp_mem_unmap(context, region);
   ucp_cleanup(context);
+  region = NULL;
 }
+
+void transport_ignore(uint64_t bits) { ignored_bits = bits; }
 
 static void on_send(void* request, ucs_status_t status, void* unused) {
   (void)unused;
@@ -95,13 +103,30 @@ void transport_send(const void* buffer, size_t length, uint64_t tag) {
 
 void transport_receive(void* buffer, size_t length, uint64_t tag) {
   static const ucp_request_param_t kReceive = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = on_receive};
-  track(ucp_tag_recv_nbx(worker, buffer, length, tag, UINT64_MAX, &kReceive));
+  track(ucp_tag_recv_nbx(worker, buffer, length, tag, ~ignored_bits, &kReceive));
 }
 
+// UCP has no CQ data. An empty message behind a fence takes its place.
+void transport_write_page(const void* buffer, size_t length, size_t offset, unsigned how) {
+  ucp_request_param_t registered = kSend;
+  registered.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  registered.memh = region;
+  track(ucp_put_nbx(endpoint, buffer, length, peer_memory + offset, peer_key, &registered));
+  if (!(how & kNotify)) return;
+  CHECK(!ucp_worker_fence(worker));
+  transport_send(NULL, 0, kNoticeTag);
+}
+
+void transport_expect_notice(void) { transport_receive(NULL, 0, kNoticeTag); }
+
 void transport_poll(void) { ucp_worker_progress(worker); }
+
+long transport_pending(void) { return pending; }
 
 void transport_wait(void) {
   if (unflushed) track(ucp_ep_flush_nbx(endpoint, &kSend));
   unflushed = false;
   while (pending) transport_poll();
 }
+
+double transport_cache_misses(void) { abort(); }
