@@ -47,11 +47,12 @@ instructions_below_mpich() {
 }
 
 measure_instructions() {
-  once_each instructions_of_messages "${peers[@]:0:3}"
   if [ "$link" = shm ]; then
+    once_each instructions_of_messages "${peers[@]:0:3}"
     once_each instructions_below_mpich "${mpi_peers[@]}"
   else
-    once_each instructions_of_pages xfer rxm
+    once_each instructions_of_messages "${peers[@]}" bare
+    once_each instructions_of_pages xfer rxm bare
   fi
 }
 

@@ -1,5 +1,5 @@
-// What message_cost.c needs of a library: two endpoints in one process. A program links one of
-// message_cost_fabric.c and message_cost_ucp.c.
+// What message_cost.c needs of a library: two endpoints in one process. A program links one of the files
+// message_cost_*.c.
 #pragma once
 
 #include <stdbool.h>

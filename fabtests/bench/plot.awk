@@ -8,7 +8,7 @@ function y_of(value) { return bottom - (log10(value) - low) / (high - low) * (bo
 function label(x, y, anchor, text, colour) { printf "<text x='%.0f' y='%.0f' text-anchor='%s' fill='%s'>%s</text>\n", x, y, anchor, colour ? colour : "#222", text }
 function rule(x1, y1, x2, y2, colour) { printf "<path d='M%.1f %.1fL%.1f %.1f' stroke='%s'/>\n", x1, y1, x2, y2, colour }
 
-$1 == group && split($2, field, ":") && field[1] == kind && $3 != "perftest" {
+$1 == group && split($2, field, ":") && field[1] == kind && $3 !~ /^(perftest|bare)$/ {
   if (!($3 in points)) peers[++peer_count] = $3
   n = ++points[$3]
   size[$3, n] = field[2]; median[$3, n] = $6; least[$3, n] = $7; greatest[$3, n] = $8

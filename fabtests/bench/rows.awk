@@ -25,6 +25,7 @@ function title(key,    counted, f) {
       (key ~ /:ignore/ ? ", with an ignore bit" : "")
   }
   if (f[1] ~ /^(put|get|fetchadd)$/) return "8 B " (f[1] == "fetchadd" ? "fetch-and-add" : f[1]) " and flush"
+  if (f[1] ~ /^(written|flushed)$/) return size_name(f[2]) " write" (f[1] == "flushed" ? ", and a read behind it" : "")
   if (f[1] == "access") return (f[3] == "first" ? "First" : "Second") " access to each of " f[2] " regions"
   if (f[1] == "threads") return f[2] == 1 ? "One thread streams" : f[2] " threads stream on endpoints of one domain"
   if (f[1] == "paced") return "A send every 20 µs, while " (f[2] == "alone" ? "the same" : "another") " thread polls"

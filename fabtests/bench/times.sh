@@ -3,6 +3,8 @@
 
 declare -g link address device time_limit library peers mpi_peers # set by measure
 
+rma_keys=(write:{16384,65536,262144,1048576}:8 read:1048576:8)
+
 # perftest PROGRAM OPTION...: prints its line of results.
 perftest() {
   local command=("$1" -R -F -d "${device%:*}" -i "${device#*:}" "${@:2}")
@@ -43,6 +45,11 @@ time_transfers() {
     time_wire
     return
   fi
+  if [ "$1" = bare ]; then
+    sample "$link" bare "timing_$library" pingpong:{8,4096,16384,1048576} stream:{8:64,4096:64,16384:8,1048576:8}
+    [ "$link" = shm ] || sample "$link" bare timing_verbs "${rma_keys[@]}" {written,flushed}:8:1
+    return
+  fi
   local size sweep=()
   for ((size = 1; size <= 4194304; size *= 2)); do sweep+=("pingpong:$size"); done
   for ((size = 1; size <= 4194304; size *= 2)); do
@@ -50,11 +57,11 @@ time_transfers() {
   done
   sample "$link" "$1" "timing_$library" "${sweep[@]}" overlap:4194304
   sample "$link" "$1" "timing_$library" first
-  [ "$link" = shm ] || sample "$link" "$1" "timing_$library" write:{16384,65536,262144,1048576}:8 read:1048576:8
+  [ "$link" = shm ] || sample "$link" "$1" "timing_$library" "${rma_keys[@]}"
 }
 
 measure_times() {
-  local contenders=("${peers[@]}")
+  local contenders=("${peers[@]}" bare)
   [ "$link" = shm ] || contenders+=(perftest)
   take_turns time_transfers "${contenders[@]}"
 }

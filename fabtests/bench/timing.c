@@ -2,6 +2,8 @@
 //
 //   pingpong:BYTES         a message, one way
 //   stream:BYTES:WINDOW    a message; write and read are the same by RMA
+//   written:BYTES:1        a write and its completion
+//   flushed:BYTES:1        a write, and behind the same doorbell a read that shows it to have landed
 //   overlap:BYTES          the share of a message's time that passes while its receiver computes
 //   first                  seconds to open, connect and swap a first message
 //
@@ -115,6 +117,16 @@ static void write_windows(const Workload* work, long rounds) {
   transport_wait();
 }
 
+static void flush_writes(const Workload* work, long rounds) {
+  for (long round = 0; side == 1 && round < rounds; round++) {
+    transport_write_page(outgoing, work->bytes, incoming - memory, kMoreFollow);
+    transport_read(incoming, 1, incoming - memory);
+    transport_wait();
+    CHECK(*incoming == *outgoing);
+  }
+  write_windows(work, 0);
+}
+
 static void read_windows(const Workload* work, long rounds) {
   for (long round = 0; side == 0 && round < rounds; round++) {
     for (size_t at = 0; at < work->window * work->bytes; at += work->bytes)
@@ -161,7 +173,8 @@ static double time_to_first(const char* key, const Work* work) {
 static const Kind kKinds[] = {
     {"pingpong", ping_pong, figure_of, 2, false},    {"stream", stream, figure_of, 1, false},
     {"write", write_windows, figure_of, 1, true},    {"read", read_windows, figure_of, 1, true},
-    {"overlap", stream, share_overlapped, 1, false}, {"first", ping_pong, time_to_first, 2, false}};
+    {"overlap", stream, share_overlapped, 1, false}, {"first", ping_pong, time_to_first, 2, false},
+    {"written", write_windows, figure_of, 1, true},  {"flushed", flush_writes, figure_of, 1, true}};
 
 static Workload parse_workload(const char* key) {
   Workload work = {.bytes = kWord, .window = 1};

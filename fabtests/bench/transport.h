@@ -1,5 +1,5 @@
 // What a benchmark needs of a library: one endpoint a process, and tagged messages to and from one peer.
-// A program links one of transport_fabric.c, transport_ucp.c and transport_mpi.c.
+// A program links one of the files transport_*.c.
 #pragma once
 
 #include <stddef.h>

@@ -68,6 +68,11 @@ void transport_write(const void* buffer, size_t length, size_t offset) {
 
 void transport_read(void* buffer, size_t length, size_t offset) { transport_write(buffer, length, offset); }
 
+void transport_write_page(const void* buffer, size_t length, size_t offset, unsigned how) {
+  (void)how;
+  transport_write(buffer, length, offset);
+}
+
 void transport_poll(void) {}
 
 void transport_wait(void) {
