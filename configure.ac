@@ -19,7 +19,8 @@ AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <span>]], [[std::span<int> none; r
   [AC_MSG_RESULT([yes])],
   [AC_MSG_RESULT([no])
    AC_MSG_ERROR([xfer needs a C++20 compiler, such as GCC 11 or Clang 14 (Debian: g++)])])
-CXXFLAGS=$xfer_user_cxxflags
+dnl The hot paths are flattened within their files. Across files, GCC takes many minutes over that.
+CXXFLAGS="$xfer_user_cxxflags -fno-lto"
 
 dnl XFER_NEED(HEADER, LIBRARY, FUNCTION, PACKAGE): everything that is missing is named in one message.
 xfer_missing=
