@@ -87,7 +87,8 @@ BiasedLock::Slot* BiasedLock::lock() {
 }
 
 bool BiasedLock::try_lock() {
-  if (!mutex_.try_lock()) return false;
+  // Withdrawing the bias interrupts its holder's core, which is not worth it if the holder is seen inside.
+  if (bias_.load(std::memory_order_acquire)->busy.load(std::memory_order_relaxed) || !mutex_.try_lock()) return false;
   Slot* former = withdraw_bias();
   if (former->busy.load(std::memory_order_acquire)) {
     bias_.store(former, std::memory_order_relaxed);

@@ -134,10 +134,10 @@ void Serviced::look_after(bool readable, bool alarmed) {
   has_work_ = has_told_ = false;
   if (state == State::kChecking && worker_.polled_.exchange(false, std::memory_order_relaxed))
     return leave_to_application();
-  busy_looks_ = 0;
   state_ = State::kChecking;
   const std::unique_lock lock(worker_.lock_, std::try_to_lock);
-  if (!lock || leaving_) return alarm_.set(kServiceInterval);
+  if (!lock || leaving_) return leave_to_application();
+  busy_looks_ = 0;
   if (worker_.blocked_threads_ == 0) {
     ++worker_.service_polls_;
     // The lock is let go between rounds, so that the application never waits long for it.
