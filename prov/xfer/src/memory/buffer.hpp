@@ -18,12 +18,32 @@ struct Piece {
   Mr* mr = nullptr;  // null without a desc
 };
 
-// Either pointer may be null if `length` is 0. A caller that knows the length to be short makes no call.
+// Beyond this glibc copies with `rep movsb`. On AMD's cores that is 30% slower between a buffer and a frame, whose
+// alignments differ.
+inline constexpr size_t kLongestVectorCopy = 2048;
+
+[[gnu::noinline]] inline void copy_in_parts(std::byte* to, const std::byte* from, size_t length) {
+  do {
+    to = static_cast<std::byte*>(std::memmove(to, from, kLongestVectorCopy)) + kLongestVectorCopy;
+    from += kLongestVectorCopy;
+    length -= kLongestVectorCopy;
+    asm("" : "+r"(length));  // or the compiler works out the last part afresh, in twice as many registers
+  } while (length > kLongestVectorCopy);
+  std::memmove(to, from, length);
+}
+
+// The two must not overlap. Either pointer may be null if `length` is 0. A caller that knows the length to be short
+// makes no call.
 [[gnu::always_inline]] inline void copy_payload(void* to, const void* from, size_t length) {
   if (length <= kShortPayload) [[likely]]
     return copy_short(to, from, length);
+  if (length > kLongestVectorCopy)
+    return copy_in_parts(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), length);
   std::memmove(to, from, length);
 }
+
+// From one buffer of the application's to another.
+inline void move_payload(const Piece& to, const void* from) { std::memmove(to.start, from, to.length); }
 
 // Up to kIovLimit pieces, seen as one run of bytes. It holds nothing until it is assigned.
 class Buffer {
@@ -74,13 +94,10 @@ class Buffer {
   }
 
   // Drops what lies past the end.
-  [[gnu::noinline]] void write(size_t offset, Bytes bytes) const {
-    while (!bytes.empty() && offset < length_) {
-      const Piece piece = piece_at(offset, bytes.size());
-      copy_payload(piece.start, bytes.data(), piece.length);
-      bytes = bytes.subspan(piece.length);
-      offset += piece.length;
-    }
+  void write(size_t offset, Bytes bytes) const {
+    if (offset + bytes.size() > pieces_[0].length) [[unlikely]]
+      return scatter(offset, bytes);
+    copy_payload(pieces_[0].start + offset, bytes.data(), bytes.size());
   }
 
   [[gnu::noinline]] void read(size_t offset, std::byte* to, size_t length) const {
@@ -93,6 +110,15 @@ class Buffer {
   }
 
  private:
+  [[gnu::noinline]] void scatter(size_t offset, Bytes bytes) const {
+    while (!bytes.empty() && offset < length_) {
+      const Piece piece = piece_at(offset, bytes.size());
+      copy_payload(piece.start, bytes.data(), piece.length);
+      bytes = bytes.subspan(piece.length);
+      offset += piece.length;
+    }
+  }
+
   size_t length_;
   size_t count_;
   union {  // which leaves them uninitialised

@@ -81,7 +81,7 @@ class SelfLink final : public Link, Polled, Connection {
 
   Start start(Transfer& transfer) override {
     if (transfer.write) return Start::kRefused;
-    copy_payload(transfer.local.start, pointer_at(transfer.address), transfer.local.length);
+    move_payload(transfer.local, pointer_at(transfer.address));
     return Start::kFinished;
   }
 

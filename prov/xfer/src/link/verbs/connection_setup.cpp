@@ -42,7 +42,8 @@ VerbsConnection::VerbsConnection(Host& host, uint64_t token, const Dial& dial, C
       token_(token),
       announced_(true) {
   path = dial.path;
-  if (purpose_.is_lane) purpose_.token = static_cast<VerbsConnection*>(dial.primary)->negotiation_->theirs().token;
+  if (auto* primary = static_cast<VerbsConnection*>(dial.primary))
+    purpose_.token = primary->negotiation_->theirs().token;
   resolve();
 }
 

@@ -90,19 +90,23 @@ void Inbox::complete(Receive& receive, const Envelope& envelope) {
   const bool report = receive.report;
   const uint64_t released = retire(receive);
   completion.entry.flags |= released;
-  if (envelope.length > room) {
+  if (envelope.length > room || (reports_strangers_ && peer.address() == FI_ADDR_NOTAVAIL)) [[unlikely]]
+    return report_fault(completion, peer, room);
+  sink_.succeed(report, completion);
+  if (!report && released != 0) report_release(completion.entry.op_context);
+}
+
+// For a message that is longer than `room`, or else from a stranger.
+void Inbox::report_fault(Completion completion, const Peer& peer, size_t room) const {
+  if (const size_t length = completion.entry.len; length > room) {
     completion.entry.len = room;
-    const std::string cause = format("a message of %zu bytes from %s met a receive buffer of %zu", envelope.length,
-                                     peer.text().c_str(), room);
-    sink_.fail({completion.entry, envelope.length - room, {FI_ETRUNC, cause}, {}, completion.source});
-  } else if (reports_strangers_ && peer.address() == FI_ADDR_NOTAVAIL) {
-    // The message has arrived all the same, so it counts.
-    sink_.queue->push({completion.entry, 0, {FI_EADDRNOTAVAIL, ""}, peer.name()});
-    sink_.count_success();
-  } else {
-    sink_.succeed(report, completion);
-    if (!report && released != 0) report_release(completion.entry.op_context);
+    const std::string cause =
+        format("a message of %zu bytes from %s met a receive buffer of %zu", length, peer.text().c_str(), room);
+    return sink_.fail({completion.entry, length - room, {FI_ETRUNC, cause}, {}, completion.source});
   }
+  // The message has arrived all the same, so it counts.
+  sink_.queue->push({completion.entry, 0, {FI_EADDRNOTAVAIL, ""}, peer.name()});
+  sink_.count_success();
 }
 
 void Inbox::fail(Receive& receive, const Error& cause) {

@@ -96,7 +96,7 @@ class Inbox {
   [[gnu::always_inline]] Receive* next_for(const Envelope& envelope) {
     PostedReceives& receives = matcher(is_tagged(envelope)).receives;
     Receive* next = receives.find_next<Kind == Reach::kLeaf>(envelope.source, envelope.tag);
-    if (Kind != Reach::kLeaf && next == nullptr) [[unlikely]]
+    if (Kind == Reach::kUsual && next == nullptr) [[unlikely]]
       next = receives.find_indexed(envelope.source, envelope.tag);
     const bool is_plain = next != nullptr && envelope.length <= next->buffer.front().length && next->report &&
                           (is_tagged(envelope) || !next->multi);
@@ -160,6 +160,7 @@ class Inbox {
 
  private:
   void withdraw(Receive& receive);
+  [[gnu::cold]] void report_fault(Completion completion, const Peer& peer, size_t room) const;
   uint64_t retire(Receive& receive);
   void report_release(void* context);
   void abandon(Receive& receive, const Error& cause);

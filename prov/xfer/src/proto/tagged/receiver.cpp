@@ -176,7 +176,7 @@ size_t Receiver::describe(PendingText& text) const {
   return pulls + 1;
 }
 
-void post_against_unexpected(Inbox& inbox, Receive& receive) {
+[[gnu::flatten]] void post_against_unexpected(Inbox& inbox, Receive& receive) {
   Source* const source = receive.source;
   const auto find = [&] { return inbox.matcher(receive.tagged).messages.find(source, receive.tag, receive.ignore); };
   Unexpected* message = find();
