@@ -15,6 +15,7 @@ finds_planted_bug() {
 # check_units GROUP-PREFIX
 check_units() {
   local programs program
+  quietly make -C "$build" Makefile # or what that prints would join the list
   # shellcheck disable=SC2016 # make expands it
   programs=$(make -s --no-print-directory -C "$build" --eval 'list-tests: ; @echo $(TESTS)' list-tests)
   [ -n "$programs" ] || record FAIL unit "the Makefile lists no test"
