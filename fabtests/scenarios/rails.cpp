@@ -206,6 +206,13 @@ uint64_t failures_on(const Node& node, const std::string& device) {
   return failures;
 }
 
+// Soft-RoCE's ibv_destroy_qp waits in the kernel for the queue pair's packets, and an interface that goes down may keep
+// those that it was sending. So it is first given none for a moment.
+std::string link_down(const std::string& interface) {
+  return "tc qdisc add dev " + interface + " root netem loss 100% && ip link set " + interface +
+         " down && tc qdisc del dev " + interface + " root";
+}
+
 // Returns whether the loss cost a reconnect.
 // Soft-RoCE does not survive a link that goes down in traffic, so the device is made anew once nothing uses it.
 bool lose_once(int port, int rail, bool whole_device) {
@@ -217,8 +224,7 @@ bool lose_once(int port, int rail, bool whole_device) {
     stream_until_both_rails_carry(station, stream);
     const auto lose = [&] {
       // The kernel may wait with a removal until the last user has gone.
-      if (this_host() == 0)
-        change_network(whole_device ? "rdma link del " + device + " &" : "ip link set " + interface + " down");
+      if (this_host() == 0) change_network(whole_device ? "rdma link del " + device + " &" : link_down(interface));
     };
     const uint64_t failures = failures_on(station, device);
     const auto is_removed = [&] {
