@@ -208,9 +208,9 @@ uint64_t failures_on(const Node& node, const std::string& device) {
 
 // Soft-RoCE's ibv_destroy_qp waits in the kernel for the queue pair's packets, and an interface that goes down may keep
 // those that it was sending. So it is first given none for a moment.
-std::string link_down(const std::string& interface) {
-  return "tc qdisc add dev " + interface + " root netem loss 100% && ip link set " + interface +
-         " down && tc qdisc del dev " + interface + " root";
+void take_down(int rail) {
+  const PoorCable cut(rail, "loss 100%");
+  change_network("ip link set rail" + std::to_string(rail) + " down");
 }
 
 // Returns whether the loss cost a reconnect.
@@ -224,7 +224,7 @@ bool lose_once(int port, int rail, bool whole_device) {
     stream_until_both_rails_carry(station, stream);
     const auto lose = [&] {
       // The kernel may wait with a removal until the last user has gone.
-      if (this_host() == 0) change_network(whole_device ? "rdma link del " + device + " &" : link_down(interface));
+      if (this_host() == 0) whole_device ? change_network("rdma link del " + device + " &") : take_down(rail);
     };
     const uint64_t failures = failures_on(station, device);
     const auto is_removed = [&] {
