@@ -77,6 +77,11 @@ struct fi_xfer_counts {
   uint64_t bytes_sent;
   uint64_t bytes_received;
   uint64_t rma_bytes;
+
+  /* The connections that FI_XFER_MAX_CONNECTIONS bounds. Lanes and shared memory do not count. */
+  uint64_t connections;      /* now, with those that are being made or closed */
+  uint64_t most_connections; /* at any one time */
+  uint64_t agreed_closes;    /* after which the session went on. To open one again is no reconnect */
 };
 
 /* One peer's share of the fields with the same names, over all sessions since its address was inserted. */

@@ -22,6 +22,9 @@ inline constexpr size_t kLargestUndescribed = 512;
 // registration. An Mr up to this size is never pinned for local use.
 inline constexpr size_t kLargestBounce = 4096;
 
+// Pinning takes some 64 ms a GiB. A longer Mr or region than this is never pinned whole under a worker's lock.
+inline constexpr size_t kLargestQuickPin = size_t{64} << 20;
+
 // Bounds what one operation keeps pinned, and stays below what NICs and kernels register in one piece.
 inline constexpr size_t kLargestExtent = size_t{256} << 20;
 

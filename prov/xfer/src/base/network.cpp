@@ -79,12 +79,15 @@ std::vector<Interface> list_interfaces() {
   return interfaces;
 }
 
+std::vector<Name> list_addresses() {
+  std::vector<Name> addresses;
+  for (const Interface& interface : list_interfaces()) addresses.push_back(interface.address);
+  return addresses;
+}
+
+// Binding to it would be quicker, but proves nothing where ip_nonlocal_bind is set.
 bool is_local(const Name& name) {
-  if (name.is_loopback()) return true;
-  // Binding to it would be quicker, but proves nothing where ip_nonlocal_bind is set.
-  const std::vector<Interface> interfaces = list_interfaces();
-  return std::any_of(interfaces.begin(), interfaces.end(),
-                     [&](const Interface& interface) { return interface.address == name.with_port(0); });
+  return name.is_loopback() || std::ranges::count(list_addresses(), name.with_port(0)) != 0;
 }
 
 std::optional<Name> source_for(const Name& destination) {

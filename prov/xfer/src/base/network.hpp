@@ -22,6 +22,8 @@ struct Interface {
 
 // IPv6 link-local addresses are left out, since a name carries no scope.
 std::vector<Interface> list_interfaces();
+// Only their addresses.
+std::vector<Name> list_addresses();
 
 // Whether the IP address is one of this network namespace's own. Sends no packet.
 bool is_local(const Name& name);

@@ -187,6 +187,15 @@ constexpr auto kSettings = std::to_array<Setting>({
      size<&Settings::max_inline, 0, kKibi>()},
     {kVerbs, "SRQ", "yes", "Whether to use a shared receive queue where the NIC has them. iWARP never uses one.",
      yes_or_no<&Settings::srq>()},
+    {kVerbs, "RELAXED_ORDERING", "yes",
+     "Whether a NIC may place writes to a region in any order, which is faster on some hosts. "
+     "Completions, CQ data and FI_FENCE are exact either way. "
+     "Turn it off for a program that watches its memory for a write's last byte.",
+     yes_or_no<&Settings::relaxed_ordering>()},
+    {kVerbs, "MAX_CONNECTIONS", "0",
+     "The connections that an endpoint keeps open. Beyond them the longest idle are closed, and made again at their "
+     "next use. 0 means half of the NIC's queue pairs divided by the host's CPUs, but from 64 to 4096.",
+     size<&Settings::max_connections, 0, kMebi>()},
     {kVerbs, "RAILS", "8",
      "The most rails that carry traffic to one peer at a time. With 1, traffic still moves to another rail after a "
      "failure.",

@@ -15,6 +15,9 @@ namespace xfer {
 inline constexpr size_t kMostRails = 16;
 
 struct Settings {
+  // How long a NIC repeats a packet that gets no answer.
+  [[nodiscard]] Duration time_of_retries() const { return Duration(int64_t{4096} << ack_timeout) * (retry_count + 1); }
+
   // FI_XFER_LINKS
   bool use_shm = true;
   bool use_verbs = true;
@@ -36,8 +39,10 @@ struct Settings {
   std::optional<uint8_t> tos;  // overrides an endpoint's tclass
   uint32_t max_inline = 220;
   bool srq = true;
-  uint8_t rails = 8;         // to one peer
-  uint8_t ack_timeout = 15;  // 4.096 us times two to this power
+  bool relaxed_ordering = true;
+  size_t max_connections = 0;  // 0 leaves it to the link
+  uint8_t rails = 8;           // to one peer
+  uint8_t ack_timeout = 15;    // 4.096 us times two to this power
   uint8_t retry_count = 6;
   uint8_t rnr_timer = 12;  // InfiniBand's encoding: 12 is 0.64 ms
   size_t cache_count = 1024;

@@ -14,6 +14,7 @@
 #include "base/reactor.hpp"
 #include "base/settings.hpp"
 #include "link/frame.hpp"
+#include "link/network_watch.hpp"
 #include "memory/mr.hpp"
 
 namespace xfer {
@@ -37,9 +38,11 @@ struct Transfer {
   uint64_t address = 0;
   uint64_t key = 0;
   bool write = false;
-  bool until_visible = false;  // a write ends only once the peer's CPU can see it
+  bool until_visible = false;  // it ends only after a flush, so a write once the peer's CPU can see it
   bool timed = false;          // by the session's lanes
   bool on_lane = false;
+  bool watched = false;       // by its owner, who wants `changes`
+  uint64_t changes;           // the peer's change_count(), as that flush has read it
   Registration registration;  // held while it runs
 };
 
@@ -57,11 +60,13 @@ struct Dial {
   std::optional<Name> expects{};  // the peer's own name, where the address might be another host's
   bool dumps = false;             // whether to write a dump if the path cannot be resolved
   Connection* primary = nullptr;  // if it is for a lane
+  bool deep = false;              // the last connection was cramped
 };
 
 // Why a channel has ended.
 enum class Ending : uint8_t {
   kBroken,    // a side closed it, or it failed: dialling again may work
+  kBusy,      // the peer has no room for another connection now
   kPathLost,  // the same, and its path is to blame
   kRefused,   // nothing listens at the name, or the peer is gone
   kNoRoute,   // worth waiting out only for a peer that has been reached before
@@ -77,6 +82,8 @@ enum class HostReply : uint8_t {
 // The owner of a channel. By itself it ignores everything.
 class ChannelEvents {
  public:
+  // Whether a caller is welcome that could be told to come back later.
+  virtual bool has_room_for_caller() { return true; }
   // A peer has called. It comes before on_established only on a link where a caller can take its time in between.
   virtual void on_caller(Channel& /*channel*/) {}
   // The peer has dialled a lane of a connection. The handler takes the lane over, or throws to refuse it.
@@ -192,6 +199,10 @@ class Connection : public Channel {
   bool admitted = false;
   // Set by its owner while more is to follow, so that frames and transfers may share one doorbell.
   Hold held = Hold::kNo;
+  // Its transfers keep waiting for room, and a deep connection would have more.
+  bool cramped = false;
+  // A write with a stale key only breaks it, and is never reported as rejected.
+  bool hides_rejections = false;
   size_t max_transfer = size_t{1} << 30;
   Nic* nic = nullptr;     // null where the target's CPU performs all RMA
   NicSet peer_nic = 0;    // at the other end
@@ -213,11 +224,19 @@ class Polled : public ListNode<> {
 
 // What an endpoint gives its links.
 struct LinkContext {
+  // As the function of that name, but it scans the interfaces only just after they have changed.
+  [[nodiscard]] bool is_local(const Name& name) const {
+    if (name.is_loopback() || !is_network_current()) return xfer::is_local(name);
+    return std::ranges::count(network.addresses, name.with_port(0)) != 0;
+  }
+
   const Settings& settings;
   Reactor& reactor;
   fi_xfer_counts& counts;
   Dumps& dumps;
   ChannelEvents& callers;  // owns each connection that a peer makes
+  const LocalNetwork& network;
+  std::function<bool()> is_network_current;
   List<Polled> polled{};
   // A queue's read polls these two with no virtual call.
   Polled* rings = nullptr;         // the shared-memory link's
@@ -235,6 +254,10 @@ class Link {
   virtual Channel* dial(const Dial& dial, ChannelEvents& owner, Error& why_not) = 0;
   // Whether the session chooses among paths for it. Otherwise each dial goes to the peer's route.
   [[nodiscard]] virtual bool has_rails() const { return false; }
+  // How many of its connections an endpoint should keep. 0 if they need no bound, and dials no pacing.
+  [[nodiscard]] virtual size_t connection_limit() const { return 0; }
+  // With a limit: how many there are, in any state. Lanes do not count.
+  [[nodiscard]] virtual size_t connections() const { return 0; }
 
   // Housekeeping. It is due again within tick_interval(), which any other call may shorten.
   virtual void tick(Time /*now*/) {}

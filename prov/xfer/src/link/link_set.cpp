@@ -19,14 +19,14 @@ std::optional<uint8_t> tos_of(uint32_t traffic_class) {
   return static_cast<uint8_t>(fi_tc_dscp_get(traffic_class) << 2);
 }
 
-// Takes the place of a verbs link that cannot be had, to say why another host cannot be reached.
+// Stands behind a verbs link that has no rail, or in place of one, to say why another host cannot be reached.
 class NoDevice final : public Link {
  public:
-  explicit NoDevice(const Settings& settings) : settings_(settings) {}
+  explicit NoDevice(const LinkContext& context) : context_(context) {}
 
   Channel* dial(const Dial& dial, ChannelEvents& /*owner*/, Error& why_not) override {
-    if (is_local(dial.path.to)) return nullptr;
-    if (!reason_) reason_ = why_no_rdma(settings_);
+    if (context_.is_local(dial.path.to)) return nullptr;
+    if (!reason_) reason_ = why_no_rdma(context_.settings);
     why_not = {FI_EHOSTUNREACH, format("it is on another host, and %s", reason_->what()), reason_->remedy()};
     return nullptr;
   }
@@ -34,14 +34,17 @@ class NoDevice final : public Link {
   [[nodiscard]] const char* medium() const override { return "no device"; }
 
  private:
-  const Settings& settings_;
+  const LinkContext& context_;
   std::optional<Error> reason_;
 };
 
 }  // namespace
 
 struct DomainNics::State : verbs::Nics {
-  using Nics::Nics;
+  State(const Settings& settings, Reactor& reactor) : Nics(settings, reactor), watch(settings) {}
+
+  NetworkWatch watch;
+  std::atomic<const LocalNetwork*> seen{nullptr};
 };
 
 DomainNics::DomainNics(const Settings& settings, Reactor& reactor)
@@ -49,6 +52,13 @@ DomainNics::DomainNics(const Settings& settings, Reactor& reactor)
 DomainNics::~DomainNics() = default;
 std::vector<Nic*> DomainNics::usable() { return state_->usable(); }
 CacheCounts DomainNics::cache_counts() const { return state_->cache_counts(); }
+bool DomainNics::is_current(const NetworkWatch::Scan& scan) { return state_->watch.is_current(scan); }
+
+NetworkWatch::Scan DomainNics::look(Time now) {
+  NetworkWatch::Scan scan = state_->watch.look(now);
+  if (state_->seen.exchange(scan.get()) != scan.get()) state_->forget_usable();
+  return scan;
+}
 
 struct LinkSet::Ports {
   std::optional<shm::Port> shm;
@@ -66,7 +76,8 @@ LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& settings)
   if (!settings.use_shm && rails_.empty()) throw why_no_verbs(settings);
   if (name_.is_wildcard()) throw Error(FI_EADDRNOTAVAIL, "this host has no address that an endpoint could use");
   if (!is_local(name_)) throw Error(FI_EADDRNOTAVAIL, name_.ip_text() + " is not an address of this host");
-  if (rails_.empty() && settings.use_verbs && !rdma_device_names().empty())
+  const bool awaits_rail = rails_.empty() && settings.use_verbs && !rdma_device_names().empty();
+  if (awaits_rail)
     XFER_FALLBACK(FI_LOG_EP_CTRL, "no RDMA, so only this host is reached: %s", why_no_rdma(settings).what());
 
   const bool any_port = name_.port == 0;
@@ -74,7 +85,7 @@ LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& settings)
     if (any_port) name_.port = static_cast<uint16_t>(kFirstFreePort + random_number() % kFreePorts);
     try {
       ports_->shm.emplace(name_, settings.use_shm);
-      if (!rails_.empty()) ports_->verbs.emplace(name_);
+      if (!rails_.empty() || (awaits_rail && verbs::Port::is_possible())) ports_->verbs.emplace(name_);
       return;
     } catch (const Error& error) {
       if (!any_port || error.code() != FI_EADDRINUSE || tried == kMostPortsTried) throw;
@@ -84,16 +95,12 @@ LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& settings)
 
 LinkSet::~LinkSet() = default;
 
-std::vector<Name> LinkSet::host_addresses() {
-  std::vector<Name> addresses;
-  for (const Interface& interface : list_interfaces()) addresses.push_back(interface.address);
-  return addresses;
-}
+LocalNetwork LinkSet::network() const { return {rails_, list_addresses()}; }
 
 bool LinkSet::is_held(const Name& name) { return shm::is_port_held(name); }
 
 void LinkSet::rebind(const Settings& settings) {
-  if (!settings.use_shm && !ports_->verbs)
+  if (!settings.use_shm && rails_.empty())
     throw Error(FI_EOPNOTSUPP, "without shared memory this endpoint would have no link, since it has no RDMA device");
   ports_->shm.emplace(name_, settings.use_shm);
 }
@@ -104,11 +111,10 @@ std::vector<std::unique_ptr<Link>> LinkSet::open(LinkContext& context, DomainNic
   links.push_back(make_self_link(name_, context));
   if (settings.use_shm) links.push_back(shm::make_link(*ports_->shm, context));
   if (ports_->verbs) {
-    const verbs::LinkConfig config{name_, rails_, settings.tos ? settings.tos : tos_of(traffic_class)};
+    const verbs::LinkConfig config{name_, settings.tos ? settings.tos : tos_of(traffic_class)};
     links.push_back(verbs::make_link(*ports_->verbs, config, *nics.state_, context));
-  } else {
-    links.push_back(std::make_unique<NoDevice>(settings));
   }
+  if (rails_.empty()) links.push_back(std::make_unique<NoDevice>(context));
   return links;
 }
 

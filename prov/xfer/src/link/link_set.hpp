@@ -10,16 +10,19 @@
 
 namespace xfer {
 
-// The NICs that a domain's endpoints share. Any thread may call it.
+// The NICs that a domain's endpoints share, and its watch for new ones. Any thread may call it.
 class DomainNics {
  public:
   // `reactor` gets the NICs' own events.
   DomainNics(const Settings& settings, Reactor& reactor);
   ~DomainNics();
 
-  // Opens those that the settings allow, at the first call.
+  // Opens those that the settings allow, at the first call and after a change.
   std::vector<Nic*> usable();
   [[nodiscard]] CacheCounts cache_counts() const;
+  // As for a NetworkWatch.
+  NetworkWatch::Scan look(Time now);
+  bool is_current(const NetworkWatch::Scan& scan);
 
  private:
   friend class LinkSet;
@@ -35,10 +38,7 @@ class LinkSet {
   ~LinkSet();
 
   [[nodiscard]] const Name& name() const { return name_; }
-  // The addresses whose NICs may carry traffic.
-  [[nodiscard]] const std::vector<LocalAddress>& rails() const { return rails_; }
-  // Of all interfaces, with port 0.
-  [[nodiscard]] static std::vector<Name> host_addresses();
+  [[nodiscard]] LocalNetwork network() const;
   // Whether an endpoint on this host has the name's port.
   static bool is_held(const Name& name);
 

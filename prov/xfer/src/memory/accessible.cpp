@@ -1,12 +1,16 @@
 #include "memory/accessible.hpp"
 
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 
 #include "base/bytes.hpp"
+#include "memory/range.hpp"
 
 namespace xfer {
 namespace {
@@ -21,23 +25,51 @@ bool is_mapped(uintptr_t first, size_t pages, size_t page) {
   return true;
 }
 
+constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack
+constexpr int kPopulateWrite = 23;
+
+bool can_populate() {
+  static const bool can = madvise(nullptr, 0, kPopulateRead) == 0;
+  return can;
+}
+
+bool populate(uintptr_t start, size_t length, bool writable) {
+  return madvise(pointer_at(start), length, writable ? kPopulateWrite : kPopulateRead) == 0;
+}
+
+// Has the kernel read the word, or add nothing to it atomically. Nobody is woken who would not look again.
+bool can_touch_word(uintptr_t address, bool writable) {
+  static uint32_t unused = 0;
+  const long result = writable ? syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0UL, address,
+                                         FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 1))
+                               : syscall(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0UL, &unused, 0);
+  return result >= 0 || errno != EFAULT;
+}
+
+Range pages_of(void* start, size_t length) {
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  return length <= UINTPTR_MAX - address ? Range{address, address + length}.whole_pages() : Range{};
+}
+
 }  // namespace
 
 bool is_accessible(void* start, size_t length, bool writable) {
-  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack
-  constexpr int kPopulateWrite = 23;
-  static const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  static const bool can_probe = madvise(nullptr, 0, kPopulateRead) == 0;
+  const auto page = static_cast<size_t>(getpagesize());
+  const Range pages = pages_of(start, length);
+  if (length == 0 || pages.empty()) return length == 0;
+  if (!is_mapped(pages.start, pages.length() / page, page)) return false;
+  return !can_populate() || (populate(pages.start, page, writable) &&
+                             (pages.length() == page || populate(pages.end - page, page, writable)));
+}
 
-  const auto address = reinterpret_cast<uintptr_t>(start);
-  if (length == 0 || length - 1 > UINTPTR_MAX - page - address) return length == 0;
-  const uintptr_t first = address / page * page;
-  const uintptr_t last = (address + length - 1) / page * page;
-  if (!is_mapped(first, (last - first) / page + 1, page)) return false;
-  const auto allows = [&](uintptr_t at) {
-    return madvise(pointer_at(at), page, writable ? kPopulateWrite : kPopulateRead) == 0;
-  };
-  return !can_probe || (allows(first) && (last == first || allows(last)));
+bool can_touch(void* start, size_t length, bool writable) {
+  const Range pages = pages_of(start, length);
+  if (length == 0 || pages.empty()) return length == 0;
+  if (can_populate()) return populate(pages.start, pages.length(), writable);
+  for (uintptr_t at = pages.start; at != pages.end; at += getpagesize()) {
+    if (!can_touch_word(at, writable)) return false;
+  }
+  return true;
 }
 
 }  // namespace xfer

@@ -68,21 +68,20 @@ bool Monitor::mark_lost_watches(const Watch& next) {
   return true;
 }
 
-std::unique_ptr<Monitor::Watch> Monitor::watch(Range pages) {
+std::unique_ptr<Monitor::Watch> Monitor::watch(Range pages, Kinds kinds) {
   auto watch = std::make_unique<Watch>(*this);
-  uintptr_t reached = pages.start;
+  Range whole{pages.start, pages.start};
   for (const MappedArea& mapping : mappings_in(pages)) {
-    if (!mapping.private_anonymous || mapping.range.start > reached) return nullptr;
-    watch->mappings_.push_back(mapping.range);
-    reached = mapping.range.end;
+    if (mapping.range.start > whole.end || (!mapping.private_anonymous && kinds != Kinds::kAny)) return nullptr;
+    if (mapping.private_anonymous) watch->mappings_.push_back(mapping.range);
+    whole = {std::min(whole.start, mapping.range.start), mapping.range.end};
   }
-  if (reached < pages.end) return nullptr;
+  if (!whole.covers(pages)) return nullptr;
 
   const std::lock_guard lock(mutex_);
-  const Range whole{watch->mappings_.front().start, reached};
   if (!may_add_mappings() || !mark_lost_watches(*watch)) return nullptr;
   // The check catches what changed since /proc was read: the kernel skips holes, and would watch shared memory too.
-  bool safe = events_->watch(whole) && watch->check(pages) == State::kWatched;
+  bool safe = events_->watch(whole, kinds == Kinds::kAny) && watch->check(pages) == State::kWatched;
   events_->read_changes(cursor_, [this](const Change& change) {
     if (change.announced_early) drops_.add(change.range);
   });

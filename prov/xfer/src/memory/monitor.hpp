@@ -36,7 +36,7 @@ class Monitor {
     friend class Monitor;
 
     Monitor& monitor_;
-    std::vector<Range> mappings_;
+    std::vector<Range> mappings_;  // those that are private and anonymous
     std::optional<Holds::iterator> hold_;
     std::atomic<bool> lost_{false};
   };
@@ -46,8 +46,13 @@ class Monitor {
 
   [[nodiscard]] const Userfault& events() const { return *events_; }
 
-  // Null unless all of `pages` are private anonymous memory whose replacement is sure to be seen.
-  std::unique_ptr<Watch> watch(Range pages);
+  enum class Kinds : uint8_t {
+    kPrivateAnonymous,
+    kAny,  // that the kernel takes: from Linux 5.19 on, shared memory and huge pages too. They stay watched for good
+  };
+
+  // Null unless all of `pages` are of those kinds, and their replacement is sure to be seen.
+  std::unique_ptr<Watch> watch(Range pages, Kinds kinds = Kinds::kPrivateAnonymous);
 
   // Stops watching the mappings that no Watch needs, so that unmapping them no longer waits for our thread.
   void tidy();

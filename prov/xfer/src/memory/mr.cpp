@@ -9,11 +9,14 @@ namespace {
 constexpr size_t kLargestRange = size_t{1} << 30;
 constexpr size_t kSmallestRange = size_t{16} << 20;
 
-// All or nothing, so that a region which does not fit leaves the lockable memory to others.
-std::vector<RemoteMr> pin_whole(const Buffer& buffer, Nic& nic, unsigned access, bool unique) {
-  const size_t smallest = std::max(kSmallestRange, buffer.length() / (Mr::kMostRanges - kIovLimit) + 1);
+}  // namespace
+
+std::vector<RemoteMr> pin_whole(const Buffer& buffer, Nic& nic, unsigned access, bool unique,
+                                const std::atomic<bool>& abandoned) {
+  const size_t smallest = std::max(kSmallestRange, buffer.length() / (kMostPinnedRanges - kIovLimit) + 1);
   std::vector<RemoteMr> ranges;
   for (size_t offset = 0, size = std::max(kLargestRange, smallest); offset != buffer.length();) {
+    if (abandoned.load()) return {};
     const Piece piece = buffer.piece_at(offset, size);
     if (auto range = nic.pin(piece, access, unique)) {
       ranges.push_back(std::move(*range));
@@ -29,19 +32,17 @@ std::vector<RemoteMr> pin_whole(const Buffer& buffer, Nic& nic, unsigned access,
   return ranges;
 }
 
-}  // namespace
-
 std::optional<RemoteMr> Nic::registration_of(Piece piece, Piece whole, unsigned access) {
   const RemoteMr* range = range_of(piece, access);
   if (range == nullptr) return pin_cached(piece, whole, access);
   return RemoteMr{reinterpret_cast<uintptr_t>(piece.start), range->key, piece.length, piece.mr->lend(*range)};
 }
 
-const Mr::Pinned& Mr::pinned_on(Nic& nic, unsigned access, bool unique) {
-  if (const Pinned* pinned = find_pinned(nic, access, unique)) return *pinned;
+const Mr::Pinned& Mr::pinned_on(Nic& nic, unsigned access) {
+  if (const Pinned* pinned = find_pinned(nic, access)) return *pinned;
   const std::lock_guard lock(pinning_);
-  if (const Pinned* pinned = find_pinned(nic, access, unique)) return *pinned;
-  auto fresh = std::make_unique<Pinned>(Pinned{&nic, access, unique, pin_whole(buffer_, nic, access, unique), {}});
+  if (const Pinned* pinned = find_pinned(nic, access)) return *pinned;
+  auto fresh = std::make_unique<Pinned>(Pinned{&nic, access, pin_whole(buffer_, nic, access, false), {}});
   fresh->older = std::move(owned_);
   owned_ = std::move(fresh);
   newest_.store(owned_.get(), std::memory_order_release);
@@ -51,8 +52,10 @@ const Mr::Pinned& Mr::pinned_on(Nic& nic, unsigned access, bool unique) {
 const Mr::Pinned* Mr::pin_for(Nic& nic, const Piece& piece, unsigned access) {
   const auto address = reinterpret_cast<uintptr_t>(piece.start);
   const auto holds = [&](const Piece& own) { return address - reinterpret_cast<uintptr_t>(own.start) < own.length; };
-  if (buffer_.length() <= kLargestBounce || std::ranges::none_of(buffer_.pieces(), holds)) return nullptr;
-  return &pinned_on(nic, access, false);
+  if (buffer_.length() <= kLargestBounce || buffer_.length() > kLargestQuickPin ||
+      std::ranges::none_of(buffer_.pieces(), holds))
+    return nullptr;
+  return &pinned_on(nic, access);
 }
 
 Mr& MrTable::open(const Buffer& buffer) {

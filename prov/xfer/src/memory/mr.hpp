@@ -36,6 +36,7 @@ class Nic {
   // later registration answers to the same address and key, even if the NIC uses the key again.
   virtual std::optional<RemoteMr> pin(Piece piece, unsigned access, bool unique) = 0;
   // From the registration cache. A miss pins `whole`, which holds the piece, for the transfers that are to follow.
+  // The result may be shorter than the piece.
   virtual std::optional<RemoteMr> pin_cached(Piece piece, Piece whole, unsigned access) = 0;
 
   // The pinned range of the piece's Mr in which it starts, if any. The piece is shortened to end there too.
@@ -49,6 +50,14 @@ class Nic {
   ~Nic() = default;
 };
 
+// The most ranges into which a buffer is cut for one NIC.
+inline constexpr size_t kMostPinnedRanges = 256;
+
+// The whole buffer, in order, or else nothing, so that one which does not fit leaves the lockable memory to others.
+// `unique` is as for Nic::pin. It gives up between two ranges once `abandoned` is set.
+std::vector<RemoteMr> pin_whole(const Buffer& buffer, Nic& nic, unsigned access, bool unique,
+                                const std::atomic<bool>& abandoned = false);
+
 // Workers use it at the same time. It is opened and closed only while they are all locked.
 class Mr final : Registration::Source {
  public:
@@ -56,21 +65,17 @@ class Mr final : Registration::Source {
   struct Pinned {
     const Nic* nic;
     unsigned access;
-    bool unique;
     std::vector<RemoteMr> ranges;
     std::unique_ptr<Pinned> older;
   };
-
-  // The most ranges of one Pinned.
-  static constexpr size_t kMostRanges = 256;
 
   explicit Mr(uintptr_t desc) : desc_(desc) {}
 
   [[nodiscard]] void* desc() const { return pointer_at(desc_); }
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
 
-  // Pins at the first call for each NIC and access, and takes no lock after that. `unique` is as for Nic::pin.
-  const Pinned& pinned_on(Nic& nic, unsigned access, bool unique);
+  // Pins at the first call for each NIC and access, and takes no lock after that.
+  const Pinned& pinned_on(Nic& nic, unsigned access);
   // For a transfer, which only borrows it.
   Registration lend(const RemoteMr& range) { return {*this, {nullptr, range.registration.local_key(), 0}}; }
 
@@ -79,13 +84,12 @@ class Mr final : Registration::Source {
   friend class MrTable;
 
   void release() override {}
-  [[nodiscard]] const Pinned* find_pinned(const Nic& nic, unsigned access, bool unique) const {
+  [[nodiscard]] const Pinned* find_pinned(const Nic& nic, unsigned access) const {
     const Pinned* pinned = newest_.load(std::memory_order_acquire);
-    while (pinned != nullptr && (pinned->nic != &nic || pinned->unique != unique || (access & ~pinned->access) != 0))
-      pinned = pinned->older.get();
+    while (pinned != nullptr && (pinned->nic != &nic || (access & ~pinned->access) != 0)) pinned = pinned->older.get();
     return pinned;
   }
-  // Null unless it is worth pinning, and the piece starts within it.
+  // Null unless it is worth pinning, that is quick, and the piece starts within it.
   const Pinned* pin_for(Nic& nic, const Piece& piece, unsigned access);
 
   const uintptr_t desc_;
@@ -98,7 +102,7 @@ class Mr final : Registration::Source {
 inline const RemoteMr* Nic::range_of(Piece& piece, unsigned access) {
   // A peer may write to no more than the piece, so that right never comes from a whole Mr.
   if (piece.mr == nullptr || (access & kRemoteWrite) != 0) return nullptr;
-  const Mr::Pinned* pinned = piece.mr->find_pinned(*this, access, false);
+  const Mr::Pinned* pinned = piece.mr->find_pinned(*this, access);
   if (pinned == nullptr && (pinned = piece.mr->pin_for(*this, piece, access)) == nullptr) return nullptr;
   for (const RemoteMr& range : pinned->ranges) {
     const uint64_t offset = reinterpret_cast<uintptr_t>(piece.start) - range.address;

@@ -8,8 +8,8 @@
 
 namespace xfer {
 
-// What the NIC may do beyond reading locally, as bits.
-enum Access : unsigned { kLocalRead = 0, kLocalWrite = 1, kRemoteRead = 2, kRemoteWrite = 4 };
+// What the NIC may do beyond reading locally, as bits. kInOrder forbids relaxed ordering.
+enum Access : unsigned { kLocalRead = 0, kLocalWrite = 1, kRemoteRead = 2, kRemoteWrite = 4, kInOrder = 8 };
 
 struct Pin {
   void* handle = nullptr;

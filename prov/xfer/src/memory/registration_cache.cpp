@@ -114,6 +114,7 @@ bool RegistrationCache::may_cache(Range range) {
   if (monitor_ == nullptr) {
     monitor_ = Monitor::instance();
     if (monitor_ != nullptr) cursor_ = monitor_->events().position();
+    is_off_ = monitor_ == nullptr;
   }
   return monitor_ != nullptr;
 }

@@ -1,6 +1,7 @@
 // Keeps buffers pinned between transfers, for as long as their pages are known to be the same.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -37,6 +38,9 @@ class RegistrationCache {
   // A miss pins all of `whole`, which holds the range, if that can be kept for the other parts of it. For local
   // access it may pin a whole block of a pool, once many of its pages have missed.
   Registration acquire(const void* start, size_t length, unsigned access, Range whole = {});
+
+  // False once it is known that nothing can be kept.
+  [[nodiscard]] bool is_on() const { return !is_off_.load(std::memory_order_relaxed); }
 
   // Unpins idle entries whose pages were replaced. For a timer: it never waits for the mutex.
   void collect();
@@ -75,6 +79,7 @@ class RegistrationCache {
 
   Monitor* monitor_ = nullptr;  // until first needed, and where it cannot run
   uint64_t cursor_ = 0;
+  std::atomic<bool> is_off_{count_limit_ == 0};
 
   // An entry lives while it is in the index or in use.
   Index index_;         // by start; entries may overlap

@@ -13,6 +13,8 @@
 #include <span>
 
 #include "base/error.hpp"
+#include "base/mapping.hpp"
+#include "base/per_process.hpp"
 #include "base/thread.hpp"
 
 namespace xfer {
@@ -45,6 +47,14 @@ void wait_until(Done done) {
 
 }  // namespace
 
+std::atomic<uint64_t>& change_count() {
+  struct Page {
+    Mapping memory{sizeof(uint64_t)};
+    std::atomic<uint64_t>* count = new (memory.start()) std::atomic<uint64_t>(0);
+  };
+  return *per_process<Page>().count;
+}
+
 Userfault::Userfault()
     : fd_(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | kUserModeOnly)), "userfaultfd") {
   uffdio_api api{.api = UFFD_API,
@@ -58,10 +68,10 @@ Userfault::Userfault()
 }
 
 // No page is ever protected, so this mode brings the events without any fault to serve.
-bool Userfault::watch(Range pages) const {
+bool Userfault::watch(Range pages, bool huge_pages_too) const {
   uffdio_register request{.range = {pages.start, pages.length()}, .mode = UFFDIO_REGISTER_MODE_WP, .ioctls = 0};
   if (ioctl(fd_.get(), UFFDIO_REGISTER, &request) != 0) return false;
-  return (request.ioctls & (uint64_t{1} << _UFFDIO_ZEROPAGE)) != 0;  // missing for hugetlb
+  return huge_pages_too || (request.ioctls & (uint64_t{1} << _UFFDIO_ZEROPAGE)) != 0;  // missing for hugetlb
 }
 
 void Userfault::unwatch(Range pages) const {

@@ -16,6 +16,10 @@ struct Change {
   bool announced_early = false;  // as madvise does: the pages may not have been dropped yet
 };
 
+// It moves on before any call that changes watched memory can return, and is odd until that change is in the ring.
+// It has a page of its own, so that peers may read it by RDMA.
+std::atomic<uint64_t>& change_count();
+
 // Never destroyed, since whoever unmaps watched memory waits until the thread has read the event. For the same
 // reason the thread takes no lock and never allocates.
 class Userfault {
@@ -27,7 +31,7 @@ class Userfault {
   Userfault();
 
   // False if the kernel refuses, as it does for a range that another userfaultfd owns.
-  [[nodiscard]] bool watch(Range pages) const;
+  [[nodiscard]] bool watch(Range pages, bool huge_pages_too = false) const;
   void unwatch(Range pages) const;
 
   // kWatched if `pages` lie in one watched anonymous mapping, and every change made so far is in the ring.
@@ -66,7 +70,7 @@ class Userfault {
 
   Descriptor fd_;
   std::atomic<bool> running_{false};
-  std::atomic<uint64_t> reads_{0};  // odd from before a read until its events are in the ring
+  std::atomic<uint64_t>& reads_ = change_count();
   std::atomic<uint64_t> written_{0};
   std::array<Slot, kRingSize> ring_{};
 };

@@ -55,7 +55,7 @@ Posted Core::receive(fi_addr_t from, const tagged::RxAttr& attr, const Buffer& b
   tagged::Receive& receive = protocols_.inbox.make(source, attr);
   receive.buffer = buffer;
   tagged::post_against_unexpected(protocols_.inbox, receive);
-  return source != nullptr && source->session.is_gone() ? Posted::kAwaitsConnection : Posted::kQueued;
+  return is_connecting() ? Posted::kAwaitsConnection : Posted::kQueued;
 }
 
 void Core::peek(fi_addr_t from, const tagged::RxAttr& attr, uint64_t flags) {
@@ -86,6 +86,7 @@ void Core::tick(Time now) {
   if (now < next_sweep_) return;
   next_sweep_ = now + sweep_interval(config().settings);
   protocols_.budget.review(config().settings);
+  protocols_.exports.on_sweep();
   sessions_.sweep(now);
   const auto shrink_queue = [](CompletionQueue* queue) { return queue != nullptr && queue->shrink(); };
   may_shrink_ =
@@ -123,8 +124,8 @@ fi_xfer_counts Core::counts() const {
 
 std::vector<Peer> Core::peers() const {
   std::vector<Peer> all;
-  sessions_.peers().for_each([&](const Session& session) {
-    if (!session.peer().over_medium().empty()) all.push_back(session.peer());
+  sessions_.peers().for_each_peer([&](const Peer& peer) {
+    if (!peer.over_medium().empty()) all.push_back(peer);
   });
   return all;
 }
@@ -156,8 +157,7 @@ std::vector<std::string> Core::describe_pending() {
 // Logs what is pending once nothing has moved for FI_XFER_STALL_DUMP, and again only if that has changed.
 void Core::watch_for_stall(Time now) {
   const Duration patience = config().settings.stall_dump;
-  uint64_t activity = 0;
-  sessions_.peers().for_each([&](const Session& session) { activity += session.activity(); });
+  const uint64_t activity = sessions_.activity();
   if (activity != stall_.activity || !stall_.since) stall_ = {activity, now, now + patience, {}};
   if (now < stall_.next_look) return;
   stall_.next_look = now + patience;

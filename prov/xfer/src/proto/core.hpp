@@ -76,6 +76,9 @@ class Core {
   // in an error entry, or with `silently` in none.
   void begin_closing(bool silently);
   CloseProgress continue_closing() { return sessions_.continue_closing(); }
+  // As for a SessionTable.
+  [[nodiscard]] size_t owed_sessions() const { return sessions_.owed_sessions(); }
+  [[nodiscard]] size_t waiting_dials() const { return sessions_.waiting_dials(); }
   void cut_closing_short() { sessions_.cut_closing_short(); }
   [[nodiscard]] bool is_connecting() const { return sessions_.is_connecting(); }
 
@@ -88,7 +91,7 @@ class Core {
   std::vector<std::string> describe_pending();
 
  protected:
-  // Null if the address has not been used yet.
+  // Null if the address has not been used yet, or its session is stored.
   [[nodiscard]] ProtocolStack* known_at(fi_addr_t address) const {
     return static_cast<ProtocolStack*>(sessions_.peers().known_at(address));
   }

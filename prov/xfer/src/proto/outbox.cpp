@@ -141,6 +141,11 @@ Session::Need Outbox::need() const {
   return std::ranges::all_of(stages_, &List<Operation>::empty) ? Session::Need::kNothing : Session::Need::kAnswer;
 }
 
+bool Outbox::is_busy() const {
+  return std::ranges::any_of(stages_,
+                             [&](const auto& stage) { return !stage.empty() && &stage != &at(Stage::kOffered); });
+}
+
 size_t Outbox::describe(PendingText& text, const char* obstacle) {
   const std::array awaited{"the peer or its NIC to perform it", "the peer's NIC to acknowledge it",
                            "the peer to acknowledge delivery",  "the peer to post a matching receive and take it",

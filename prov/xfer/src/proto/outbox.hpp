@@ -80,6 +80,8 @@ class Outbox {
   void on_merged(Outbox& other);
   void on_closing();
   [[nodiscard]] Session::Need need() const;
+  // Whether an operation waits for more than the peer's application.
+  [[nodiscard]] bool is_busy() const;
 
   // `obstacle` is why the backlog stands still. Returns how many operations there are.
   size_t describe(PendingText& text, const char* obstacle);

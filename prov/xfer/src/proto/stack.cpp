@@ -40,8 +40,9 @@ void ProtocolStack::on_protocol_frame(HeaderWord header, wire::Reader reader) {
     case wire::kRead: return target_.on_read(header.flags(), reader);
     case wire::kAtomic: return target_.on_atomic(header.flags(), reader);
     case wire::kNotice: return target_.on_notice(header.flags(), reader);
-    case wire::kEntry: return initiator_.on_answer(initiator_.directory().on_entry(reader));
-    case wire::kExtents: return initiator_.directory().on_extents(reader);
+    case wire::kConfirm: return target_.on_confirm(reader.take<wire::Confirm>());
+    case wire::kEntry: return initiator_.on_answer(initiator_.directory().on_entry(header.flags(), reader));
+    case wire::kExtents: return initiator_.directory().on_extents(header.flags(), reader);
     case wire::kRefusal: return initiator_.on_answer(initiator_.directory().on_refusal(reader));
     case wire::kInvalidate: return initiator_.directory().on_invalidate(reader.take<uint64_t>());
     case wire::kReply: return initiator_.on_reply(reader);
@@ -86,6 +87,26 @@ bool ProtocolStack::on_room() {
   return outbox_.at(Stage::kBacklog).empty() && !sender_.is_paused();
 }
 
+void ProtocolStack::on_resumed(bool views_are_doubtful) {
+  if (views_are_doubtful) initiator_.directory().expire_all();
+  initiator_.on_resumed();
+}
+
+std::optional<Session::Allowances> ProtocolStack::on_store() const {
+  if (sender_.is_paused() || initiator_.is_looking_up() || target_.skips_atomics()) return std::nullopt;
+  return Allowances{sender_.allowance(), receiver_.account().granted()};
+}
+
+void ProtocolStack::on_restored(Allowances allowances) {
+  sender_.restart(allowances.ours);
+  receiver_.account().restore(allowances.theirs);
+}
+
+void ProtocolStack::on_sweep() {
+  receiver_.account().review();
+  target_.cover_what_is_pinned();
+}
+
 void ProtocolStack::on_ended(const CloseReason& reason) {
   if (!reason.orderly) shared_.inbox.fail_posted(&receiver_, reason.cause);
   initiator_.on_ended();
@@ -111,6 +132,12 @@ void ProtocolStack::on_closing() {
 Session::Need ProtocolStack::need() const {
   const bool connects = shared_.cm != nullptr && shared_.cm->awaits(peer());
   return std::max({outbox_.need(), receiver_.need(), connects ? Need::kAnswer : Need::kNothing});
+}
+
+Session::Work ProtocolStack::work() const {
+  const Work receiving = receiver_.work();
+  if (receiving == Work::kTransfers || initiator_.has_transfers()) return Work::kTransfers;
+  return outbox_.is_busy() || target_.has_reads() ? Work::kSome : receiving;
 }
 
 size_t ProtocolStack::describe_pending(PendingText& text) {

@@ -71,7 +71,11 @@ class ProtocolStack final : public Session {
   void on_frame(Connection& connection, HeaderWord header, const std::byte* frame) override;
   uint64_t on_begin() override { return receiver_.account().open(); }
   void on_first_open(uint64_t allowance) override { sender_.restart(allowance); }
-  void on_resumed() override { initiator_.on_resumed(); }
+  void on_resumed(bool views_are_doubtful) override;
+  void on_leaving() override { sender_.on_leaving(); }
+  void on_rested() override { receiver_.account().on_rested(); }
+  [[nodiscard]] std::optional<Allowances> on_store() const override;
+  void on_restored(Allowances allowances) override;
   void on_protocol_frame(HeaderWord header, wire::Reader reader) override;
   bool on_room() override;
   void on_receipts() override { outbox_.on_receipts(); }
@@ -79,8 +83,9 @@ class ProtocolStack final : public Session {
   void on_ended(const CloseReason& reason) override;
   void on_merged(Session& other) override;
   void on_closing() override;
-  void on_sweep() override { receiver_.account().review(); }
+  void on_sweep() override;
   [[nodiscard]] Need need() const override;
+  [[nodiscard]] Work work() const override;
 
   void on_any_frame(Connection& connection, HeaderWord header, const std::byte* frame);
   void on_eager(HeaderWord header, wire::Reader reader);

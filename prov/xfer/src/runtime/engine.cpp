@@ -5,12 +5,24 @@ namespace xfer {
 Engine::Engine(EndpointConfig config, AddressTable& addresses, const rma::RegionTable& regions, LinkSet& links,
                DomainNics& nics, Reactor& reactor)
     : Core(std::move(config), addresses, regions),
-      context_{sessions().settings(), reactor, sessions().counts, sessions().dumps, sessions().callers()},
+      nics_(nics),
+      context_{sessions().settings(),
+               reactor,
+               sessions().counts,
+               sessions().dumps,
+               sessions().callers(),
+               sessions().network(),
+               [this] { return nics_.is_current(scan_); }},
       links_(links.open(context_, nics, this->config().traffic_class)) {
   for (const auto& link : links_) sessions().add_link(*link);
 }
 
 void Engine::tick(Time now) {
+  if (now >= next_network_look_) {
+    next_network_look_ = now + std::chrono::milliseconds(100);
+    if (const NetworkWatch::Scan scan = nics_.look(now); std::exchange(scan_, scan) != scan)
+      sessions().on_network_changed(*scan);
+  }
   for (const auto& link : links_) link->tick(now);
   Core::tick(now);
   flush();
@@ -28,6 +40,7 @@ void Engine::arm() {
 
 fi_xfer_counts Engine::counts() const {
   fi_xfer_counts total = Core::counts();
+  for (const auto& link : links_) total.connections += link->connections();
   for (size_t index = 0; const auto rail = rail_counts(index); ++index) {
     total.verbs_packets += rail->packets;
     total.verbs_signalled += rail->signalled_packets;

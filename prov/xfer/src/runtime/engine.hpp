@@ -115,6 +115,9 @@ class Engine final : public Core {
       sessions().send_acks();
   }
 
+  DomainNics& nics_;
+  NetworkWatch::Scan scan_;  // the last that it has taken
+  Time next_network_look_{};
   LinkContext context_;
   std::vector<std::unique_ptr<Link>> links_;
 };

@@ -86,8 +86,22 @@ void Workers::start(const WorkerRef& worker, std::optional<Engine>& engine, cons
 void Workers::await_closing(const WorkerRef& worker, Engine& engine) {
   const Duration deadline = engine.config().settings.peer_deadline;
   Wait wait(worker, nullptr);
-  if (wait.polling_until([&] { return engine.continue_closing() != CloseProgress::kOwed; },
-                         deadline == Duration::zero() ? kForever : deadline)) {
+  // While dials wait for their turn, the deadline starts again for as long as fewer peers are owed each time.
+  const auto look = [&] {
+    const Locked locked(worker);
+    engine.continue_closing();
+    return std::pair(engine.owed_sessions(), engine.waiting_dials() != 0);
+  };
+  bool has_handed_over = false;
+  for (auto [owed, is_paced] = look();;) {
+    has_handed_over = wait.polling_until([&] { return engine.continue_closing() != CloseProgress::kOwed; },
+                                         deadline == Duration::zero() ? kForever : deadline);
+    if (has_handed_over || !is_paced) break;
+    const size_t before = owed;
+    std::tie(owed, is_paced) = look();
+    if (owed >= before) break;
+  }
+  if (has_handed_over) {
     wait.polling_until([&] { return engine.continue_closing() == CloseProgress::kDone; }, kCourtesy);
   } else {
     XFER_WARN(FI_LOG_EP_CTRL,

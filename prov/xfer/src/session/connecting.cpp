@@ -10,16 +10,15 @@ constexpr Duration kDialInVain = std::chrono::milliseconds(200);
 }  // namespace
 
 void Session::begin() {
-  if (has_begun()) return;
+  if (has_begun()) return wake();
   state_.id = context_.random() | 1;
   state_.first_allowance = on_begin();
   deadline_.start();
-  context_.unsettled_.add_once(*this);
   dial();
 }
 
 void Session::reach() {
-  if (has_begun()) return;
+  if (has_begun()) return wake();
   gone_ = true;
   left_in_order_ = false;
   begin();
@@ -34,6 +33,7 @@ Dial Session::choose_dial(const Link& link) {
   const bool leads_astray = !context_.is_here(state_.remote) && context_.is_here(peer_.route());
   const Name to = leads_astray ? state_.remote : peer_.route().with_port(0);
   Dial dial{{{}, to}, peer_.route().port};
+  dial.deep = state_.wants_depth;
   attempt_ = {};
   if (!link.has_rails() || to.is_loopback()) return dial;
 
@@ -47,8 +47,12 @@ Dial Session::choose_dial(const Link& link) {
 
 void Session::dial() {
   Error why_not(FI_EHOSTUNREACH, "no link leads to it");
+  rests_since_.reset();
   deadline_.on_dial();
+  shelve(&context_.unsettled_);
   for (Link* link : context_.links_) {
+    const bool is_paced = link->connection_limit() != 0;
+    if (is_paced && !context_.cache_.admit_dial(*this)) return shelve(nullptr);
     const int code_before = why_not.code();
     try {
       channel_ = link->dial(choose_dial(*link), *this, why_not);
@@ -58,16 +62,19 @@ void Session::dial() {
     }
     if (channel_ != nullptr || why_not.code() != code_before) peer_.set_medium(link->medium());
     if (channel_ != nullptr) {
+      if (!is_paced) context_.cache_.release(*this);
       phase_ = Phase::kDialling;
       return;
     }
     if (why_not.code() == FI_ECONNREFUSED) return retry(Ending::kRefused, why_not);
-    if (why_not.code() == FI_EAGAIN) {
-      deadline_.renew();
-      return retry(Ending::kBroken, why_not);
-    }
+    if (why_not.code() == FI_EAGAIN) return retry(Ending::kBusy, why_not);
   }
   end({why_not});
+}
+
+void Session::on_turn(Duration waited) {
+  deadline_.on_waited(waited);
+  dial();
 }
 
 // Gives up the dial or the greeting, if there is one.
@@ -85,7 +92,9 @@ void Session::forget_channels() {
   hold_back();
   channel_ = connection_ = nullptr;
   lanes_.reset();
+  parting_ = {};
   phase_ = Phase::kIdle;
+  context_.cache_.release(*this);
 }
 
 // After a dial that came to nothing.
@@ -95,6 +104,8 @@ void Session::retry(Ending ending, const Error& cause) {
       (ending == Ending::kNoRoute && !known))
     return end({cause, context_.is_closing() || (gone_ && left_in_order_)});
   XFER_DEBUG(FI_LOG_EP_CTRL, "will dial %s again: %s", peer_.name().text().c_str(), cause.what());
+  context_.cache_.release(*this);
+  if (ending == Ending::kBusy) deadline_.renew();
   deadline_.on_failed_dial(cause);
 }
 
@@ -117,6 +128,7 @@ void Session::adopt(Connection& connection) {
   channel_ = connection_ = &connection;
   phase_ = Phase::kGreeting;
   greeting_unconfirmed_ = true;
+  state_.rails_told = static_cast<uint8_t>(context_.network_.rails.size());
 }
 
 // Takes a connection that the peer has made, for the session that its greeting names.
@@ -124,6 +136,7 @@ void Session::accept(Connection& connection, uint64_t id) {
   hang_up();
   if (!has_begun()) state_.first_allowance = on_begin();
   state_.id = id;
+  rests_since_.reset();
   adopt(connection);
 }
 
@@ -138,21 +151,25 @@ void Session::open(const Greeted& theirs) {
   state_.transmitted = state_.sent += arrived;
   context_.counts.replayed_frames += std::exchange(state_.replayable, 0) - arrived;
 
-  ++(has_been_open() ? peer_.counts.reconnects : context_.counts.sessions);
-  std::exchange(state_.has_been_open, true) ? on_resumed() : on_first_open(theirs.allowance);
+  const bool has_rested = std::exchange(state_.has_rested, false);
+  if (!has_rested) ++(has_been_open() ? peer_.counts.reconnects : context_.counts.sessions);
+  std::exchange(state_.has_been_open, true) ? on_resumed(theirs.has_forgotten != 0 || connection_->hides_rejections)
+                                            : on_first_open(theirs.allowance);
   state_.identified = true;
   state_.features = theirs.features;
   state_.lossless = connection_->lossless;
-  state_.addresses = theirs.addresses;
-  state_.has_rails = connection_->most_rails > 1 && theirs.addresses.size() > 1;
+  learn_addresses(theirs.addresses);
   state_.remote = connection_->path.to;
   peer_.set_medium(connection_->describe_device());
   gone_ = false;
+  received_at_open_ = state_.received;
   phase_ = Phase::kOpen;
   ++context_.open_sessions_;
-  context_.unsettled_.remove_if_held(*this);
+  shelve(&context_.open_);
+  is_lossless() ? context_.cache_.release(*this) : context_.cache_.on_open(*this, can_rest());
   on_receipts();
   pump();
+  if (has_rested && !context_.is_closing()) on_rested();
 }
 
 void Session::merge_into(Session& other) {
@@ -167,12 +184,13 @@ void Session::merge_into(Session& other) {
 
 // Closes the open connection. on_drained follows once it and its lanes have delivered all that they have.
 void Session::drain() {
-  if (!is_open()) return;
+  if (!is_open() && phase_ != Phase::kLeaving) return;
+  if (is_open()) --context_.open_sessions_;
   phase_ = Phase::kDraining;
   hold_back();
-  --context_.open_sessions_;
   deadline_.start();
-  context_.unsettled_.add_once(*this);
+  shelve(&context_.unsettled_);
+  context_.cache_.on_closing(*this);
   channel_->close();
   if (lanes_) lanes_->close();
 }
@@ -197,7 +215,7 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
     // The peer may only have tired of waiting for our greeting. The next dial shows whether it is there.
     if (ending == Ending::kRefused) ending = Ending::kBroken;
     if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(false);
-  } else if (attempt_.has_paths) {
+  } else if (attempt_.has_paths && ending != Ending::kBusy) {
     // Only the peer's own answer, or the failure of the only path, is final.
     if (!attempt_.is_sure || (ending == Ending::kNoRoute && attempt_.has_other_paths)) ending = Ending::kBroken;
     if (ending != Ending::kRefused && ending != Ending::kFatal)
@@ -211,6 +229,9 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
 
 void Session::on_drained() {
   const auto [ending, cause] = drained_by_;
+  // Only a frame from the peer shows that it has had our greeting.
+  if (state_.received != received_at_open_) state_.has_forgotten = false;
+  const bool agreed = parting_.has_left && unconfirmed_.empty() && ending != Ending::kPathLost;
   forget_channels();
   // The frames that may not have arrived go back in front of those that wait.
   state_.replayable = unconfirmed_.size();
@@ -224,6 +245,9 @@ void Session::on_drained() {
     finish();
   } else if (parted || is_lossless() || ending == Ending::kFatal) {
     end({cause, parted});
+  } else if (agreed) {
+    state_.has_rested = true;
+    ++context_.counts.agreed_closes;
   } else if (const auto stuck = state_.breaks.on_break(context_.settings(), context_.time_, state_.transmitted,
                                                        state_.replayable != 0, cause)) {
     end({*stuck});
@@ -231,7 +255,9 @@ void Session::on_drained() {
 
   context_.greeter_.admit_parked(*this);
   if (channel_ != nullptr) return;
-  if (has_begun()) {
+  if (has_begun() && state_.has_rested) {
+    rest();
+  } else if (has_begun()) {
     XFER_INFO(FI_LOG_EP_CTRL, "reconnecting to %s: %s", peer_.name().text().c_str(), cause.what());
     dial();
   } else if (need() == Need::kSession) {
@@ -256,7 +282,9 @@ void Session::finish() {
   XFER_LOG(reason.orderly ? FI_LOG_DEBUG : FI_LOG_WARN, FI_LOG_EP_CTRL, "%s", reason.cause.what());
   if (!reason.orderly) ++peer_.counts.peer_failures;
   context_.acks_due_.remove_if_held(*this);
-  context_.unsettled_.remove_if_held(*this);
+  context_.cache_.release(*this);
+  rests_since_.reset();
+  shelve(&context_.unconnected_);
   // A peer that was never reached may only be slow to start, so the next first contact is as patient.
   gone_ = gone_ || has_been_open();
   left_in_order_ = reason.orderly;
@@ -265,15 +293,28 @@ void Session::finish() {
   on_ended(reason);
 }
 
+void Session::on_address_removed() {
+  if (!has_begun()) shelve(&context_.unconnected_);
+}
+
 void Session::tick(Duration elapsed) {
+  if (phase_ == Phase::kLeaving) return continue_leaving();
+  if (is_open()) {
+    if (!is_busy() || context_.time_ - *parting_.asked_at >= ConnectionCache::kTurn) leave();
+    return;
+  }
   // A process that holds an established connection is alive, however long it takes to answer.
   if (phase_ >= Phase::kGreeting) return deadline_.extend(elapsed);
   using Dialling = Deadline::Dialling;
+  // After a rest nothing suggests a fault, so the dial is as patient as a first one.
   const Dialling first = attempt_.has_other_paths ? Dialling::kFirstOfSeveralPaths : Dialling::kOnlyPath;
-  switch (deadline_.check(context_.time_, phase_ == Phase::kIdle ? Dialling::kNo
-                                          : has_been_open()      ? Dialling::kAgain
-                                                                 : first)) {
-    case Deadline::Due::kNothing: return;
+  const Dialling dialling = has_been_open() && !state_.has_rested ? Dialling::kAgain : first;
+  switch (deadline_.check(context_.time_, phase_ == Phase::kIdle ? Dialling::kNo : dialling)) {
+    case Deadline::Due::kNothing:
+      if (phase_ != Phase::kIdle) return;
+      shelve(nullptr);
+      pause_ = context_.paused_.emplace(deadline_.end_of_pause(), this);
+      return;
     case Deadline::Due::kDial: return dial();
     case Deadline::Due::kProbe: return channel_->probe();
     case Deadline::Due::kGiveUp: return end({deadline_.expiry()});
@@ -285,15 +326,24 @@ void Session::tick(Duration elapsed) {
 void Session::sweep() {
   const bool silent = std::exchange(state_.received_at_sweep, state_.received) == state_.received;
   if (silent && connection_ != nullptr && !connection_->lossless &&
-      (phase_ == Phase::kGreeting || state_.transmitted != state_.sent || !state_.queued.empty() ||
-       need() >= Need::kAnswer))
+      (phase_ == Phase::kGreeting || phase_ == Phase::kLeaving || state_.transmitted != state_.sent ||
+       !state_.queued.empty() || need() >= Need::kAnswer))
     connection_->probe();
+  if (was_used()) context_.cache_.on_used(*this);
+  if (!is_open() || has_said_goodbye() || context_.is_closing()) return;
   on_sweep();
+  const auto rails = static_cast<uint8_t>(context_.network_.rails.size());
+  if (std::exchange(state_.rails_told, rails) != rails && has_feature(wire::kLearnsRails) && !is_lossless())
+    send(wire::kAddresses, std::as_bytes(std::span<const Name>(context_.own_addresses())));
+  if (connection_->cramped && can_rest()) {
+    state_.wants_depth = true;
+    on_evicted();
+  }
 }
 
 // Says goodbye once the peer has everything, and ends the session once it has that too.
 CloseProgress Session::continue_closing() {
-  if (!has_begun() || is_ending()) return CloseProgress::kDone;
+  if (!has_begun() || is_ending() || (is_resting() && !context_.wakes_for_goodbye_)) return CloseProgress::kDone;
   if (need() >= Need::kDelivery) return CloseProgress::kOwed;
   // A peer that has our greeting may have begun the session.
   if (!has_been_open()) return phase_ == Phase::kGreeting ? CloseProgress::kCourtesy : CloseProgress::kDone;

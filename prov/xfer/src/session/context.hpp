@@ -4,8 +4,11 @@
 #include <rdma/fi_endpoint.h>
 
 #include <algorithm>
+#include <map>
 #include <random>
 
+#include "session/connection_cache.hpp"
+#include "session/deadline.hpp"
 #include "session/paths.hpp"
 #include "session/wire.hpp"
 
@@ -21,8 +24,7 @@ struct EndpointConfig {
   unsigned remote_access = kRemoteRead | kRemoteWrite;  // what peers may do through this endpoint
   uint32_t traffic_class = FI_TC_UNSPEC;
   bool is_connected = false;  // it is of type FI_EP_MSG, or a listener
-  std::vector<LocalAddress> rails{};
-  std::vector<Name> host_addresses{};  // with port 0. Empty if all endpoints share this host
+  LocalNetwork network{};     // at first
   bool (*host_has_endpoint)(const Name&) = [](const Name&) { return true; };
 };
 
@@ -47,12 +49,25 @@ class SessionContext {
   [[nodiscard]] size_t open_sessions() const { return open_sessions_; }
   // From then on no message is received.
   [[nodiscard]] bool is_closing() const { return closing_; }
+  [[nodiscard]] const LocalNetwork& network() const { return network_; }
+  // The connections of a listener or a connected endpoint are not cached.
+  [[nodiscard]] bool has_room_for_caller() const { return config.is_connected || cache_.has_room_for_caller(); }
   uint64_t random() { return random_(); }
 
   // Whether the address is one of this host's. A wildcard is, since it stands where no network is crossed.
   [[nodiscard]] bool is_here(const Name& address) const {
-    return config.host_addresses.empty() || address.is_wildcard() || address.is_loopback() ||
-           std::ranges::count(config.host_addresses, address.with_port(0)) != 0;
+    return network_.addresses.empty() || address.is_wildcard() || address.is_loopback() ||
+           std::ranges::count(network_.addresses, address.with_port(0)) != 0;
+  }
+
+  // Those of this endpoint's rails, as its peers are told them.
+  [[nodiscard]] std::vector<Name> own_addresses() const {
+    std::vector<Name> addresses;
+    for (const LocalAddress& rail : network_.rails) {
+      const Name& address = rail.interface.address;
+      if (address.ip_version == config.name.ip_version && addresses.size() < kMostRails) addresses.push_back(address);
+    }
+    return addresses;
   }
 
   const EndpointConfig config;
@@ -67,12 +82,23 @@ class SessionContext {
   std::mt19937_64 random_;
   const uint64_t incarnation_;
   std::vector<Link*> links_;  // in order of preference
-  Paths paths_{config.name, config.rails};
-  List<Session> unsettled_;  // those that have begun and are not open
+  LocalNetwork network_ = config.network;
+  Paths paths_{config.name, network_.rails};
+  ConnectionCache cache_{greeting_patience(settings()) / 4, config.seed};
+
+  // A session is on the one of these that says what time may change for it, or else on none. So no timer walks them
+  // all.
+  List<Session> unsettled_;               // each tick: their connections are being made or closed
+  std::multimap<Time, Session*> paused_;  // between two dials, until then
+  List<Session> open_;                    // each sweep
+  List<Session> unconnected_;             // some at each sweep: they rest, or have not begun
+
   List<Session, struct AckDue> acks_due_;
   size_t open_sessions_ = 0;
-  Time time_{};  // at the last tick, by a clock that stands still while this process does
+  uint64_t activity_ = 0;  // changes after any session's has
+  Time time_{};            // at the last tick, by a clock that stands still while this process does
   bool closing_ = false;
+  bool wakes_for_goodbye_ = false;
 };
 
 }  // namespace xfer

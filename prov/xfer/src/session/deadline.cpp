@@ -19,13 +19,8 @@ constexpr Duration kFirstContactPatience = 1s;
 
 constexpr unsigned kSuspiciousBreaks = 3;
 
-// How long a NIC repeats a packet that gets no answer.
-Duration time_of_retries(const Settings& settings) {
-  return Duration(int64_t{4096} << settings.ack_timeout) * (settings.retry_count + 1);
-}
-
 // The longest that it takes to learn that a host has fallen silent: until a probe, and until the NIC gives that up.
-Duration time_to_notice(const Settings& settings) { return 2 * sweep_interval(settings) + time_of_retries(settings); }
+Duration time_to_notice(const Settings& settings) { return 2 * sweep_interval(settings) + settings.time_of_retries(); }
 
 Error past_deadline(const Settings& settings, int code, const char* what, const Error& latest) {
   const double seconds = std::chrono::duration<double>(settings.peer_deadline).count();
@@ -61,8 +56,20 @@ void Deadline::extend(Duration by) {
 }
 
 void Deadline::on_silence(bool was_open) {
-  if (!was_open) return extend(-time_of_retries(settings_));
+  if (!was_open) return extend(-settings_.time_of_retries());
   silent_for_ = time_to_notice(settings_);
+}
+
+void Deadline::on_dial() {
+  abandon_dial_at_.reset();
+  has_host_answered_ = false;
+}
+
+// A peer gets several tries however long each has to wait, and yet a crowd of absent ones is given up in the end.
+void Deadline::on_waited(Duration waited) { extend(waited - std::min(waited, settings_.peer_deadline / 4)); }
+
+Time Deadline::end_of_pause() const {
+  return settings_.peer_deadline != Duration::zero() ? std::min(*redial_at_, *give_up_at_) : *redial_at_;
 }
 
 void Deadline::on_failed_dial(const Error& cause) {
@@ -75,8 +82,9 @@ void Deadline::on_host_alive(Time now) {
   // A listener that has rejected a dial may be another program, so its being there proves nothing.
   if (was_rejected_) return;
   renew();
+  has_host_answered_ = true;
   // The dial is kept, since each new one takes a place in the stopped listener's queue.
-  abandon_dial_at_ = now + settings_.peer_deadline / 2;
+  abandon_dial_at_ = now + greeting_patience(settings_) / 2;
 }
 
 // A path that leads nowhere is passed over. The patience grows, since the peer may only be slow.
@@ -104,6 +112,10 @@ Deadline::Due Deadline::check(Time now, Dialling dialling) {
     ++abandoned_dials_;
     return Due::kAbandonDial;
   }
+  // A busy connection manager is slow on every path, so a path is not given up before its host has been asked.
+  if (dialling == Dialling::kFirstOfSeveralPaths && !has_host_answered_ &&
+      *abandon_dial_at_ - now < kFirstContactPatience / 2)
+    return Due::kProbe;
   return deadline != Duration::zero() && *give_up_at_ - now < deadline * 3 / 4 ? Due::kProbe : Due::kNothing;
 }
 
@@ -116,7 +128,7 @@ std::optional<Error> BreakHistory::on_break(const Settings& settings, Time now, 
                                             const Error& cause) {
   const Duration life = now - std::exchange(latest_, now);
   // A NIC may take four times as long as it is told to.
-  in_a_row_ = life < greeting_patience(settings) + 4 * time_of_retries(settings) ? in_a_row_ + 1 : 1;
+  in_a_row_ = life < greeting_patience(settings) + 4 * settings.time_of_retries() ? in_a_row_ + 1 : 1;
   const bool frames_stuck = std::exchange(transmitted_, transmitted) == transmitted && frames_wait;
   const bool transfers_stuck = transfer_interrupted_ && !transfer_ended_;
   transfer_interrupted_ = transfer_ended_ = false;

@@ -10,7 +10,7 @@
 
 namespace xfer {
 
-// How often an endpoint looks at all of its sessions.
+// How often an endpoint looks at its open sessions.
 Duration sweep_interval(const Settings& settings);
 // How long a caller may take to greet.
 Duration greeting_patience(const Settings& settings);
@@ -30,13 +30,17 @@ class Deadline {
   // A connection has timed out, so the peer has been silent for a while already.
   void on_silence(bool was_open);
 
-  void on_dial() { abandon_dial_at_.reset(); }
+  void on_dial();
   void on_failed_dial(const Error& cause);
   void on_host_alive(Time now);
   void on_rejected() { was_rejected_ = true; }
   void reset_backoff() { backoff_ = {}; }
+  // The next dial has had to wait for its turn.
+  void on_waited(Duration waited);
 
   Due check(Time now, Dialling dialling);
+  // After a check with Dialling::kNo: nothing is due before then.
+  [[nodiscard]] Time end_of_pause() const;
   [[nodiscard]] const Error& last_failure() const { return last_failure_; }
   // For kGiveUp.
   [[nodiscard]] Error expiry() const;
@@ -50,7 +54,8 @@ class Deadline {
   Duration silent_for_{};  // before the deadline began to run
   unsigned abandoned_dials_ = 0;
   bool was_rejected_ = false;
-  std::optional<Time> redial_at_;  // these three are set by the first check that finds them empty
+  bool has_host_answered_ = false;  // since this dial began
+  std::optional<Time> redial_at_;   // these three are set by the first check that finds them empty
   std::optional<Time> abandon_dial_at_;
   std::optional<Time> give_up_at_;
 };

@@ -13,13 +13,8 @@ void log_dropped(const char* cause) { XFER_WARN(FI_LOG_EP_CTRL, "dropped an inco
 
 Greeted read_greeting(wire::Type expected, HeaderWord header, wire::Reader reader) {
   wire::require(header.type() == expected, "its first frame is no greeting");
-  Greeted result{reader.take<wire::Greeting>(), {}};
-  for (size_t index = 0; index < std::min<size_t>(result.address_count, kMostRails); ++index) {
-    const auto address = reader.take<Name>();
-    wire::require(address.with_port(1).is_complete(), "one of its addresses is impossible");
-    result.addresses.push_back(address.with_port(0));
-  }
-  return result;
+  const auto greeting = reader.take<wire::Greeting>();
+  return {greeting, wire::take_addresses(reader, greeting.address_count)};
 }
 
 }  // namespace
@@ -35,12 +30,13 @@ wire::Greeting Handshake::greeting(const Session* session) const {
   result.session = session->id();
   result.received = session->received();
   result.allowance = session->state_.first_allowance;
+  result.has_forgotten = session->state_.has_forgotten ? 1 : 0;
   return result;
 }
 
 // A new connection lacks room only if it is failing or out of memory, and is then closed.
 void Handshake::send(Connection& connection, wire::Type type, wire::Greeting body, bool with_addresses) const {
-  const auto addresses = with_addresses && !connection.lossless ? own_addresses(context_.config) : std::vector<Name>();
+  const auto addresses = with_addresses && !connection.lossless ? context_.own_addresses() : std::vector<Name>();
   body.address_count = static_cast<uint8_t>(addresses.size());
   const auto header = HeaderWord::of(sizeof(FrameHeader) + sizeof body + addresses.size() * sizeof(Name), type);
   std::byte* frame = connection.reserve(header.size());
@@ -66,6 +62,7 @@ void Handshake::greet(Session& session) {
   ++dials_;
   wire::Greeting hello = greeting(&session);
   if (session.connection().loops_back) return open(session, {hello, {}});
+  session.state_.has_greeted = true;
   hello.dialled = name_to_dial(session);
   hello.resumes = session.has_been_open() ? 1 : 0;
   hello.auth_key_size = static_cast<uint8_t>(context_.config.auth_key.size());
@@ -187,11 +184,14 @@ void Handshake::on_hello(Connection& connection, const Greeted& hello) {
   if (!same_session && hello.resumes != 0) return refuse(connection, wire::kUnknownSession);
   if (!same_session && session.has_been_open()) session.end({restarted()});
 
-  // Of two dials that cross, the one from the lower name wins. A session that has not been open counts as a dial
-  // even between tries, so that the two sides cannot each adopt the other's.
-  if (session.phase() != Phase::kIdle || (session.has_begun() && !session.has_been_open() && !same_session)) {
+  // Of two greetings that cross, the one from the lower name wins. That of a session which has not been open counts
+  // even between tries, so that the two sides cannot each adopt the other's. A dial that has yet to greet always
+  // yields, since it may wait long for a place at either end.
+  const bool is_new = session.has_begun() && !session.has_been_open() && !same_session;
+  if (session.phase() != Phase::kIdle || is_new) {
     ++context_.counts.crossed_dials;
-    if (std::pair(config.name, context_.incarnation()) < std::pair(hello.name, hello.incarnation)) {
+    const bool contends = session.phase() == Phase::kGreeting || (is_new && session.state_.has_greeted);
+    if (contends && std::pair(config.name, context_.incarnation()) < std::pair(hello.name, hello.incarnation)) {
       refuse(connection, wire::kCrossed);
       if (session.phase() == Phase::kIdle) session.dial();
       return;

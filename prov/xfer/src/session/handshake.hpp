@@ -28,6 +28,7 @@ class Handshake final : public Greeter {
     Greeted hello;
   };
 
+  bool has_room_for_caller() override { return context_.has_room_for_caller(); }
   void on_caller(Channel& channel) override { callers_.try_emplace(&channel); }
   void on_established(Connection& connection) override { on_caller(connection); }
   void on_frame(Connection& connection, HeaderWord header, const std::byte* frame) override;

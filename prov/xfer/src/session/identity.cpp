@@ -36,7 +36,7 @@ Session& session_of_caller(const SessionContext& context, PeerTable& peers, cons
   if (context.is_here(remote)) {
     // A caller from another host may hold that name already. Any other address of this host leads to the caller too.
     const bool is_taken = looks_local && !context.is_here(named.remote());
-    const std::vector<Name> others = is_taken ? own_addresses(context.config) : std::vector<Name>();
+    const std::vector<Name> others = is_taken ? context.own_addresses() : std::vector<Name>();
     return others.empty() ? named : peers.named(others.front().with_port(hello.name.port));
   }
   const std::optional<Name> familiar = familiar_name(context, peers, remote, hello);
@@ -57,15 +57,6 @@ Session& session_behind(PeerTable& peers, Session& alias, const Greeted& welcome
   if (!context.is_here(remote) && context.is_here(welcome.name)) return alias;
   Session& named = peers.named(welcome.name);
   return is_elsewhere(named, remote, welcome) ? alias : named;
-}
-
-std::vector<Name> own_addresses(const EndpointConfig& config) {
-  std::vector<Name> addresses;
-  for (const LocalAddress& rail : config.rails) {
-    const Name& address = rail.interface.address;
-    if (address.ip_version == config.name.ip_version && addresses.size() < kMostRails) addresses.push_back(address);
-  }
-  return addresses;
 }
 
 }  // namespace xfer

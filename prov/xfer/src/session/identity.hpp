@@ -15,7 +15,4 @@ Session& session_of_caller(const SessionContext& context, PeerTable& peers, cons
 // For a kAlias in answer to the dial of `alias`, which may itself be the result.
 Session& session_behind(PeerTable& peers, Session& alias, const Greeted& welcome);
 
-// The addresses of this endpoint's rails, as its greetings give them.
-std::vector<Name> own_addresses(const EndpointConfig& config);
-
 }  // namespace xfer

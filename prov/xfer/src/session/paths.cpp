@@ -17,8 +17,8 @@ constexpr Duration kMemory = 10min;
 
 }  // namespace
 
-Paths::Paths(const Name& own, std::vector<LocalAddress> usable, Router router)
-    : usable_(std::move(usable)), router_(std::move(router)) {
+Paths::Paths(const Name& own, std::vector<LocalAddress> usable, Routes routes)
+    : usable_(std::move(usable)), routes_(std::move(routes)) {
   std::stable_partition(usable_.begin(), usable_.end(),
                         [&](const LocalAddress& each) { return each.interface.address == own.with_port(0); });
 }
@@ -29,7 +29,7 @@ const LocalAddress* Paths::local(const Name& address) const {
   return found != usable_.end() ? &*found : nullptr;
 }
 
-// The routes would name only one of several NICs on the destination's subnet.
+// Asked with no source, the routes name only one of several NICs, and miss the tables that are chosen by source.
 std::vector<Name> Paths::sources(const Name& destination) const {
   std::vector<Name> found;
   for (const LocalAddress& each : usable_) {
@@ -37,8 +37,13 @@ std::vector<Name> Paths::sources(const Name& destination) const {
   }
   if (!found.empty()) return found;
   try {
-    const std::optional<Name> routed = router_(destination);
-    if (routed && local(*routed) != nullptr) found.push_back(*routed);
+    const std::optional<Name> routed = routes_.source_for(destination);
+    const LocalAddress* usual = routed ? local(*routed) : nullptr;
+    if (usual != nullptr) found.push_back(*routed);
+    for (const LocalAddress& each : usable_) {
+      const bool is_new = usual == nullptr || each.interface.name != usual->interface.name;
+      if (is_new && routes_.has_route(each.interface, destination)) found.push_back(each.interface.address);
+    }
   } catch (const Error& cause) {
     XFER_DEBUG(FI_LOG_EP_CTRL, "the route to %s is unknown: %s", destination.ip_text().c_str(), cause.what());
   }

@@ -14,9 +14,13 @@ namespace xfer {
 class Paths {
  public:
   enum class Failure : uint8_t { kDial, kTraffic };
-  using Router = std::function<std::optional<Name>(const Name&)>;
+  struct Routes {
+    std::function<std::optional<Name>(const Name&)> source_for;
+    std::function<bool(const Interface&, const Name&)> has_route;
+  };
 
-  Paths(const Name& own, std::vector<LocalAddress> usable, Router router = source_for);
+  Paths(const Name& own, std::vector<LocalAddress> usable, Routes routes = {source_for, has_route});
+  void add(const LocalAddress& usable) { usable_.push_back(usable); }
 
   // Never empty. Paths that share neither end come first, and the very first leads to `first`.
   [[nodiscard]] std::vector<Path> towards(const Name& first, std::span<const Name> others) const;
@@ -47,7 +51,7 @@ class Paths {
   [[nodiscard]] std::vector<Name> sources(const Name& destination) const;
 
   std::vector<LocalAddress> usable_;  // the one with our name first
-  Router router_;
+  Routes routes_;
   std::map<Path, Record> failures_;
 };
 

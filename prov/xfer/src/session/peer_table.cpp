@@ -19,7 +19,41 @@ Session& PeerTable::named(const Name& name) {
   if (const auto found = by_name_.find(name); found != by_name_.end()) return *found->second;
   std::unique_ptr<Session> session = make_(name);
   session->peer().address_ = addresses_.address_of(name);
-  return *by_name_.emplace(name, std::move(session)).first->second;
+  Session& made = *by_name_.emplace(name, std::move(session)).first->second;
+  if (auto stored = stored_.extract(made.peer().name())) restore(made, std::move(stored.mapped()));
+  return made;
+}
+
+void PeerTable::try_to_store(Session& session) {
+  Peer& peer = session.peer();
+  // The address of an alias would not lead back to it.
+  const Name* inserted = addresses_.name_of(peer.address_);
+  const bool is_known = known_at(peer.address_) == &session;
+  if (peer.addresses_ != (is_known ? 1 : 0) || (inserted != nullptr && *inserted != peer.name_)) return;
+  std::optional<Session::Stored> stored = session.store();
+  if (!stored) return;
+  const Name name = peer.name_;
+  stored_.emplace(name, std::move(*stored));
+  if (forget_identity(session)) stored_by_incarnation_[peer.incarnation_] = name;
+  if (is_known) by_address_[peer.address_] = nullptr;
+  by_name_.erase(name);
+}
+
+void PeerTable::restore(Session& session, Session::Stored stored) {
+  Peer& peer = stored.peer;
+  peer.addresses_ = 0;
+  const Name* inserted = addresses_.name_of(peer.address_);
+  if (inserted == nullptr || *inserted != peer.name_) peer.address_ = session.peer().address_;
+  const auto identity = stored_by_incarnation_.find(peer.incarnation_);
+  if (identity != stored_by_incarnation_.end() && identity->second == peer.name_) {
+    by_incarnation_.try_emplace(peer.incarnation_, &session);
+    stored_by_incarnation_.erase(identity);
+  }
+  session.restore(std::move(stored));
+}
+
+void PeerTable::restore_all() {
+  while (!stored_.empty()) named(stored_.begin()->first);
 }
 
 Session* PeerTable::at(fi_addr_t address) {
@@ -34,7 +68,7 @@ Session* PeerTable::at(fi_addr_t address) {
 }
 
 bool PeerTable::knows(const Name& name) const {
-  return by_name_.contains(name) || addresses_.address_of(name) != FI_ADDR_NOTAVAIL;
+  return by_name_.contains(name) || stored_.contains(name) || addresses_.address_of(name) != FI_ADDR_NOTAVAIL;
 }
 
 void PeerTable::identify(Session& session, uint64_t incarnation, const Name& own_name, uint64_t dial) {
@@ -46,12 +80,17 @@ void PeerTable::identify(Session& session, uint64_t incarnation, const Name& own
   by_incarnation_[incarnation] = &session;
 }
 
-void PeerTable::forget_identity(const Session& session) {
+// Returns whether it stood for its incarnation.
+bool PeerTable::forget_identity(const Session& session) {
   const auto found = by_incarnation_.find(session.peer().incarnation_);
-  if (found != by_incarnation_.end() && found->second == &session) by_incarnation_.erase(found);
+  if (found == by_incarnation_.end() || found->second != &session) return false;
+  by_incarnation_.erase(found);
+  return true;
 }
 
-Session* PeerTable::with_identity(uint64_t incarnation, const Name& own_name) const {
+Session* PeerTable::with_identity(uint64_t incarnation, const Name& own_name) {
+  if (const auto stored = stored_by_incarnation_.find(incarnation); stored != stored_by_incarnation_.end())
+    named(Name(stored->second));
   const auto found = by_incarnation_.find(incarnation);
   return found != by_incarnation_.end() && found->second->peer().own_name_ == own_name ? found->second : nullptr;
 }
@@ -71,20 +110,15 @@ void PeerTable::merge(Session& alias, Session& session) {
   from.address_ = addresses_.address_of(from.name_);  // which swap_names may have changed
 }
 
-void PeerTable::collect(const std::function<bool(Session&)>& is_unused) {
-  std::erase_if(by_name_, [&](const auto& entry) {
-    Session& session = *entry.second;
-    const Peer& peer = session.peer();
-    if (!is_unused(session) || peer.addresses_ != 0 || peer.address_ != FI_ADDR_NOTAVAIL) return false;
-    add(collected_, peer.counts);
-    forget_identity(session);
-    return true;
-  });
+void PeerTable::destroy(Session& session) {
+  add(collected_, session.peer().counts);
+  forget_identity(session);
+  by_name_.erase(Name(session.peer().name()));
 }
 
 fi_xfer_peer_counts PeerTable::total_counts() const {
   fi_xfer_peer_counts total = collected_;
-  for_each([&](const Session& session) { add(total, session.peer().counts); });
+  for_each_peer([&](const Peer& peer) { add(total, peer.counts); });
   return total;
 }
 
@@ -95,14 +129,16 @@ void PeerTable::on_inserted(fi_addr_t address, const Name& name) {
 }
 
 void PeerTable::on_removed(fi_addr_t address, const Name& name) {
-  const auto forget = [&](Peer& peer) {
+  const auto forget = [&](Session& session) {
+    Peer& peer = session.peer();
     if (peer.address_ == address) peer.address_ = addresses_.address_of(peer.name_);
+    session.on_address_removed();
   };
-  if (const auto found = by_name_.find(name); found != by_name_.end()) forget(found->second->peer());
+  if (const auto found = by_name_.find(name); found != by_name_.end()) forget(*found->second);
   if (known_at(address) == nullptr) return;
-  Peer& peer = std::exchange(by_address_[address], nullptr)->peer();
-  --peer.addresses_;
-  forget(peer);
+  Session& session = *std::exchange(by_address_[address], nullptr);
+  --session.peer().addresses_;
+  forget(session);
 }
 
 }  // namespace xfer

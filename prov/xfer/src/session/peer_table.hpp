@@ -1,5 +1,5 @@
 // An endpoint's peers and their sessions, by name and by address. A peer is made at its first use, not when it is
-// inserted.
+// inserted. A session that rests unused is stored in a fraction of its size, and made again when it is asked for.
 #pragma once
 
 #include <functional>
@@ -20,7 +20,7 @@ class PeerTable final : AddressTable::Observer {
 
   // Null if the address is not in the table.
   Session* at(fi_addr_t address);
-  // Null also if it has not been used yet.
+  // Null also if it has not been used yet, or is stored.
   [[nodiscard]] Session* known_at(fi_addr_t address) const {
     return address < address_count_ ? by_address_[address] : nullptr;
   }
@@ -31,7 +31,7 @@ class PeerTable final : AddressTable::Observer {
   // Records which endpoint the peer stands for. Its greetings up to the number `dial` are overtaken.
   void identify(Session& session, uint64_t incarnation, const Name& own_name, uint64_t dial = 0);
   // Null if no peer stands for it.
-  [[nodiscard]] Session* with_identity(uint64_t incarnation, const Name& own_name) const;
+  Session* with_identity(uint64_t incarnation, const Name& own_name);
 
   // Each takes the other's name and route. Addresses that have been used lead where they did.
   void swap_names(Peer& one, Peer& other);
@@ -39,19 +39,32 @@ class PeerTable final : AddressTable::Observer {
   // From now on the addresses of `alias` lead to `session`.
   void merge(Session& alias, Session& session);
 
-  // Visits every session. One for which `is_unused` returns true is destroyed, unless an address leads to it.
-  void collect(const std::function<bool(Session&)>& is_unused);
+  // Whether an address leads to it.
+  static bool is_addressed(const Peer& peer) { return peer.addresses_ != 0 || peer.address_ != FI_ADDR_NOTAVAIL; }
+  // It must not have begun, and nothing may refer to it.
+  void destroy(Session& session);
+  // Destroys it too, if it can be stored.
+  void try_to_store(Session& session);
+  [[nodiscard]] size_t stored() const { return stored_.size(); }
+  void restore_all();
 
   // Those that have been destroyed included.
   [[nodiscard]] fi_xfer_peer_counts total_counts() const;
 
+  // But for those that are stored.
   template <typename Visit>
   void for_each(Visit visit) const {
     for (const auto& [name, session] : by_name_) visit(*session);
   }
+  template <typename Visit>
+  void for_each_peer(Visit visit) const {
+    for_each([&](const Session& session) { visit(session.peer()); });
+    for (const auto& [name, session] : stored_) visit(session.peer);
+  }
 
  private:
-  void forget_identity(const Session& session);
+  bool forget_identity(const Session& session);
+  void restore(Session& session, Session::Stored stored);
   void on_inserted(fi_addr_t address, const Name& name) override;
   void on_removed(fi_addr_t address, const Name& name) override;
 
@@ -61,6 +74,8 @@ class PeerTable final : AddressTable::Observer {
   MakeSession make_;
   std::unordered_map<Name, std::unique_ptr<Session>, NameHash> by_name_;
   std::unordered_map<uint64_t, Session*> by_incarnation_;
+  std::unordered_map<Name, Session::Stored, NameHash> stored_;
+  std::unordered_map<uint64_t, Name> stored_by_incarnation_;
   fi_xfer_peer_counts collected_{};
 };
 

@@ -4,15 +4,32 @@
 
 namespace xfer {
 
-void Session::send(wire::Type type, Bytes body, Bytes payload) {
+Session::Session(SessionContext& context, const Name& name) : context_(context), peer_(name) {
+  shelve(&context_.unconnected_);
+}
+
+Session::~Session() {
+  shelve(nullptr);
+  context_.cache_.release(*this);
+}
+
+void Session::shelve(List<Session>* shelf) {
+  if (pause_) context_.paused_.erase(*std::exchange(pause_, std::nullopt));
+  if (std::exchange(shelf_, shelf) == shelf) return;
+  List<Session>::remove_if_held(*this);
+  if (shelf != nullptr) shelf->push_back(*this);
+}
+
+void Session::send(wire::Type type, Bytes body, Bytes payload, uint8_t flags) {
   const auto fill = [&](std::byte* to) {
     copy_payload(to, body.data(), body.size());
     copy_payload(to + body.size(), payload.data(), payload.size());
   };
   const size_t size = body.size() + payload.size();
-  if (can_send() && try_send(type, 0, size, fill, type == wire::kGoodbye)) return;
-  fill(state_.queued.push(HeaderWord::of(sizeof(FrameHeader) + size, type)));
+  if (can_send() && try_send(type, flags, size, fill, type == wire::kGoodbye)) return;
+  fill(state_.queued.push(HeaderWord::of(sizeof(FrameHeader) + size, type, flags)));
   hold_back();
+  wake();
 }
 
 void Session::pump() {
@@ -35,6 +52,7 @@ void Session::send_waiting() {
 void Session::on_frame(Connection& connection, HeaderWord header, const std::byte* frame) {
   if (&connection != connection_ || is_ending()) return;
   const wire::Reader reader(header, frame);
+  if (phase_ != Phase::kGreeting && header.type() == wire::kRest) return on_rest();
   if (phase_ != Phase::kGreeting) return receive([&] { on_numbered_frame(header, reader); });
   try {
     context_.greeter_.on_answer(*this, header, reader);
@@ -52,12 +70,21 @@ void Session::on_numbered_frame(HeaderWord header, wire::Reader reader) {
     state_.acknowledged = std::max(state_.acknowledged, received);
     on_receipts();
     if (is_goodbye) return end({{FI_ESHUTDOWN, "it has closed its endpoint"}, true});
+  } else if (header.type() == wire::kWantRest) {
+    on_want_rest(reader.take<uint64_t>() != 0);
+  } else if (header.type() == wire::kAddresses) {
+    learn_addresses(wire::take_addresses(reader, reader.rest().size() / sizeof(Name)));
   } else if (header.type() != wire::kFence) {
     on_protocol_frame(header, reader);
   }
   // The acknowledgement of a closing endpoint would cover the messages that it has dropped.
   if ((header.flags() & wire::kAckWanted) != 0 && !context_.is_closing() && has_begun())
     context_.acks_due_.add_once(*this);
+}
+
+void Session::learn_addresses(std::vector<Name> addresses) {
+  state_.addresses = std::move(addresses);
+  state_.has_rails = connection_->most_rails > 1 && state_.addresses.size() > 1;
 }
 
 void Session::acknowledge() {
@@ -71,12 +98,15 @@ void Session::on_bad_frame() {
 }
 
 void Session::on_transmitted(uint32_t count) {
-  state_.transmitted += count - (std::exchange(greeting_unconfirmed_, false) ? 1 : 0);
+  // Neither the greeting nor a kRest has a number.
+  count -= std::exchange(greeting_unconfirmed_, false) ? 1 : 0;
+  state_.transmitted = std::min(state_.transmitted + count, state_.sent);
   on_receipts();
 }
 
 void Session::on_unconfirmed(Bytes frame) {
-  if (!std::exchange(greeting_unconfirmed_, false)) unconfirmed_.push(frame);
+  if (!std::exchange(greeting_unconfirmed_, false) && load<FrameHeader>(frame.data()).type != wire::kRest)
+    unconfirmed_.push(frame);
 }
 
 Link* Session::link_with_rails() const {
@@ -125,6 +155,8 @@ void Session::stop_receiving() {
 std::string Session::describe() const {
   if (is_open()) return "connected";
   if (phase_ == Phase::kGreeting) return "has not answered our greeting";
+  if (phase_ == Phase::kLeaving || is_resting()) return "its connection is closed until it is needed";
+  if (phase_ == Phase::kIdle && has_begun() && shelf_ == nullptr && !pause_) return "waits for its turn to be dialled";
   return format("%s, because %s", has_been_open() ? "reconnecting" : "not reached yet",
                 deadline_.last_failure().what());
 }

@@ -1,13 +1,12 @@
 // The session with one peer: frames that are numbered, and so take effect once although connections come and go.
 //
 // The object lasts as long as the peer is known, and holds one session after another. session.cpp carries its frames
-// and transfers, and connecting.cpp dials, reconnects and ends it.
+// and transfers, connecting.cpp dials, reconnects and ends it, and resting.cpp does without a connection by agreement.
 #pragma once
 
 #include <memory>
 
 #include "session/context.hpp"
-#include "session/deadline.hpp"
 #include "session/frame_queue.hpp"
 #include "session/lanes.hpp"
 #include "session/peer.hpp"
@@ -34,13 +33,14 @@ enum class CloseProgress : uint8_t {
   kOwed,      // messages have yet to reach a peer
 };
 
-class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue> {
+class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>, Tenant {
  public:
   enum class Phase : uint8_t {
-    kIdle,      // no channel; if it has begun, it dials again soon
+    kIdle,      // no channel; if it has begun, it dials soon, or else rests
     kDialling,  // a channel, not established
     kGreeting,  // our kHello is unanswered
     kOpen,
+    kLeaving,   // the two sides have agreed to close, and nothing new is sent
     kDraining,  // the connection and its lanes are closing, and may still deliver frames
   };
 
@@ -53,8 +53,25 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     kSession,   // operations wait to be sent
   };
 
-  Session(SessionContext& context, const Name& name) : context_(context), peer_(name) {}
-  virtual ~Session() = default;
+  // What they have under way, least first.
+  enum class Work : uint8_t {
+    kNone,  // or only what waits for an application
+    kSome,
+    kTransfers,
+  };
+
+  // The eager payload that each side may still send. That is all the protocols keep of a stored session.
+  struct Allowances {
+    uint64_t ours;
+    uint64_t theirs;
+  };
+
+  struct Stored;
+
+  Session(SessionContext& context, const Name& name);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  virtual ~Session();
 
   [[nodiscard]] SessionContext& context() const { return context_; }
   [[nodiscard]] Peer& peer() { return peer_; }
@@ -64,6 +81,8 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   [[nodiscard]] bool is_open() const { return phase_ == Phase::kOpen; }
   [[nodiscard]] bool has_begun() const { return state_.id != 0; }
   [[nodiscard]] bool has_been_open() const { return state_.has_been_open; }
+  // It has no connection and dials none, until either side has something to send.
+  [[nodiscard]] bool is_resting() const { return rests_since_.has_value(); }
   [[nodiscard]] bool is_ending() const { return end_.has_value(); }
   // Whether the last session with the peer has ended, so that a refused dial is final.
   [[nodiscard]] bool is_gone() const { return gone_; }
@@ -125,7 +144,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   }
 
   // Sends a frame now or as soon as there is room, ahead of waiting operations.
-  void send(wire::Type type, Bytes body = {}, Bytes payload = {});
+  void send(wire::Type type, Bytes body = {}, Bytes payload = {}, uint8_t flags = 0);
   // Sends the frames that wait, and then calls on_room. It does nothing unless the session is open.
   void pump();
   // An operation has begun to wait, so the connection is not clear until pump() finds nothing waiting.
@@ -153,7 +172,9 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     return connection_->nic != nullptr ? lanes().describe() : "this host's memory";
   }
 
-  // Begins a session unless there is one. A refused dial is tried again, since programs start in any order.
+  // If it rests, it dials at the next tick.
+  void wake();
+  // Begins a session, or wakes the one that there is. A refused dial is tried again, since programs start in any order.
   void begin();
   // The same for a peer that is known to have been there, so that a refusal is final.
   void reach();
@@ -171,8 +192,15 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   virtual uint64_t on_begin() = 0;
   // It is open for the first time, and this side may send so much eager payload.
   virtual void on_first_open(uint64_t allowance) = 0;
-  // It is open again. The peer has the frames up to sent(), and the rest are about to be sent again.
-  virtual void on_resumed() = 0;
+  // It is open again. The peer has the frames up to sent(), and the rest are about to be sent again. With
+  // `views_are_doubtful`, nothing would tell this side that an entry of the peer's regions has gone stale.
+  virtual void on_resumed(bool views_are_doubtful) = 0;
+  // The last chance to send before a rest, and the first after one.
+  virtual void on_leaving() = 0;
+  virtual void on_rested() = 0;
+  // It rests and is not needed, and this object is about to go. Empty if the protocols still have more to remember.
+  [[nodiscard]] virtual std::optional<Allowances> on_store() const = 0;
+  virtual void on_restored(Allowances allowances) = 0;
   // May throw a wire::Violation.
   virtual void on_protocol_frame(HeaderWord header, wire::Reader reader) = 0;
   // Frames may be sent. Returns whether nothing waits that a new message would overtake.
@@ -189,6 +217,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   virtual void on_closing() = 0;
   virtual void on_sweep() = 0;
   [[nodiscard]] virtual Need need() const = 0;
+  [[nodiscard]] virtual Work work() const = 0;
 
   void on_frame(Connection& connection, HeaderWord header, const std::byte* frame) override;
 
@@ -207,6 +236,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
 
  private:
   friend class Handshake;
+  friend class PeerTable;
   friend class SessionTable;
 
   struct LetGo {
@@ -229,6 +259,11 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     bool identified = false;  // the endpoint at the peer's route has said what it calls itself
     bool lossless = false;
     bool has_rails = false;
+    bool has_greeted = false;
+    bool has_rested = false;     // since it was last open
+    bool has_forgotten = false;  // it has been stored, and the peer may not have heard so
+    bool wants_depth = false;
+    uint8_t rails_told = 0;       // of ours, that the peer knows of
     FrameQueue queued;            // frames that found no room, and frames to send again; they go first
     size_t replayable = 0;        // the frames at its front that may have arrived
     std::vector<Name> addresses;  // the peer's, for dialling by any rail
@@ -243,6 +278,20 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     bool has_other_paths = false;
     bool is_sure = true;  // the dialled address is known to be the peer's, so a refusal there is the peer's
   };
+
+  // Of the connection.
+  struct Parting {
+    std::optional<Time> asked_at;  // by the peer
+    bool we_asked = false;
+    bool has_left = false;  // it was in kLeaving
+    bool sent_rest = false;
+    bool heard_rest = false;
+  };
+
+  void on_turn(Duration waited) override;
+  bool was_used() override;
+  [[nodiscard]] bool is_busy() const override;
+  void on_evicted() override;
 
   void on_lane(Connection& lane) override;
   void on_host_reply(const Channel& dial, HostReply reply) override;
@@ -274,6 +323,22 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   void stop_receiving();
   CloseProgress continue_closing();
   void forget_channels();
+  [[nodiscard]] bool is_overdue_for_visit() const;
+
+  // For the peers' table.
+  [[nodiscard]] std::optional<Stored> store() const;
+  void restore(Stored stored);
+  void on_address_removed();
+
+  // Null for none of the context's lists.
+  void shelve(List<Session>* shelf);
+  void learn_addresses(std::vector<Name> addresses);
+  [[nodiscard]] bool can_rest() const;
+  void on_want_rest(bool deep);
+  void on_rest();
+  void leave();
+  void continue_leaving();
+  void rest();
 
   Dial choose_dial(const Link& link);
   void dial();
@@ -301,6 +366,19 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   uint64_t transfers_ended_ = 0;
   Attempt attempt_;
   Deadline deadline_{context_.settings()};
+  Parting parting_;
+  std::optional<Time> rests_since_;
+  uint64_t activity_seen_ = 0;
+  uint64_t received_at_open_ = 0;
+  List<Session>* shelf_ = nullptr;
+  std::optional<std::multimap<Time, Session*>::iterator> pause_;
+};
+
+// All that is left of a resting session that nothing refers to.
+struct Session::Stored {
+  Peer peer;
+  State state;
+  Allowances allowances;
 };
 
 }  // namespace xfer

@@ -1,6 +1,30 @@
 #include "session/session_table.hpp"
 
 namespace xfer {
+namespace {
+
+// Of the sessions that have no connection, at one sweep.
+constexpr size_t kMostLooks = 1024;
+// More would be a storm of dials at the end of a job. The peers then learn of the close as of a death.
+constexpr size_t kMostDialsForGoodbyes = ConnectionCache::kMostDials;
+
+}  // namespace
+
+void SessionTable::add_link(Link& link) {
+  links_.push_back(&link);
+  if (link.connection_limit() != 0) cache_.set_link(link);
+}
+
+void SessionTable::on_network_changed(const LocalNetwork& network) {
+  network_.addresses = network.addresses;
+  for (const LocalAddress& rail : network.rails) {
+    if (paths_.local(rail.interface.address) != nullptr) continue;
+    XFER_INFO(FI_LOG_EP_CTRL, "a new rail: %s port %u at %s", rail.device.c_str(), rail.port,
+              rail.interface.address.ip_text().c_str());
+    network_.rails.push_back(rail);
+    paths_.add(rail);
+  }
+}
 
 void SessionTable::send_acks() {
   while (!acks_due_.empty()) acks_due_.pop_front().acknowledge();
@@ -9,20 +33,52 @@ void SessionTable::send_acks() {
 void SessionTable::tick(Time now) {
   dumps.tick(now);
   const Time before = std::exchange(time_, clock_.at(now));
+  while (!paused_.empty() && paused_.begin()->first <= time_) paused_.begin()->second->shelve(&unsettled_);
+  cache_.tick(time_);
   for (Session& session : unsettled_) session.tick(time_ - before);
 }
 
 void SessionTable::sweep(Time now) {
   paths_.forget_old_failures(now);
   handshake_.drop_silent_callers(time_);
-  peers_.collect([&](Session& session) {
-    session.sweep();
-    return !session.has_begun() && session.need() == Session::Need::kNothing && !handshake_.has_parked(session);
-  });
+  for (Session& session : unsettled_) session.sweep();
+  for (Session& session : open_) session.sweep();
+  sweep_unconnected();
+}
+
+void SessionTable::sweep_unconnected() {
+  std::vector<Session*> due;
+  for (Session& session : unconnected_) {
+    if (due.size() == kMostLooks) break;
+    due.push_back(&session);
+  }
+  // Visits take a small part of the cache, and less while operations wait for it.
+  size_t visits = cache_.waiting() != 0 ? 1 : std::clamp<size_t>(cache_.limit() / 8, 1, ConnectionCache::kMostDials);
+  for (Session* session : due) {
+    if (session->is_overdue_for_visit()) {
+      if (visits == 0) return;  // it is the first at the next sweep
+      --visits;
+      session->wake();
+      continue;
+    }
+    unconnected_.move_to_back(*session);
+    if (handshake_.has_parked(*session) || closing_) continue;
+    if (session->has_begun()) {
+      peers_.try_to_store(*session);
+    } else if (PeerTable::is_addressed(session->peer())) {
+      session->shelve(nullptr);
+    } else if (session->need() == Session::Need::kNothing) {
+      peers_.destroy(*session);
+    }
+  }
 }
 
 void SessionTable::begin_closing() {
   if (std::exchange(closing_, true)) return;
+  size_t resting = peers_.stored();
+  for (const Session& session : unconnected_) resting += session.is_resting() ? 1 : 0;
+  wakes_for_goodbye_ = resting <= kMostDialsForGoodbyes;
+  if (wakes_for_goodbye_) peers_.restore_all();
   peers_.for_each([](Session& session) {
     if (!session.has_begun()) return;
     session.stop_receiving();
@@ -35,7 +91,12 @@ void SessionTable::begin_closing() {
 
 CloseProgress SessionTable::continue_closing() {
   CloseProgress least = CloseProgress::kDone;
-  peers_.for_each([&](Session& session) { least = std::max(least, session.continue_closing()); });
+  owed_sessions_ = 0;
+  peers_.for_each([&](Session& session) {
+    const CloseProgress progress = session.continue_closing();
+    owed_sessions_ += progress == CloseProgress::kOwed ? 1 : 0;
+    least = std::max(least, progress);
+  });
   return least;
 }
 

@@ -15,10 +15,17 @@ class SessionTable : public SessionContext {
   // Owns the connections that peers make.
   [[nodiscard]] ChannelEvents& callers() { return handshake_; }
   // Dials try the links in the order in which they were added.
-  void add_link(Link& link) { links_.push_back(&link); }
+  void add_link(Link& link);
+  // Takes the host's addresses, and any rail that is new. One that has gone fails like any path, and may return.
+  void on_network_changed(const LocalNetwork& network);
 
-  [[nodiscard]] bool is_connecting() const { return !unsettled_.empty(); }
-  [[nodiscard]] bool needs_sweeps() const { return open_sessions() != 0 || handshake_.has_callers(); }
+  [[nodiscard]] bool is_connecting() const { return !unsettled_.empty() || !paused_.empty() || cache_.has_work(); }
+  [[nodiscard]] bool needs_sweeps() const {
+    return !open_.empty() || !unconnected_.empty() || handshake_.has_callers();
+  }
+  [[nodiscard]] size_t waiting_dials() const { return cache_.waiting(); }
+  // Changes at a sweep if a frame or a transfer has moved since the one before.
+  [[nodiscard]] uint64_t activity() const { return activity_; }
   [[nodiscard]] bool has_acks_due() const { return !acks_due_.empty(); }
 
   // One cumulative acknowledgement to each peer that asked for any.
@@ -31,15 +38,20 @@ class SessionTable : public SessionContext {
   // From here on no message is received.
   void begin_closing();
   CloseProgress continue_closing();
+  // At the last of those calls.
+  [[nodiscard]] size_t owed_sessions() const { return owed_sessions_; }
   // Ends the sessions of a close that has taken too long.
   void cut_closing_short();
   // Ends every session at once. The links must be gone.
   void discard();
 
  private:
+  void sweep_unconnected();
+
   PeerTable peers_;
   Handshake handshake_{*this, peers_};
   RunningClock clock_{greeting_patience(settings()) / 10};
+  size_t owed_sessions_ = 0;
 };
 
 }  // namespace xfer

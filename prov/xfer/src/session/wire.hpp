@@ -3,11 +3,13 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/name.hpp"
+#include "base/settings.hpp"
 #include "link/frame.hpp"
 
 namespace xfer::wire {
@@ -59,6 +61,13 @@ enum Type : uint8_t {
   kReturn = 33,  // the bytes given up, in 8 bytes
   kPause = 34,   // no further message may begin
   kResume = 35,
+
+  // Only to a peer that has the feature kRests.
+  kWantRest = 36,  // asks to close the connection; in 8 bytes, whether the next one is to be deep
+  kRest = 37,      // agrees. Not numbered: the last frame on a connection
+
+  kAddresses = 38,  // only with the feature kLearnsRails: those of a greeting, anew
+  kConfirm = 39,    // see proto/rma/wire.hpp
 };
 
 enum Flag : uint8_t {
@@ -68,6 +77,7 @@ enum Flag : uint8_t {
   kClosing = 8,    // eager payload that the sender has no allowance for, since it cannot wait
   kInjected = 16,  // an offer that may be followed by a kHandover
   kEvent = 32,     // a read or write that is the whole operation, so that the target counts it
+  kWatched = 64,   // an entry whose extents stand only while its target's count of changes does
 };
 
 // The header, tag and CQ data of a message.
@@ -100,15 +110,19 @@ struct Greeting {
   uint8_t resumes;  // kHello only: the session has been open before
   uint8_t auth_key_size;
   uint8_t address_count;
-  uint8_t reserved;
+  uint8_t has_forgotten;                          // which entries of its regions the peer has fetched
   std::array<uint8_t, kMaxAuthKeySize> auth_key;  // kHello only
 };
 static_assert(sizeof(Greeting) == 160);
 
 enum Feature : uint32_t {
   kReclaims = 1,  // it gives its allowance back, and pauses, when it is asked to
+  kRests = 2,     // it closes a connection by agreement, and keeps the session
+  kLearnsRails = 4,
+  kFencesWrites = 8,    // its fences hold although a NIC lets writes pass each other
+  kChecksChanges = 16,  // it takes entries with kWatched, and the status kUnmapped
 };
-inline constexpr uint32_t kKnownFeatures = kReclaims;
+inline constexpr uint32_t kKnownFeatures = kReclaims | kRests | kLearnsRails | kFencesWrites | kChecksChanges;
 
 // A part of a message that the receiver may read directly. It starts where the receiver has got to.
 struct Extent {
@@ -194,5 +208,15 @@ class Reader {
   const std::byte* next_;
   size_t left_;
 };
+
+// The addresses of a peer's rails.
+inline std::vector<Name> take_addresses(Reader reader, size_t count) {
+  std::vector<Name> addresses;
+  while (addresses.size() < std::min(count, kMostRails)) {
+    addresses.push_back(reader.take<Name>().with_port(0));
+    require(addresses.back().with_port(1).is_complete(), "one of its addresses is impossible");
+  }
+  return addresses;
+}
 
 }  // namespace xfer::wire

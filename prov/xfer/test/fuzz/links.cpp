@@ -7,6 +7,8 @@ struct DomainNics::State {};
 
 DomainNics::DomainNics(const Settings& /*settings*/, Reactor& /*reactor*/) {}
 DomainNics::~DomainNics() = default;
+NetworkWatch::Scan DomainNics::look(Time /*now*/) { return nullptr; }
+bool DomainNics::is_current(const NetworkWatch::Scan& /*scan*/) { return true; }
 
 struct LinkSet::Ports {};
 

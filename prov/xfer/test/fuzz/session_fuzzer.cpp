@@ -70,12 +70,14 @@ class PuppetLink final : public Link {
     return &add(owner, dial.path, dial.primary != nullptr);
   }
   [[nodiscard]] bool has_rails() const override { return true; }
+  [[nodiscard]] size_t connection_limit() const override { return 2; }
+  [[nodiscard]] size_t connections() const override { return puppets_.size(); }
 
   void act(Input& input) {
     const unsigned action = input.below(16);
     if (action == 0 || puppets_.empty()) return announce(add(context_.callers, path_on(0), false));
     Puppet& puppet = *std::next(puppets_.rbegin(), input.below(4) % static_cast<unsigned>(puppets_.size()));
-    if (action == 1) return end(puppet, static_cast<Ending>(input.below(5)));
+    if (action == 1) return end(puppet, static_cast<Ending>(input.below(6)));
     if (!puppet.announced) return announce(puppet);
     if (action == 2) return greet(puppet, input);
     if (action == 3) return confirm(puppet);
@@ -222,7 +224,7 @@ void play(Input input) {
   std::array<PuppetNic, 2> nics{PuppetNic(0), PuppetNic(1)};
   const Name peer{{10, 0, 0, static_cast<uint8_t>(1 + 2 * input.below(2))}, 1, 4};
   EndpointConfig config{{{10, 0, 0, 2}, 1, 4}, 1, Victim::choose_settings(input)};
-  config.rails = rails();
+  config.network = {rails(), {}};
   PuppetLink* link = nullptr;
   Victim victim(config, peer, [&](LinkContext& context, Links& links) {
     links.push_back(std::make_unique<PuppetLink>(victim, context, nics));

@@ -12,7 +12,10 @@ namespace xfer::fuzz {
 class Victim {
  public:
   Victim(const EndpointConfig& config, const Name& other, MakeLinks links)
-      : peer_name(other), links_(config.name, config.settings), nics_(config.settings, reactor) {
+      : peer_name(other),
+        links_(config.name, config.settings),
+        nics_(config.settings, reactor),
+        regions_(config.settings) {
     addresses_.insert(other);
     region_.key = 1;
     region_.access = kRemoteRead | kRemoteWrite;
@@ -123,7 +126,8 @@ class Victim {
   }
 
   void open_region() {
-    region_.mr = &mrs_.open(Buffer({memory_.data(), memory_.size()}));
+    region_.memory =
+        &region_memory_.emplace(regions_.watch, Buffer({memory_.data(), memory_.size()}), region_.access, true);
     regions_.add(region_);
   }
 
@@ -147,7 +151,6 @@ class Victim {
     } else if (action == 1) {
       regions_.remove(region_);
       engine->invalidate(region_.key);
-      mrs_.close(*region_.mr);
       open_region();
     } else if (!operations_.empty()) {
       engine->cancel(&operations_[input.below(operations_.size())]);
@@ -157,9 +160,9 @@ class Victim {
   LinkSet links_;
   DomainNics nics_;
   AddressTable addresses_;
-  MrTable mrs_;
   rma::RegionTable regions_;
   std::vector<std::byte> memory_ = std::vector<std::byte>(70000);
+  std::optional<RegionMemory> region_memory_;
   rma::Region region_;
   bool closing_ = false;
   std::deque<Started> operations_;

@@ -12,6 +12,8 @@ DomainNics::DomainNics(const Settings& /*settings*/, Reactor& /*reactor*/) {}
 DomainNics::~DomainNics() = default;
 std::vector<Nic*> DomainNics::usable() { return sim::Network::current().usable_nics(); }
 CacheCounts DomainNics::cache_counts() const { return {}; }
+NetworkWatch::Scan DomainNics::look(Time /*now*/) { return nullptr; }
+bool DomainNics::is_current(const NetworkWatch::Scan& /*scan*/) { return true; }
 
 struct LinkSet::Ports {};
 
@@ -25,7 +27,7 @@ LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& /*settings*/
 LinkSet::~LinkSet() = default;
 
 // No two nodes have the same name, so they may all count as one host.
-std::vector<Name> LinkSet::host_addresses() { return {}; }
+LocalNetwork LinkSet::network() const { return {rails_, {}}; }
 bool LinkSet::is_held(const Name& /*name*/) { return true; }
 
 void LinkSet::rebind(const Settings& /*settings*/) {}

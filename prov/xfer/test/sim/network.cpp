@@ -184,9 +184,12 @@ bool End::connect() {
     stop(Ending::kRefused, FI_ECONNREFUSED);
     return true;
   }
-  other_ = &listener->add_end(listener->context_.callers, {path.to, path.from});
+  if (!lossless && !is_lane() && !listener->context_.callers.has_room_for_caller()) {
+    stop(Ending::kBusy, FI_EAGAIN);
+    return true;
+  }
+  other_ = &listener->add_end(listener->context_.callers, {path.to, path.from}, is_lane() ? primary_->other_ : nullptr);
   other_->other_ = this;
-  if (is_lane()) other_->primary_ = primary_->other_;
   if (!lossless) {
     peer_nic = nic_set(other_->nic->number);
     other_->peer_nic = nic_set(nic->number);
@@ -279,6 +282,7 @@ void End::report_closed() {
     report_receipts(1 + network_.dice.below(carried_));
   for (const Frame& frame : std::exchange(unconfirmed_, {})) events->on_unconfirmed(frame);
   carried_ = 0;
+  if (!is_lane()) --link_.connections_;
   if (announced_ || dialled_ || lane_taken_) events->on_closed(*this, ending_->first, {ending_->second, "simulated"});
   gone_ = true;
 }
@@ -364,8 +368,15 @@ SimNic& SimLink::nic_at(const Name& address) const {
   return network_.nics[(first_nic_ + rail_of(address)) % network_.nics.size()];
 }
 
-End& SimLink::add_end(ChannelEvents& owner, const Path& path) {
+size_t SimLink::connection_limit() const {
+  const size_t set = context_.settings.max_connections;
+  return network_.weather.lossless ? 0 : set != 0 ? set : 4096;
+}
+
+End& SimLink::add_end(ChannelEvents& owner, const Path& path, End* primary) {
   End& end = network_.ends.emplace_back(network_, *this, owner, path);
+  end.primary_ = primary;
+  if (primary == nullptr) ++connections_;
   ends_.push_back(&end);
   network_.live_.push_back(&end);
   return end;
@@ -385,8 +396,7 @@ Channel* SimLink::dial(const Dial& dial, ChannelEvents& owner, Error& why_not) {
     why_not = {FI_EAGAIN, "its queue of callers is full"};
     return nullptr;
   }
-  End& end = add_end(owner, dial.path);
-  end.primary_ = static_cast<End*>(dial.primary);
+  End& end = add_end(owner, dial.path, static_cast<End*>(dial.primary));
   end.dialled_ = name;
   if (at_once) end.connect();
   return &end;

@@ -139,12 +139,14 @@ class SimLink final : public Link, Polled {
 
   Channel* dial(const Dial& dial, ChannelEvents& owner, Error& why_not) override;
   [[nodiscard]] bool has_rails() const override;
+  [[nodiscard]] size_t connection_limit() const override;
+  [[nodiscard]] size_t connections() const override { return connections_; }
   bool poll() override;
 
  private:
   friend class End;
   friend class Network;
-  End& add_end(ChannelEvents& owner, const Path& path);
+  End& add_end(ChannelEvents& owner, const Path& path, End* primary = nullptr);
   [[nodiscard]] SimNic& nic_at(const Name& address) const;
 
   Network& network_;
@@ -152,6 +154,7 @@ class SimLink final : public Link, Polled {
   LinkContext& context_;
   size_t first_nic_;        // the one on its first rail, so that the two ends of a rail may differ in number
   std::vector<End*> ends_;  // those that are gone are dropped by poll()
+  size_t connections_ = 0;
   bool has_turn_ = false;
   bool severed_ = false;
 };

@@ -34,7 +34,7 @@ Process::Process(Network& network, int node, fi_ep_type type)
     : fabric(open_fabric()), network_(network), node_(node), address_(name_of(node).to_sockaddr()) {
   transmit_attributes_.op_flags = FI_COMPLETION;
   endpoint_attributes_.type = type;
-  domain_attributes_.mr_mode = FI_MR_VIRT_ADDR;
+  domain_attributes_.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED;
   info.caps = type == FI_EP_RDM ? kAllCaps : kMessageCaps;
   info.addr_format = FI_SOCKADDR_IN;
   info.src_addr = &address_;

@@ -20,6 +20,7 @@ Stage::Stage(int nodes, const Weather& weather, Settings chosen, uint64_t seed)
   set("EAGER_LIMIT", std::to_string(settings.eager_limit));
   set("UNEXPECTED_BUDGET", std::to_string(settings.unexpected_budget));
   set("UNEXPECTED_MESSAGES", std::to_string(settings.unexpected_messages));
+  set("MAX_CONNECTIONS", std::to_string(settings.max_connections));
   set("DUMP", settings.dump ? "yes" : "no");
 }
 

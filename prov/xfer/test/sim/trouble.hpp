@@ -37,6 +37,7 @@ inline Settings choose_settings(Dice& dice) {
   Settings settings;
   settings.eager_limit = dice.pick<size_t>({4096, 5000, 8192, 32768, 32768});
   settings.unexpected_budget = dice.pick<size_t>({0, 5000, 40000, 200000, 32 << 20});
+  settings.max_connections = dice.pick<size_t>({0, 0, 1, 1, 2});
   return settings;
 }
 

@@ -38,7 +38,9 @@ void Wiretap::on_greeting(std::optional<wire::Greeting>& greeting, Bytes frame) 
 
 void Wiretap::on_sent(Bytes frame) {
   if (!ours) return on_greeting(ours, frame);
-  SIM_CHECK(has_session());
+  SIM_CHECK(has_session() && !has_left_);
+  has_left_ = load<FrameHeader>(frame.data()).type == wire::kRest;
+  if (has_left_) return;
   if (++number_ <= account_->sent) return;
   account_->sent = number_;
   const uint8_t type = load<FrameHeader>(frame.data()).type;
@@ -52,6 +54,7 @@ void Wiretap::on_sent(Bytes frame) {
 
 void Wiretap::on_received(Bytes frame) {
   if (!has_session()) return on_greeting(theirs, frame);
+  if (load<FrameHeader>(frame.data()).type == wire::kRest) return;
   ++account_->received;
   account_->granted -= std::min(account_->granted, cost_of(frame));
 }

@@ -57,7 +57,8 @@ class Wiretap {
 
   Accounts& accounts_;
   Account* account_ = nullptr;
-  uint64_t number_ = 0;  // of the frame sent last
+  uint64_t number_ = 0;    // of the frame sent last
+  bool has_left_ = false;  // nothing may follow a kRest
 };
 
 }  // namespace xfer::sim

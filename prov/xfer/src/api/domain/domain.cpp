@@ -48,8 +48,7 @@ EndpointConfig Domain::config_of(const fi_info& endpoint) const {
 void Domain::start(const WorkerRef& worker, std::optional<Engine>& engine, EndpointConfig config,
                    AddressTable& addresses, LinkSet& links, const std::function<void()>& prepare) {
   config.name = links.name();
-  config.rails = links.rails();
-  config.host_addresses = LinkSet::host_addresses();
+  config.network = links.network();
   config.host_has_endpoint = LinkSet::is_held;
   workers.start(worker, engine, [&](Reactor& reactor) {
     engine.emplace(std::move(config), addresses, regions, links, nics, reactor);

@@ -29,7 +29,7 @@ struct Domain : fid_domain, Used {
   Workers workers{settings};
   DomainNics nics{settings, workers.reactor()};
   MrTable mrs;
-  rma::RegionTable regions;
+  rma::RegionTable regions{settings};
 };
 
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** result, void* context);

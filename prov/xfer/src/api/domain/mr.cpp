@@ -26,7 +26,7 @@ struct RegionObject : fid_mr, Used {
     const Workers::LockAll all(domain->workers);
     if (region.access != 0) domain->regions.remove(region);
     invalidate(all);
-    pins = domain->mrs.close(*region.mr);
+    pins = domain->mrs.close(*mr);
   }
 
   void bind(Cntr& object, uint64_t flags) {
@@ -44,6 +44,8 @@ struct RegionObject : fid_mr, Used {
 
   Use<Domain> domain;
   std::optional<Use<Cntr>> counter;
+  Mr* mr = nullptr;
+  std::optional<RegionMemory> memory;  // if it has remote rights
   rma::Region region;
 };
 
@@ -55,7 +57,7 @@ void pin_for_local_use(Domain& domain, Mr& mr, uint64_t access) {
   const unsigned needed =
       ((access & FI_SEND) != 0 ? kRemoteRead : 0U) | ((access & (FI_RECV | FI_READ)) != 0 ? kLocalWrite : 0U);
   guarded([&] {
-    for (Nic* nic : domain.nics.usable()) mr.pinned_on(*nic, needed, false);
+    for (Nic* nic : domain.nics.usable()) mr.pinned_on(*nic, needed);
     return 0;
   });
 }
@@ -88,13 +90,19 @@ int register_vector(fid* handle, const iovec* pieces, size_t count, uint64_t acc
     auto object = std::make_unique<RegionObject>(domain);
     rma::Region& region = object->region;
     region.access = remote_access_of(access);
+    const bool basic = domain.mr_mode == kBasicMode;
+    const bool is_allocated = basic || (domain.mr_mode & FI_MR_ALLOCATED) != 0;
     Buffer buffer(Piece{});
     for (const iovec& piece : std::span(pieces, count)) {
-      require(region.access == 0 || is_accessible(piece.iov_base, piece.iov_len, (region.access & kRemoteWrite) != 0),
+      require(piece.iov_len <= SIZE_MAX - std::max(buffer.length(), reinterpret_cast<uintptr_t>(piece.iov_base)),
+              FI_EINVAL, "fi_mr_reg: the range runs past the end of the address space");
+      require(region.access == 0 || !is_allocated ||
+                  is_accessible(piece.iov_base, piece.iov_len, (region.access & kRemoteWrite) != 0),
               FI_EFAULT, "fi_mr_reg: the range is not mapped, or its protection does not allow the remote access");
       buffer.append({static_cast<std::byte*>(piece.iov_base), piece.iov_len});
     }
-    const bool basic = domain.mr_mode == kBasicMode;
+    if (region.access != 0)
+      region.memory = &object->memory.emplace(domain.regions.watch, buffer, region.access, is_allocated);
     if ((basic || (domain.mr_mode & FI_MR_VIRT_ADDR) != 0) && count != 0)
       region.base = reinterpret_cast<uintptr_t>(pieces[0].iov_base);
     {
@@ -102,11 +110,12 @@ int register_vector(fid* handle, const iovec* pieces, size_t count, uint64_t acc
       region.key = basic || (domain.mr_mode & FI_MR_PROV_KEY) != 0 ? domain.regions.fresh_key() : key;
       require(region.access == 0 || domain.regions.find(region.key) == nullptr, FI_ENOKEY,
               "fi_mr_reg: another region has the requested key");
-      region.mr = &domain.mrs.open(buffer);
+      // Pages that may be replaced are left to the registration cache, so their desc holds nothing.
+      object->mr = &domain.mrs.open(is_allocated ? buffer : Buffer(Piece{}));
       if (region.access != 0) domain.regions.add(region);
     }
-    pin_for_local_use(domain, *region.mr, access);
-    static_cast<fid_mr&>(*object) = {{FI_CLASS_MR, context, &base_ops}, region.mr->desc(), region.key};
+    pin_for_local_use(domain, *object->mr, access);
+    static_cast<fid_mr&>(*object) = {{FI_CLASS_MR, context, &base_ops}, object->mr->desc(), region.key};
     *result = object.release();
     return 0;
   });

@@ -6,6 +6,7 @@
 #include "api/info/hints_offer.hpp"
 #include "api/info/resolve.hpp"
 #include "base/error.hpp"
+#include "base/netlink.hpp"
 #include "base/parse.hpp"
 
 namespace xfer {
@@ -71,22 +72,23 @@ std::optional<Name> source_on(const Interface& interface, const End& source) {
   return std::nullopt;
 }
 
-// How well a source suits a destination, best first.
-enum class Reach : uint8_t { kRouted, kSameSubnet, kLastResort, kNone };
+// How well a source suits a destination, best first. kDirect is on its subnet, or with a route of its own.
+enum class Reach : uint8_t { kRouted, kDirect, kLastResort, kNone };
 
-// `chosen` says that the user has picked the source, and may know of a route that only applies to it.
+// `chosen` says that the user has picked the source, and may know better.
 Reach reach(const EntryAddresses& entry, const Name& destination, bool chosen, const Settings& settings) {
   if (destination.ip_version != entry.source.ip_version || destination.is_wildcard()) return Reach::kNone;
   if (source_for(destination) == entry.source.with_port(0)) return Reach::kRouted;
-  if (entry.local.interface.subnet_contains(destination)) return Reach::kSameSubnet;
+  if (entry.local.interface.subnet_contains(destination)) return Reach::kDirect;
   if (settings.use_shm && is_local(destination)) return Reach::kLastResort;
+  if (!entry.local.device.empty() && has_route(entry.local.interface, destination)) return Reach::kDirect;
   return chosen && !entry.source.is_loopback() && !destination.is_loopback() ? Reach::kLastResort : Reach::kNone;
 }
 
 std::vector<EntryAddresses> those_reaching(const End& destination, const std::vector<EntryAddresses>& entries,
                                            bool chosen, const Settings& settings) {
   std::vector<EntryAddresses> routed;
-  std::vector<EntryAddresses> same_subnet;
+  std::vector<EntryAddresses> direct;
   std::vector<EntryAddresses> last_resort;
   for (EntryAddresses entry : entries) {
     Reach best = Reach::kNone;
@@ -97,10 +99,10 @@ std::vector<EntryAddresses> those_reaching(const End& destination, const std::ve
       }
     }
     if (best == Reach::kRouted) routed.push_back(entry);
-    if (best == Reach::kSameSubnet) same_subnet.push_back(entry);
+    if (best == Reach::kDirect) direct.push_back(entry);
     if (best == Reach::kLastResort) last_resort.push_back(entry);
   }
-  routed.insert(routed.end(), same_subnet.begin(), same_subnet.end());
+  routed.insert(routed.end(), direct.begin(), direct.end());
   return routed.empty() ? last_resort : routed;
 }
 

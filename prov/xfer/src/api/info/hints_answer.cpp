@@ -118,7 +118,7 @@ std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, c
     if (offered != 0) return std::nullopt;
     return needs_basic ? kMrBasic : kMrScalable;
   }
-  if (!needs_basic) return one_sided ? offered & FI_MR_ALLOCATED : 0;
+  if (!needs_basic) return offered & FI_MR_ALLOCATED;  // without which a desc cannot stand for a pin
   // Required, not just preferred: MPICH offers these bits only after a request without them has failed.
   if (hints.domain_attr != nullptr && (offered & kMrBasicBits) != kMrBasicBits) return std::nullopt;
   return kMrBasicBits;

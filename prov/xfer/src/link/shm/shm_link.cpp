@@ -4,7 +4,6 @@
 
 #include <vector>
 
-#include "base/network.hpp"
 #include "link/shm/connection.hpp"
 
 namespace xfer::shm {
@@ -29,7 +28,7 @@ class ShmLink final : public Link, RingSet {
   ~ShmLink() override { context.rings = nullptr; }
 
   Channel* dial(const Dial& dial, ChannelEvents& owner, Error& why_not) override {
-    if (!is_local(dial.path.to)) return nullptr;
+    if (!context.is_local(dial.path.to)) return nullptr;
     try {
       return &add(owner, connect_to(dial.path.to.with_port(dial.port)), true);
     } catch (const Error& cause) {

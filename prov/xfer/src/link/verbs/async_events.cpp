@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "base/log.hpp"
 #include "base/per_process.hpp"
@@ -11,27 +12,24 @@ namespace xfer::verbs {
 namespace {
 
 struct Mailboxes {
-  std::mutex mutex;
-  std::unordered_map<ibv_qp*, AsyncMailbox*> by_queue_pair;
-  std::atomic<uint64_t> count{0};
+  std::mutex mutex;  // for the inboxes too
+  std::unordered_map<AsyncMailbox::Subject, AsyncMailbox*> by_subject;
 };
 
 template <typename Concerns>
-void post(AsyncMailbox::Event event, Concerns concerns) {
+void fail_all(Concerns concerns) {
   auto& all = per_process<Mailboxes>();
   const std::lock_guard lock(all.mutex);
-  for (auto [queue_pair, mailbox] : all.by_queue_pair) {
-    if (concerns(*queue_pair)) mailbox->post(event);
+  for (auto [subject, mailbox] : all.by_subject) {
+    const auto* queue_pair = std::get_if<ibv_qp*>(&subject);
+    if (queue_pair != nullptr && concerns(**queue_pair)) mailbox->post(AsyncMailbox::kFailed);
   }
-  ++all.count;
 }
 
-void post(AsyncMailbox::Event event, ibv_qp* queue_pair) {
+void post(AsyncMailbox::Event event, AsyncMailbox::Subject subject) {
   auto& all = per_process<Mailboxes>();
   const std::lock_guard lock(all.mutex);
-  if (const auto found = all.by_queue_pair.find(queue_pair); found != all.by_queue_pair.end())
-    found->second->post(event);
-  ++all.count;
+  if (const auto found = all.by_subject.find(subject); found != all.by_subject.end()) found->second->post(event);
 }
 
 // Returns whether the user should hear of it.
@@ -43,11 +41,10 @@ bool route(const ibv_context* context, const ibv_async_event& event) {
     case IBV_EVENT_QP_ACCESS_ERR: post(AsyncMailbox::kFailed, about.qp); return false;  // a peer's stale key
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR: post(AsyncMailbox::kFailed, about.qp); return true;
-    case IBV_EVENT_CQ_ERR: post(AsyncMailbox::kFailed, [&](ibv_qp& qp) { return qp.send_cq == about.cq; }); return true;
-    case IBV_EVENT_SRQ_ERR: post(AsyncMailbox::kFailed, [&](ibv_qp& qp) { return qp.srq == about.srq; }); return true;
-    case IBV_EVENT_DEVICE_FATAL:
-      post(AsyncMailbox::kFailed, [&](ibv_qp& qp) { return qp.context == context; });
-      return true;
+    case IBV_EVENT_SRQ_LIMIT_REACHED: post(AsyncMailbox::kRanLow, about.srq); return false;
+    case IBV_EVENT_CQ_ERR: fail_all([&](ibv_qp& qp) { return qp.send_cq == about.cq; }); return true;
+    case IBV_EVENT_SRQ_ERR: fail_all([&](ibv_qp& qp) { return qp.srq == about.srq; }); return true;
+    case IBV_EVENT_DEVICE_FATAL: fail_all([&](ibv_qp& qp) { return qp.context == context; }); return true;
     case IBV_EVENT_PORT_ERR: return true;
     default: return false;
   }
@@ -55,16 +52,29 @@ bool route(const ibv_context* context, const ibv_async_event& event) {
 
 }  // namespace
 
-AsyncMailbox::AsyncMailbox(ibv_qp* queue_pair) : queue_pair_(queue_pair) {
+std::vector<uint64_t> AsyncInbox::take() {
+  const std::lock_guard lock(per_process<Mailboxes>().mutex);
+  has_any_.store(false);
+  return std::exchange(tokens_, {});
+}
+
+AsyncMailbox::AsyncMailbox(Subject subject, AsyncInbox& inbox, uint64_t token)
+    : subject_(subject), inbox_(inbox), token_(token) {
   auto& all = per_process<Mailboxes>();
   const std::lock_guard lock(all.mutex);
-  all.by_queue_pair[queue_pair] = this;
+  all.by_subject[subject] = this;
 }
 
 AsyncMailbox::~AsyncMailbox() {
   auto& all = per_process<Mailboxes>();
   const std::lock_guard lock(all.mutex);
-  all.by_queue_pair.erase(queue_pair_);
+  all.by_subject.erase(subject_);
+}
+
+void AsyncMailbox::post(Event event) {
+  events_.fetch_or(event);
+  inbox_.tokens_.push_back(token_);
+  inbox_.has_any_.store(true);
 }
 
 bool read_async_events(ibv_context* context) {
@@ -75,7 +85,5 @@ bool read_async_events(ibv_context* context) {
   }
   return errno == EAGAIN || errno == EINTR;
 }
-
-uint64_t async_event_count() { return per_process<Mailboxes>().count.load(); }
 
 }  // namespace xfer::verbs

@@ -1,9 +1,8 @@
 // A reliable connection on one queue pair. connection_setup.cpp makes it, connection_traffic.cpp uses it,
-// connection_batching.cpp lets requests share a doorbell, and connection_ending.cpp ends it.
+// connection_batching.cpp lets requests share a doorbell, and connection_ending.cpp ends it. connection_iwarp.cpp makes
+// up for what iWARP does not report.
 #pragma once
 
-#include "link/addresses.hpp"
-#include "link/verbs/async_events.hpp"
 #include "link/verbs/pack.hpp"
 #include "link/verbs/send_queue.hpp"
 #include "link/verbs/wager.hpp"
@@ -15,11 +14,10 @@ class VerbsConnection;
 // What a connection needs from its link.
 class Host {
  public:
-  Host(LinkContext& endpoint, const PathOptions& path, const Name& own, std::vector<LocalAddress> usable)
-      : context(endpoint), options(path), name(own), rails(std::move(usable)) {}
+  Host(LinkContext& endpoint, const PathOptions& path, const Name& own) : context(endpoint), options(path), name(own) {}
 
   // Throws if the settings leave out the id's device.
-  virtual SharedQueues& queues_for(const rdma_cm_id& id) = 0;
+  virtual SharedQueues& queues_for(const rdma_cm_id& id, Depth depth) = 0;
   virtual fi_xfer_rail_counts& counts_of(const std::string& device, uint8_t port) = 0;
   // Starts to resolve the address, on a new id.
   virtual CmId resolve(const Path& path, uint16_t port, int milliseconds) = 0;
@@ -32,8 +30,10 @@ class Host {
   LinkContext& context;
   const PathOptions options;
   const Name name;
-  const std::vector<LocalAddress> rails;
+  size_t primaries = 0;  // the connections that are neither lanes nor probes
+  AsyncInbox async_events;
   List<VerbsConnection> draining;
+  List<VerbsConnection> unconfirmed;              // the open ones on iWARP
   Wager streams{std::chrono::microseconds(500)};  // that a short burst is the start of a long one
   Wager answers{std::chrono::microseconds(50)};   // that the application answers a message at once
 
@@ -82,6 +82,8 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   }
   void on_send_completion(const ibv_wc& completion);
   void do_deferred_work();
+  // Due now and then, on iWARP.
+  void await_confirmation(Time now);
 
   // For one that is draining. Once it returns true its owner has heard the last of it, and the caller destroys it.
   bool finish_draining(Time now);
@@ -110,6 +112,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   void make_queue_pair();
   void open(const Established& established);
   void on_rejected(const CmEvent& event);
+  void count_as_primary();
   void probe_host();
   void stop_probing();
 
@@ -141,6 +144,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   void on_any_receive(const ibv_wc& completion, Packet& packet);
   void deliver_pack(const std::byte* packet, uint32_t size);
   void return_credits();
+  bool confirms(uint64_t id);
   void retire_up_to(uint64_t id);
   void end_transfer(Transfer& transfer, Transfer::Outcome outcome);
   void notify_if_writable();
@@ -200,12 +204,19 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   Purpose purpose_{};
   uint64_t token_;
   bool announced_;  // its owner knows of it
+  bool is_counted_ = false;
+  unsigned stalls_ = 0;  // of transfers, for want of a slot
   unsigned resolutions_ = 0;
   Channel* host_probe_ = nullptr;
   Time next_host_probe_{};
-  std::vector<Transfer*> invisible_writes_;
+  std::vector<Transfer*> unflushed_;
   std::vector<Packet*> own_receives_;
   uint32_t own_receives_posted_ = 0;
+
+  // On iWARP.
+  bool is_iwarp_ = false;
+  unsigned silent_looks_ = 0;  // since the last completion
+  Time silent_since_{};
 
   Ending ending_ = Ending::kBroken;
   Error cause_;

@@ -102,7 +102,7 @@ void VerbsConnection::close_pack() {
 }
 
 void VerbsConnection::stage_flush() {
-  Packet* packet = sends_->has_spare_room() ? queues_->take_packet(1) : nullptr;
+  Packet* packet = sends_->has_spare_room() ? queues_->take_packet(sizeof(uint64_t)) : nullptr;
   if (packet == nullptr) return queues_->defer(*this);
   flush_due_ = false;
   ++flushes_;

@@ -37,6 +37,7 @@ void VerbsConnection::fail(Ending ending, Error cause) {
   cause_ = std::move(cause);
   if (ending == Ending::kPathLost && sends_) ++rail_counts_->failures;
   stop_probing();
+  List<VerbsConnection>::remove_if_held(*this);
   host_.draining.push_back(*this);
   if (!negotiation_) return;
   ibv_qp_attr attributes{};
@@ -62,12 +63,13 @@ bool VerbsConnection::finish_draining(Time now) {
     if ((marker_pending_ || own_receives_posted_ != 0) && !device_gone_ && waited < kLongestFlush) return false;
   }
   return_unfinished();
+  if (std::exchange(is_counted_, false)) --host_.primaries;
   if (announced_) events->on_closed(*this, ending_, cause_);
   return true;
 }
 
 void VerbsConnection::return_unfinished() {
-  for (Transfer* write : std::exchange(invisible_writes_, {})) end_transfer(*write, Transfer::Outcome::kInterrupted);
+  for (Transfer* transfer : std::exchange(unflushed_, {})) end_transfer(*transfer, Transfer::Outcome::kInterrupted);
   while (sends_ && !sends_->empty()) {
     const SendQueue::Slot slot = sends_->retire_oldest();
     for (size_t index = 0, start = 0; index < slot.frames; ++index) {

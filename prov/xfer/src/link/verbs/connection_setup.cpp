@@ -24,6 +24,17 @@ void post_empty_receive(ibv_qp* queue_pair) {
   check(ibv_post_recv(queue_pair, &request, &rejected), "ibv_post_recv");
 }
 
+// A lane carries only its dialler's transfers, and is opened only for many. A probe carries nothing.
+Depth depth_for(const Dial& dial) {
+  if (dial.primary != nullptr || dial.deep) return Depth::kDeep;
+  return dial.port != 0 ? Depth::kDeepIfAmongFirst : Depth::kShort;
+}
+
+Depth depth_for(const PrivateData& request) {
+  if (request.is_lane != 0) return Depth::kShort;
+  return (request.flags & PrivateData::kWantsDepth) != 0 ? Depth::kDeep : Depth::kDeepIfAmongFirst;
+}
+
 Error failure_of(const CmEvent& event) {
   const int code = event.status < 0 ? -event.status : FI_ECONNRESET;
   return {code, format("%s (%s)", rdma_event_str(event.type),
@@ -38,12 +49,13 @@ VerbsConnection::VerbsConnection(Host& host, uint64_t token, const Dial& dial, C
       state_(State::kResolving),
       port_(dial.port),
       dumps_(dial.dumps),
-      purpose_{dial.primary != nullptr, dial.expects ? digest_of(*dial.expects) : 0, token},
+      purpose_{dial.primary != nullptr, dial.expects ? digest_of(*dial.expects) : 0, token, depth_for(dial)},
       token_(token),
       announced_(true) {
   path = dial.path;
   if (auto* primary = static_cast<VerbsConnection*>(dial.primary))
     purpose_.token = primary->negotiation_->theirs().token;
+  if (!purpose_.is_lane && port_ != 0) count_as_primary();
   resolve();
 }
 
@@ -51,7 +63,7 @@ VerbsConnection::VerbsConnection(Host& host, uint64_t token, const CmEvent& requ
     : Connection(host.context.callers, host.context.counts.verbs_sends, Type::kVerbs),
       host_(host),
       state_(State::kAccepting),
-      purpose_{request.peer.is_lane != 0, 0, token},
+      purpose_{request.peer.is_lane != 0, 0, token, depth_for(request.peer)},
       token_(token),
       announced_(false),
       id_(request.id) {
@@ -65,18 +77,28 @@ VerbsConnection::VerbsConnection(Host& host, uint64_t token, const CmEvent& requ
       const VerbsConnection* primary = host_.find(request.peer.token);
       if (primary == nullptr || primary->purpose_.is_lane || primary->state_ != State::kOpen)
         throw Error(FI_ENOENT, "it asks for a lane of a connection that is not open");
-      nic = &host_.queues_for(*id_).nic;
+      nic = &host_.queues_for(*id_, purpose_.depth).nic;
       primary->events->on_lane(*this);
       announced_ = true;
+    } else if ((request.peer.flags & PrivateData::kCanWait) != 0 && !events->has_room_for_caller()) {
+      throw Error(FI_EAGAIN, "this endpoint has as many connections as FI_XFER_MAX_CONNECTIONS allows");
+    } else {
+      count_as_primary();
     }
     make_queue_pair();
     negotiation_->accept(request);
   } catch (const Error& cause) {
-    XFER_LOG(cause.code() == FI_ENOENT ? FI_LOG_DEBUG : FI_LOG_WARN, FI_LOG_EP_CTRL, "refused a connection from %s: %s",
-             path.to.ip_text().c_str(), cause.what());
+    XFER_LOG(cause.code() == FI_ENOENT || cause.code() == FI_EAGAIN ? FI_LOG_DEBUG : FI_LOG_WARN, FI_LOG_EP_CTRL,
+             "refused a connection from %s: %s", path.to.ip_text().c_str(), cause.what());
     reject(id_.get(), cause);
     fail(Ending::kFatal, cause);
   }
+}
+
+void VerbsConnection::count_as_primary() {
+  is_counted_ = true;
+  uint64_t& most = host_.context.counts.most_connections;
+  most = std::max<uint64_t>(most, ++host_.primaries);
 }
 
 VerbsConnection::~VerbsConnection() {
@@ -111,12 +133,13 @@ void VerbsConnection::on_unresolved(const Error& cause) {
 }
 
 void VerbsConnection::make_queue_pair() {
-  queues_ = &host_.queues_for(*id_);
+  queues_ = &host_.queues_for(*id_, purpose_.depth);
   rail_counts_ = &host_.counts_of(queues_->nic.name(), id_->port_num);
   nic = &queues_->nic;
   negotiation_.emplace(id_.get(), *queues_, host_.options, purpose_);
-  queues_->join(negotiation_->queue_pair()->qp_num, *this, purpose_.is_lane);
-  mailbox_.emplace(negotiation_->queue_pair());
+  queues_->join(negotiation_->queue_pair()->qp_num, *this, purpose_.is_lane, negotiation_->send_depth());
+  mailbox_.emplace(negotiation_->queue_pair(), host_.async_events, token_);
+  hides_rejections = is_iwarp_ = queues_->nic.is_iwarp();
   window_ = negotiation_->ours().credits;
   if (purpose_.is_lane) return post_empty_receive(negotiation_->queue_pair());
   while (queues_->shared_queue() == nullptr && own_receives_.size() < kOwnReceives) {
@@ -136,6 +159,7 @@ void VerbsConnection::open(const Established& established) {
   most_rails = std::min(theirs.most_rails, ours.most_rails);
   peer_nic = nic_set(theirs.nic);
   if (state_ != State::kDraining) state_ = State::kOpen;
+  if (is_iwarp_ && state_ == State::kOpen) host_.unconfirmed.push_back(*this);
   is_plain_ = state_ == State::kOpen && own_receives_.empty();
   announced_ = true;
   events->on_established(*this);
@@ -160,12 +184,20 @@ void VerbsConnection::on_rejected(const CmEvent& event) {
   if (port_ == 0 && state_ == State::kConnecting) return fail(Ending::kRefused, {});  // as a probe expects
   if (event.peer.magic == kWireMagic) {
     check_wire_version(event.peer.magic, event.peer.version);
+    if (event.peer.lacks == EAGAIN)
+      return fail(Ending::kBusy, {FI_EAGAIN, "it has as many connections as its FI_XFER_MAX_CONNECTIONS allows"});
     if (const std::optional<Error> lack = lack_of(event.peer)) return fail(Ending::kFatal, *lack);
     return fail(Ending::kBroken, {FI_ECONNREFUSED, "it could not accept the connection; its log says why"});
   }
-  if (event.status == kConsumerReject) events->on_host_reply(*this, HostReply::kRejected);
-  const bool absent = event.status == kNoListener || event.status == -ECONNREFUSED || event.status == -ECONNRESET;
-  if (!absent) return fail(Ending::kBroken, failure_of(event));
+  if (event.status == kConsumerReject) {
+    events->on_host_reply(*this, HostReply::kRejected);
+    return fail(
+        Ending::kBroken,
+        {FI_ECONNRESET, "another program has that port, or its host has no route back out of the same interface",
+         "check the address, and the return route there with ip route get"});
+  }
+  // On iWARP a reset comes from a listener that was there, and TCP's refusal from one that is not.
+  if (event.status != kNoListener && event.status != -ECONNREFUSED) return fail(Ending::kBroken, failure_of(event));
   fail(Ending::kRefused, {FI_ECONNREFUSED, "no endpoint listens at that address"});
 }
 
@@ -197,6 +229,9 @@ void VerbsConnection::on_cm_event(const CmEvent& event) {
       default: return fail(Ending::kBroken, failure_of(event));
     }
   } catch (const Error& cause) {
+    // siw waits for TCP within rdma_connect.
+    if (cause.code() == FI_ECONNREFUSED)
+      return fail(Ending::kRefused, {FI_ECONNREFUSED, "no endpoint listens at that address"});
     // rdma_connect fails for a while after a port comes back, but memory and versions do not mend themselves.
     const bool lasting = cause.code() == FI_ENOMEM || cause.code() == FI_EOPNOTSUPP || cause.code() == FI_EMFILE;
     fail(lasting ? Ending::kFatal : cause.code() == FI_ENODEV ? Ending::kNoRoute : Ending::kBroken, cause);
@@ -215,8 +250,9 @@ void VerbsConnection::on_async_events() {
 
 std::string VerbsConnection::describe_device() const {
   if (rail_counts_ != nullptr) return format("%s port %ju", rail_counts_->device, uintmax_t{rail_counts_->port});
-  const auto local = std::ranges::find(host_.rails, path.from, [](auto& each) { return each.interface.address; });
-  return local != host_.rails.end() ? format("%s port %u", local->device.c_str(), local->port) : "";
+  const std::vector<LocalAddress>& rails = host_.context.network.rails;
+  const auto local = std::ranges::find(rails, path.from, [](auto& each) { return each.interface.address; });
+  return local != rails.end() ? format("%s port %u", local->device.c_str(), local->port) : "";
 }
 
 }  // namespace xfer::verbs

@@ -7,6 +7,8 @@ using Kind = SendQueue::Slot::Kind;
 
 // A packet that is only a header of this type returns credits, and costs none.
 constexpr uint8_t kCreditType = 0;
+// So many show that a short send queue holds a stream back, and not only a burst.
+constexpr unsigned kCrampingStalls = 64;
 
 }  // namespace
 
@@ -56,7 +58,9 @@ void VerbsConnection::on_any_receive(const ibv_wc& completion, Packet& packet) {
 void VerbsConnection::return_credits() {
   ring();
   if (owed_ <= window_ / 2 || state_ != State::kOpen) return;  // a pack has carried them
-  Packet* packet = sends_->has_spare_room() ? queues_->take_packet(sizeof(FrameHeader)) : nullptr;
+  // On iWARP only a flush frees any slot, so the spare ones are left to that.
+  const bool has_slot = is_iwarp_ ? sends_->has_room() : sends_->has_spare_room();
+  Packet* packet = has_slot ? queues_->take_packet(sizeof(FrameHeader)) : nullptr;
   if (packet == nullptr) return queues_->defer(*this);
   const uint32_t backing = 2 * window_ + kCreditPackets;
   if (queues_->shared_queue() != nullptr && window_ < kLargestWindow &&
@@ -86,6 +90,8 @@ void VerbsConnection::on_send_completion(const ibv_wc& completion) {
     if (completion.status == IBV_WC_REM_ACCESS_ERR) rejected_ = sends_->slot(completion.wr_id).transfer;
     return fail(completion);
   }
+  if (is_iwarp_ && !confirms(completion.wr_id)) [[unlikely]]
+    return;
   retire_up_to(completion.wr_id);
   notify_if_writable();
 }
@@ -98,14 +104,16 @@ void VerbsConnection::on_send_completion(const ibv_wc& completion) {
       frames += slot.frames;
     } else if (slot.kind == Kind::kFlush) {
       --flushes_;
-      for (Transfer* write : invisible_writes_) end_transfer(*write, Transfer::Outcome::kDone);
-      invisible_writes_.clear();
-    } else if (slot.kind == Kind::kTransfer && slot.transfer->until_visible) {
-      invisible_writes_.push_back(slot.transfer);
+      for (Transfer* transfer : unflushed_) {
+        transfer->changes = load<uint64_t>(slot.packet->bytes);
+        end_transfer(*transfer, Transfer::Outcome::kDone);
+      }
+      unflushed_.clear();
     } else if (slot.kind == Kind::kTransfer) {
       if (slot.packet != nullptr && !slot.transfer->write)
         copy_payload(slot.transfer->local.start, slot.packet->bytes, slot.transfer->local.length);
-      end_transfer(*slot.transfer, Transfer::Outcome::kDone);
+      slot.transfer->until_visible ? unflushed_.push_back(slot.transfer)
+                                   : end_transfer(*slot.transfer, Transfer::Outcome::kDone);
     }
     if (slot.packet != nullptr) PacketPool::give_back(*slot.packet);
   }
@@ -118,7 +126,8 @@ void VerbsConnection::end_transfer(Transfer& transfer, Transfer::Outcome outcome
 }
 
 [[gnu::noinline]] Connection::Start VerbsConnection::refuse_for_now() {
-  blocked_ = true;
+  if (!std::exchange(blocked_, true) && !sends_->has_room() && sends_->is_short() && ++stalls_ == kCrampingStalls)
+    cramped = queues_->send_depth(Depth::kDeep) == kDeepSendQueue;
   ring();
   return Start::kBusy;
 }
@@ -134,9 +143,11 @@ void VerbsConnection::end_transfer(Transfer& transfer, Transfer::Outcome outcome
     local_key = bounce->local_key;
     return Start::kStarted;
   }
+  if (!queues_->nic.has_cache()) ring();  // so that the NIC works while the kernel pins
   std::optional<RemoteMr> pinned =
       nic->pin_cached(local, transfer.whole, transfer.write ? kLocalRead : queues_->nic.read_target_access());
   if (!pinned) return Start::kRefused;
+  local.length = pinned->length;
   local_key = pinned->registration.local_key();
   transfer.registration = std::move(pinned->registration);
   return Start::kStarted;

@@ -9,9 +9,11 @@
 namespace xfer::verbs {
 namespace {
 
-constexpr int kMostReads = 16;
+constexpr int kMostReads = 128;
 constexpr uint8_t kRetryForever = 7;  // while a receiver is not ready: a stopped process is not dead
 constexpr uint32_t kLargestTransfer = 256 << 20;
+// On iWARP only completions show that a connection moves.
+constexpr uint32_t kLargestIwarpTransfer = 1 << 20;
 
 void set_option(rdma_cm_id* id, int option, uint8_t value, const char* what) {
   check(rdma_set_option(id, RDMA_OPTION_ID, option, &value, sizeof value), what);
@@ -63,7 +65,7 @@ void set_path_options(rdma_cm_id* id, const PathOptions& options) {
 }
 
 Negotiation::Negotiation(rdma_cm_id* id, SharedQueues& queues, const PathOptions& options, const Purpose& purpose)
-    : id_(id), queues_(queues), options_(options) {
+    : id_(id), queues_(queues), options_(options), send_depth_(queues.send_depth(purpose.depth)) {
   VerbsNic& nic = queues.nic;
   ibv_port_attr port{};
   check(ibv_query_port(nic.context(), id->port_num, &port), "ibv_query_port");
@@ -72,15 +74,17 @@ Negotiation::Negotiation(rdma_cm_id* id, SharedQueues& queues, const PathOptions
   ours_ = {kWireMagic,
            kWireVersion,
            static_cast<uint16_t>(shared ? kFirstWindow : kOwnWindow),
-           reinterpret_cast<uintptr_t>(nic.flush_byte().addr),
-           nic.flush_byte().rkey,
-           std::min(port.max_msg_sz, kLargestTransfer),
+           reinterpret_cast<uintptr_t>(nic.flush_word().addr),
+           nic.flush_word().rkey,
+           std::min(port.max_msg_sz, nic.is_iwarp() ? kLargestIwarpTransfer : kLargestTransfer),
            static_cast<uint8_t>(nic.number),
            options.settings.rails,
            static_cast<uint8_t>(purpose.is_lane),
            0,
            purpose.expects,
-           purpose.token};
+           purpose.token,
+           PrivateData::kCanWait | PrivateData::kHasFlushWord};
+  if (purpose.depth == Depth::kDeep) ours_.flags |= PrivateData::kWantsDepth;
   make_queue_pair(purpose.is_lane ? 1 : shared ? 0 : kOwnReceives);
   move_to(IBV_QPS_INIT, parameters());
 }
@@ -182,6 +186,7 @@ void reject(rdma_cm_id* id, const Error& cause) {
   PrivateData ours{};
   ours.magic = kWireMagic;
   ours.version = kWireVersion;
+  if (cause.code() == FI_EAGAIN) ours.lacks = EAGAIN;
   if (cause.code() == FI_ENOMEM || cause.code() == FI_EMFILE) {
     ours.lacks = static_cast<uint8_t>(cause.code());
     ours.token = cause.code() == FI_EMFILE ? descriptor_limit() : lock_limit().value_or(UINT64_MAX);

@@ -11,6 +11,12 @@ namespace xfer::verbs {
 
 // rdma_cm's private data, in a request, an accept or a reject.
 struct PrivateData {
+  enum Flag : uint8_t {
+    kCanWait = 1,      // in a request: the dialler comes back if it is told that there is no room
+    kWantsDepth = 2,   // in a request: both send queues are to be deep
+    kHasFlushWord = 4  // there are 8 bytes at the flush address, and not one
+  };
+
   uint32_t magic;
   uint16_t version;
   uint16_t credits;
@@ -20,11 +26,12 @@ struct PrivateData {
   uint8_t nic;
   uint8_t most_rails;
   uint8_t is_lane;
-  uint8_t lacks;     // in a reject: ENOMEM or EMFILE if that is why, and then `token` is its limit
+  uint8_t lacks;     // in a reject: EAGAIN for room; or ENOMEM or EMFILE, and then `token` is its limit
   uint32_t expects;  // a digest of the acceptor's name, where the dialler is not sure whose address it has; or 0
   uint64_t token;    // the sender's number for the connection. In a request for a lane: the acceptor's for its primary
+  uint64_t flags;
 };
-static_assert(sizeof(PrivateData) == 40);
+static_assert(sizeof(PrivateData) == 48);
 
 // Never 0.
 uint32_t digest_of(const Name& name);
@@ -34,6 +41,7 @@ struct Purpose {
   bool is_lane;
   uint32_t expects;
   uint64_t token;
+  Depth depth;
 };
 
 // A private copy of an event, which has been acknowledged.
@@ -106,7 +114,7 @@ class Negotiation {
   const PathOptions& options_;
   QueuePair queue_pair_;
   uint32_t inline_limit_ = 0;
-  uint32_t send_depth_ = queues_.send_depth();
+  uint32_t send_depth_;
   PrivateData ours_{};
   PrivateData theirs_{};
 };

@@ -5,16 +5,24 @@
 #include "link/addresses.hpp"
 #include "link/verbs/async_events.hpp"
 #include "link/verbs/forks.hpp"
+#include "memory/userfault.hpp"
 
 namespace xfer::verbs {
 namespace {
 
 // Above every address of a process, so that no other registration answers to a region's, on any NIC.
 std::atomic<uint64_t> next_region_address{uint64_t{1} << 57};
-constexpr uint64_t kHugePage = 2 << 20;
+// Some drivers choose a page size of up to this from the real address, and then apply it to the NIC's.
+constexpr uint64_t kLargestNicPage = uint64_t{1} << 31;
+constexpr uint32_t kSiwVendor = 0x626d74;
 
+// With no cache, a transfer is pinned in steps of this size, each while the NIC moves the one before.
+constexpr size_t kPinningStep = size_t{512} << 10;
+
+// A NIC that lacks relaxed ordering ignores the flag, and some firmware refuses a registration without it.
 unsigned verbs_access(unsigned access) {
-  return ((access & (kLocalWrite | kRemoteWrite)) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
+  return ((access & kInOrder) == 0 ? IBV_ACCESS_RELAXED_ORDERING : 0) |
+         ((access & (kLocalWrite | kRemoteWrite)) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
          ((access & kRemoteRead) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
          ((access & kRemoteWrite) != 0 ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
@@ -48,7 +56,7 @@ VerbsNic::VerbsNic(ibv_context* context, Nics& all, unsigned numbered)
       domain_(open_domain(context)),
       all_(all),
       cache_(*this, for_cache(all.settings_), cache_counts_, all.mutex_),
-      flush_region_(pin_buffers(flush_page_.start(), 1, kRemoteRead)),
+      flush_region_(pin_buffers(&change_count(), sizeof(uint64_t), kRemoteRead)),
       async_watch_(all.reactor_, context->async_fd, [this, context] {
         if (!read_async_events(context)) async_watch_.pause();
       }) {
@@ -84,6 +92,8 @@ MemoryRegion VerbsNic::pin_at(void* start, size_t length, uint64_t address, unsi
 MemoryRegion VerbsNic::pin_buffers(void* start, size_t length, unsigned access) {
   if (MemoryRegion region = pin_at(start, length, reinterpret_cast<uintptr_t>(start), access)) return region;
   const int code = errno;
+  if (code != ENOMEM && code != EPERM)
+    throw Error(code, format("%s: ibv_reg_mr: %s", name(), error_text(code).c_str()), "run xfer-info on this host");
   throw Error(FI_ENOMEM, format("%s cannot pin %zu KiB more for buffers: %s; %s", name(), round_up(length, 1024) >> 10,
                                 error_text(code).c_str(), describe_lock_limit().c_str()));
 }
@@ -94,15 +104,20 @@ bool VerbsNic::make_lock_room(size_t length) {
   return leaves_lock_reserve(length);
 }
 
+// A NIC uses a key again as soon as it is free. An address is never used again, so a stale pair is always rejected.
+uint64_t VerbsNic::unique_address(Piece piece) const {
+  const auto real = reinterpret_cast<uintptr_t>(piece.start);
+  if (limits_.vendor_id == kSiwVendor) return real;  // it ignores any other, and draws its keys at random
+  const uint64_t offset = real % kLargestNicPage;
+  return next_region_address.fetch_add(round_up(offset + piece.length, kLargestNicPage)) + offset;
+}
+
 std::optional<RemoteMr> VerbsNic::pin(Piece piece, unsigned access, bool unique) {
   if (!make_lock_room(piece.length)) {
     count_pin_failure();
     return std::nullopt;
   }
-  auto address = reinterpret_cast<uintptr_t>(piece.start);
-  // A NIC uses a key again as soon as it is free. An address is never used again, so a stale pair is always rejected.
-  if (const uint64_t offset = address % kHugePage; unique)
-    address = next_region_address.fetch_add(round_up(offset + piece.length, kHugePage)) + offset;
+  const uint64_t address = unique ? unique_address(piece) : reinterpret_cast<uintptr_t>(piece.start);
   MemoryRegion region = pin_at(piece.start, piece.length, address, access);
   if (!region) return std::nullopt;
   show_pages_to_children(piece.start, piece.length);
@@ -111,6 +126,8 @@ std::optional<RemoteMr> VerbsNic::pin(Piece piece, unsigned access, bool unique)
 }
 
 std::optional<RemoteMr> VerbsNic::pin_cached(Piece piece, Piece whole, unsigned access) {
+  // What a peer is to read is pinned whole, since each further step would wait for this process's CPU.
+  if (!cache_.is_on() && (access & kRemoteRead) == 0) piece.length = std::min(piece.length, kPinningStep);
   const auto first = reinterpret_cast<uintptr_t>(whole.start);
   Registration held = cache_.acquire(piece.start, piece.length, access, {first, first + whole.length});
   if (!held) return std::nullopt;
@@ -137,6 +154,11 @@ std::vector<Nic*> Nics::usable() {
       usable_->push_back(&open(device));
   });
   return *usable_;
+}
+
+void Nics::forget_usable() {
+  const std::lock_guard lock(mutex_);
+  usable_.reset();
 }
 
 CacheCounts Nics::cache_counts(std::optional<std::string_view> name) const {

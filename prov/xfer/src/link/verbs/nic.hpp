@@ -4,7 +4,6 @@
 #include <atomic>
 #include <vector>
 
-#include "base/mapping.hpp"
 #include "base/reactor.hpp"
 #include "link/verbs/handles.hpp"
 #include "memory/mr.hpp"
@@ -25,13 +24,14 @@ class VerbsNic final : public Nic, Registrar {
   [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
   // What the target of an RDMA read must allow.
   [[nodiscard]] unsigned read_target_access() const { return is_iwarp() ? kLocalWrite | kRemoteWrite : kLocalWrite; }
-  // A byte that peers may read, which makes their earlier writes visible.
-  [[nodiscard]] const ibv_mr& flush_byte() const { return *flush_region_; }
+  // The process's change_count(). To read it makes a peer's earlier writes visible.
+  [[nodiscard]] const ibv_mr& flush_word() const { return *flush_region_; }
 
   // For the link's own buffers. Throws an Error that names the lock limit.
   MemoryRegion pin_buffers(void* start, size_t length, unsigned access);
   // Unpins what is idle if need be. Returns whether so much can be pinned without touching the reserve.
   bool make_lock_room(size_t length);
+  [[nodiscard]] bool has_cache() const { return cache_.is_on(); }
   void collect_cache() { cache_.collect(); }
 
   std::optional<RemoteMr> pin(Piece piece, unsigned access, bool unique) override;
@@ -46,6 +46,7 @@ class VerbsNic final : public Nic, Registrar {
   std::optional<Pin> pin(void* start, size_t length, unsigned access) override;
   void unpin(const Pin& pin) override { ibv_dereg_mr(static_cast<ibv_mr*>(pin.handle)); }
   MemoryRegion pin_at(void* start, size_t length, uint64_t address, unsigned access);
+  [[nodiscard]] uint64_t unique_address(Piece piece) const;
   void count_pin_failure();
   [[nodiscard]] uint64_t key_of(uint32_t rkey) const { return uint64_t{number} << kNicShift | rkey; }
 
@@ -54,7 +55,6 @@ class VerbsNic final : public Nic, Registrar {
   Nics& all_;
   CacheCounts cache_counts_;
   RegistrationCache cache_;
-  Mapping flush_page_{1};  // of its own, since a child may lack a page that is pinned
   MemoryRegion flush_region_;
   Reactor::Watch async_watch_;
 };
@@ -67,6 +67,7 @@ class Nics {
   VerbsNic& open(ibv_device* device);
   // As for DomainNics.
   std::vector<Nic*> usable();
+  void forget_usable();
   // Of one NIC, or else of all.
   [[nodiscard]] CacheCounts cache_counts(std::optional<std::string_view> name = std::nullopt) const;
 

@@ -26,6 +26,7 @@ SendQueue::~SendQueue() {
 
 void SendQueue::stage_flush(Packet& into) {
   note_staged(true);
+  last_flush_ = added_;
   slots_[added_++ & mask_] = {Slot::Kind::kFlush, 0, into.local_key, &into, nullptr};
 }
 
@@ -53,7 +54,8 @@ void SendQueue::stage_marker() {
     request.send_flags = part.length <= inline_limit_ ? IBV_SEND_INLINE : 0;
   } else {
     const bool flushes = slot.kind == Slot::Kind::kFlush;
-    if (flushes) part = {address_of(slot.packet->bytes), 1, slot.size_or_key};
+    const uint32_t size = (peer_.flags & PrivateData::kHasFlushWord) != 0 ? sizeof(uint64_t) : 1;
+    if (flushes) part = {address_of(slot.packet->bytes), size, slot.size_or_key};
     request.num_sge = flushes ? 1 : 0;
     request.opcode = flushes ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
     request.wr.rdma = {peer_.flush_address, peer_.flush_key};

@@ -34,6 +34,7 @@ class SendQueue {
   // that is posted on closing, whose completion shows that the queue has drained.
   [[nodiscard]] bool has_room() const { return added_ < room_until_; }
   [[nodiscard]] bool has_spare_room() const { return outstanding() < mask_ - 1; }
+  [[nodiscard]] bool is_short() const { return mask_ == kShortSendQueue; }
   [[nodiscard]] bool empty() const { return outstanding() == 0; }
 
   // A request keeps its slot even if the NIC refuses it, which refusal() then tells.
@@ -64,7 +65,7 @@ class SendQueue {
     (transfer.write ? counts_.bytes_written : counts_.bytes_read) += transfer.local.length;
     slots_[added_++ & mask_] = {Slot::Kind::kTransfer, 0, local_key, bounce, &transfer};
   }
-  // Reads a byte of the peer's, which makes earlier writes visible there.
+  // Reads the peer's flush word, which makes earlier writes visible there.
   void stage_flush(Packet& into);
   // An empty write, which only the peer's NIC sees.
   void stage_marker();
@@ -84,6 +85,10 @@ class SendQueue {
   // `id` is the wr_id of a completion.
   [[nodiscard]] bool is_outstanding(uint64_t id) const { return id / 2 - retired() < outstanding(); }
   [[nodiscard]] bool is_newest(uint64_t id) const { return id / 2 + 1 == added_; }
+  [[nodiscard]] bool has_flush_behind(uint64_t id) const { return id / 2 < last_flush_; }
+  [[nodiscard]] bool is_read(uint64_t id) const {
+    return slot(id).kind == Slot::Kind::kFlush || (slot(id).transfer != nullptr && !slot(id).transfer->write);
+  }
   [[nodiscard]] const Slot& slot(uint64_t id) const { return slots_[id / 2 & mask_]; }
 
   // Retires the oldest while they are packets, up to `id`. Returns their frames.
@@ -155,6 +160,7 @@ class SendQueue {
   ibv_sge send_part_{};
   ibv_send_wr send_request_{};
   PrivateData peer_;
+  uint64_t last_flush_ = 0;  // its position
 };
 
 }  // namespace xfer::verbs

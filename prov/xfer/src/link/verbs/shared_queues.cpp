@@ -6,21 +6,26 @@ namespace {
 constexpr size_t kPacketsPerSlab = 16;
 constexpr size_t kMostLargePackets = 1024;
 constexpr size_t kMostDeepQueues = 8;
-constexpr int kDeepestSharedQueue = 1023;
-// Peers that have not outgrown their first window share this many receives, and so cost no buffers of their own. If
-// very many of them send at once, the NIC makes some wait.
-constexpr uint32_t kQuietPackets = 128;
+
+// Peers that have not outgrown their first window share receives, and so cost no buffers of their own. There are four
+// times as many whenever half of them were in use at once, and half as many after a calm.
+constexpr uint32_t kLeastCommonPackets = 128;
+constexpr uint32_t kGrowth = 4;
+constexpr Duration kCalm = std::chrono::seconds(10);
+// A wide window cannot be taken back from an open connection, so few peers get one.
+constexpr uint32_t kMostBackedPackets = 1024;
 
 }  // namespace
 
-SharedQueues::SharedQueues(VerbsNic& device, bool first, const Settings& settings, Reactor& reactor)
+SharedQueues::SharedQueues(VerbsNic& device, bool first, const Settings& settings, Reactor& reactor, AsyncInbox& inbox)
     : nic(device),
       small_packets_(nic, kSmallPacket, 256, SIZE_MAX, false, nic.read_target_access()),
       large_packets_(nic, kMaxFrame, kPacketsPerSlab, kMostLargePackets, false, nic.read_target_access()),
       receive_packets_(nic, kMaxFrame, kPacketsPerSlab, SIZE_MAX, true, kLocalWrite),
       channel_(check(ibv_create_comp_channel(nic.context()), "ibv_create_comp_channel")),
       channel_mark_(channel_->fd),
-      watch_(reactor, channel_->fd, [this] { on_channel_readable(); }) {
+      watch_(reactor, channel_->fd, [this] { on_channel_readable(); }),
+      common_packets_(kLeastCommonPackets) {
   set_nonblocking(channel_->fd);
   for (size_t index = 0; index < kRefillBatch; ++index) {
     refill_parts_[index].length = kMaxFrame;
@@ -33,30 +38,34 @@ SharedQueues::SharedQueues(VerbsNic& device, bool first, const Settings& setting
   queue_.reset(check(ibv_create_cq(nic.context(), entries, nullptr, channel_.get(), 0), "ibv_create_cq"));
   // iWARP cannot make a sender wait, so there every credit needs a receive of its own.
   if (settings.srq && limits.max_srq > 0 && !nic.is_iwarp()) {
-    shared_depth_ = std::min({kDeepestSharedQueue, limits.max_srq_wr, entries / 2});
+    shared_depth_ = std::min(limits.max_srq_wr, entries / 4);
     ibv_srq_init_attr attributes{.srq_context = nullptr, .attr = {shared_depth_, 1, 0}};
-    ++entries_per_member_;  // a lane's one receive
+    own_receives_ = 1;  // a lane's
     shared_queue_.reset(check(ibv_create_srq(nic.domain(), &attributes), "ibv_create_srq"));
-  } else {
-    entries_per_member_ += kOwnReceives;
+    mailbox_.emplace(shared_queue(), inbox, 0);
   }
-  member_entries_ = entries - shared_depth_;
-  constexpr size_t kDeepEntries = kMostDeepQueues * (kDeepSendQueue - kShortSendQueue);
-  if (!first || limits.max_qp_wr < int{kDeepSendQueue} || member_entries_ < 2 * kDeepEntries) return;
-  deep_places_ = kMostDeepQueues;
-  member_entries_ -= kDeepEntries;
+  spare_entries_ = entries - shared_depth_;
+  can_be_deep_ = limits.max_qp_wr >= int{kDeepSendQueue} && spare_entries_ >= 2 * kMostDeepQueues * kDeepSendQueue;
+  if (first) deep_places_ = kMostDeepQueues;
 }
 
-void SharedQueues::join(uint32_t queue_pair, QueueMember& member, bool is_lane) {
+uint32_t SharedQueues::send_depth(Depth depth) const {
+  const bool is_deep = depth == Depth::kDeep || (depth == Depth::kDeepIfAmongFirst && deep_members_ < deep_places_);
+  return can_be_deep_ && is_deep ? kDeepSendQueue : kShortSendQueue;
+}
+
+void SharedQueues::join(uint32_t queue_pair, QueueMember& member, bool is_lane, uint32_t send_depth) {
   members_[queue_pair] = &member;
-  if (deep_places_ != 0) --deep_places_;
+  spare_entries_ -= send_depth + own_receives_;
+  if (send_depth == kDeepSendQueue) ++deep_members_;
   if (is_lane) return;
   ++receivers_;
-  if (shared_queue_) refill();
+  if (shared_queue_ && refill()) watch_low_water();
 }
 
 void SharedQueues::leave(uint32_t queue_pair, bool is_lane, uint32_t send_depth, uint32_t backed_packets) {
-  if (send_depth == kDeepSendQueue) ++deep_places_;
+  spare_entries_ += send_depth + own_receives_;
+  if (send_depth == kDeepSendQueue) --deep_members_;
   if (!is_lane) --receivers_;
   members_.erase(queue_pair);
   recent_members_[queue_pair % recent_members_.size()] = {};
@@ -77,13 +86,13 @@ Packet& SharedQueues::take_receive_packet() {
 }
 
 uint32_t SharedQueues::shared_demand() const {
-  const size_t quiet = std::min<size_t>(receivers_ * (kFirstWindow + kCreditPackets), kQuietPackets);
-  return receivers_ == 0 ? 0 : quiet + backed_packets_ + kRefillBatch;
+  const size_t common = std::min<size_t>(first_windows(), common_packets_);
+  return receivers_ == 0 ? 0 : common + backed_packets_ + kRefillBatch;
 }
 
 bool SharedQueues::back_window(uint32_t from, uint32_t to) {
   backed_packets_ += to - from;
-  if (windows_may_grow_ && shared_demand() <= shared_depth_) {
+  if (windows_may_grow_ && backed_packets_ <= kMostBackedPackets && shared_demand() <= shared_depth_) {
     windows_may_grow_ = nic.make_lock_room(size_t{to - from} * kMaxFrame) && refill();
     if (windows_may_grow_) return true;
   }
@@ -131,11 +140,36 @@ void SharedQueues::on_channel_readable() {
   armed_ = false;
 }
 
-void SharedQueues::tick() {
+// The event comes once for each time that it is asked for.
+void SharedQueues::watch_low_water() {
+  if (first_windows() <= kLeastCommonPackets) return;
+  ibv_srq_attr attributes{0, 0, std::min<uint32_t>(first_windows(), common_packets_) / 2};
+  if (std::exchange(low_water_, attributes.srq_limit) != attributes.srq_limit)
+    ibv_modify_srq(shared_queue(), &attributes, IBV_SRQ_LIMIT);
+}
+
+void SharedQueues::on_async_events(Time now) {
+  if (!mailbox_ || !mailbox_->take(AsyncMailbox::kRanLow)) return;
+  low_water_ = 0;
+  next_halving_ = now + kCalm;
+  const auto grown = std::min<size_t>({size_t{common_packets_} * kGrowth, first_windows(), shared_depth_});
+  if (grown <= common_packets_ || !nic.make_lock_room((grown - common_packets_) * kMaxFrame)) return;
+  common_packets_ = grown;
+  if (refill()) watch_low_water();
+}
+
+void SharedQueues::tick(Time now) {
   windows_may_grow_ = true;
   for (PacketPool* pool : {&small_packets_, &large_packets_, &receive_packets_}) pool->allow_growth();
-  if (shared_queue_) refill();
   nic.collect_cache();
+  if (!shared_queue_) return;
+  if (now >= next_halving_) {
+    next_halving_ = now + kCalm;
+    common_packets_ = std::max(common_packets_ / 2, kLeastCommonPackets);
+  }
+  // A posted receive cannot be withdrawn, so a surplus goes only as packets use it up.
+  receive_packets_.shrink_to(shared_demand() + kRefillBatch);
+  if (refill()) watch_low_water();
 }
 
 }  // namespace xfer::verbs

@@ -9,6 +9,7 @@
 #include "base/bytes.hpp"
 #include "base/list.hpp"
 #include "link/frame.hpp"
+#include "link/verbs/async_events.hpp"
 #include "link/verbs/packet_pool.hpp"
 
 namespace xfer::verbs {
@@ -16,10 +17,12 @@ namespace xfer::verbs {
 // A connection, as its queues know it. It is on a list while it has deferred work.
 struct QueueMember : ListNode<QueueMember> {};
 
-// The first few queue pairs have room for several chains of requests. Further ones are short, since they may be many.
-// Each is one less than a power of two.
+// A deep send queue holds 10 microseconds of 4 KiB pages at 400 Gb/s. Most are short, since they may be many. Each is
+// one less than a power of two.
 inline constexpr uint32_t kDeepSendQueue = 127;
 inline constexpr uint32_t kShortSendQueue = 31;
+
+enum class Depth : uint8_t { kShort, kDeepIfAmongFirst, kDeep };
 
 // A peer may have a window of packets on their way, and besides them a few that only return credits.
 inline constexpr uint32_t kCreditPackets = 4;
@@ -41,13 +44,13 @@ inline constexpr auto takes_none = [](const auto&...) { return false; };
 // The polls are given the class of the members, so that a completion reaches its connection with no virtual call.
 class SharedQueues {
  public:
-  SharedQueues(VerbsNic& device, bool first, const Settings& settings, Reactor& reactor);
+  SharedQueues(VerbsNic& device, bool first, const Settings& settings, Reactor& reactor, AsyncInbox& inbox);
 
   // Whether the completion queue can take every completion of one more queue pair.
-  [[nodiscard]] bool has_room() const { return (members_.size() + 1) * entries_per_member_ <= member_entries_; }
+  [[nodiscard]] bool has_room(Depth depth) const { return send_depth(depth) + own_receives_ <= spare_entries_; }
   // For the next queue pair.
-  [[nodiscard]] uint32_t send_depth() const { return deep_places_ != 0 ? kDeepSendQueue : kShortSendQueue; }
-  void join(uint32_t queue_pair, QueueMember& member, bool is_lane);
+  [[nodiscard]] uint32_t send_depth(Depth depth) const;
+  void join(uint32_t queue_pair, QueueMember& member, bool is_lane, uint32_t send_depth);
   void leave(uint32_t queue_pair, bool is_lane, uint32_t send_depth, uint32_t backed_packets);
 
   [[nodiscard]] ibv_cq* queue() const { return queue_.get(); }
@@ -58,7 +61,7 @@ class SharedQueues {
     Packet* packet = size <= kSmallPacket ? small_packets_.take() : nullptr;
     return packet != nullptr ? packet : large_packets_.take();
   }
-  [[nodiscard]] bool is_large(const Packet& packet) const { return packet.pool == &large_packets_; }
+  [[nodiscard]] bool is_large(const Packet& packet) const { return large_packets_.owns(packet); }
 
   // For a queue pair with its own receive queue. Throws if there is none.
   Packet& take_receive_packet();
@@ -92,7 +95,8 @@ class SharedQueues {
   [[nodiscard]] uint64_t polls() const { return polls_; }
   [[nodiscard]] bool is_armed() const { return armed_; }
   void arm();
-  void tick();
+  void on_async_events(Time now);
+  void tick(Time now);
 
   VerbsNic& nic;
 
@@ -117,7 +121,7 @@ class SharedQueues {
       Packet& packet = packet_of(completion.wr_id);
       if (member != nullptr) member->on_receive(completion, packet, take);
       if (!shared_queue_) continue;
-      receive_packets_.put(packet);
+      PacketPool::give_back(packet);
       if (--shared_posted_ + kRefillBatch <= shared_target_) refill();
     }
     // What handlers have sent does not wait for the next poll.
@@ -133,7 +137,9 @@ class SharedQueues {
   }
 
   QueueMember* find_member(uint32_t queue_pair);
+  [[nodiscard]] size_t first_windows() const { return receivers_ * (kFirstWindow + kCreditPackets); }
   [[nodiscard]] uint32_t shared_demand() const;
+  void watch_low_water();
   bool refill();
   void on_channel_readable();
 
@@ -145,6 +151,7 @@ class SharedQueues {
   ClosedInChild channel_mark_;
   CompletionQueue queue_;
   SharedReceiveQueue shared_queue_;
+  std::optional<AsyncMailbox> mailbox_;  // that queue's
   Reactor::Watch watch_;
   List<QueueMember, QueueMember> deferred_;
   bool armed_ = false;
@@ -159,12 +166,17 @@ class SharedQueues {
   uint32_t shared_posted_ = 0;
   uint32_t shared_target_ = 0;
   uint32_t backed_packets_ = 0;
+  uint32_t common_packets_;  // shared by the peers in their first window
+  uint32_t low_water_ = 0;   // at which the NIC is to raise an event; 0 if it is not
+  Time next_halving_{};
   bool windows_may_grow_ = true;  // until the next tick, once memory has been short
 
   size_t receivers_ = 0;  // the members that are not lanes
-  size_t member_entries_ = 0;
-  size_t entries_per_member_ = kShortSendQueue;
-  size_t deep_places_ = 0;
+  size_t spare_entries_ = 0;
+  size_t own_receives_ = kOwnReceives;  // of each member
+  bool can_be_deep_ = false;
+  size_t deep_places_ = 0;  // for members that have not asked
+  size_t deep_members_ = 0;
   std::unordered_map<uint32_t, QueueMember*> members_;
   std::array<std::pair<uint32_t, QueueMember*>, 64> recent_members_{};
 };

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <deque>
+#include <thread>
 #include <unordered_map>
 
 #include "base/random.hpp"
-#include "link/verbs/connection.hpp"
+#include "link/verbs/further_queues.hpp"
 #include "link/verbs/ports.hpp"
 
 namespace xfer::verbs {
@@ -14,10 +15,32 @@ using namespace std::chrono_literals;
 
 namespace {
 
+constexpr size_t kLeastDefaultConnections = 64;
+constexpr size_t kMostDefaultConnections = 4096;
+
 CmId make_id(rdma_event_channel* channel) {
   rdma_cm_id* id = nullptr;
   check(rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP), "rdma_create_id");
   return CmId(id);
+}
+
+// siw binds its TCP socket only when it listens, which is too late to choose another port. It can share the port with
+// this socket, since both allow reuse and this one never listens.
+Descriptor hold_tcp_port(const Name& any) {
+  const SocketAddress address = any.to_sockaddr();
+  Descriptor holder(socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
+  const int yes = 1;
+  setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  if (any.ip_version == 6) setsockopt(holder.get(), IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof yes);
+  if (bind(holder.get(), &address.any, static_cast<socklen_t>(any.sockaddr_size())) != 0)
+    throw Error::from_errno(format("binding TCP port %u, which iWARP shares", any.port).c_str());
+  return holder;
+}
+
+// All the ranks of a host share the NIC, and each connection may bring lanes.
+size_t share_of_queue_pairs(int all) {
+  static const size_t cpus = std::max(std::thread::hardware_concurrency(), 1U);
+  return std::max(static_cast<size_t>(all) / 2 / cpus, kLeastDefaultConnections);
 }
 
 }  // namespace
@@ -29,7 +52,11 @@ Port::Port(const Name& name)
   set_nonblocking(channel->fd);
   int only = 1;
   check(rdma_set_option(listener.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only, sizeof only), "rdma_set_option");
-  SocketAddress any = Name{{}, name.port, name.ip_version}.to_sockaddr();
+  const Name wildcard{{}, name.port, name.ip_version};
+  for_each_device([&](const ibv_device* device) {
+    if (device->transport_type == IBV_TRANSPORT_IWARP && !tcp_port) tcp_port = hold_tcp_port(wildcard);
+  });
+  SocketAddress any = wildcard.to_sockaddr();
   if (rdma_bind_addr(listener.get(), &any.any) == 0) return;
   if (errno == EADDRNOTAVAIL) errno = EADDRINUSE;  // rdma_cm says either
   throw Error::from_errno(format("binding RDMA port %u", name.port).c_str());
@@ -42,16 +69,21 @@ namespace {
 class VerbsLink final : public Link, Host {
  public:
   VerbsLink(Port& port, const LinkConfig& config, Nics& nics, LinkContext& endpoint)
-      : Host(endpoint, {endpoint.settings, config.tos}, config.name, config.rails),
+      : Host(endpoint, {endpoint.settings, config.tos}, config.name),
         port_(port),
         nics_(nics),
         watch_(context.reactor, port_.channel->fd, [this] { read_cm_events(); }) {
-    for (const LocalAddress& local : rails) counts_of(local.device, local.port);
+    count_rails();
     set_path_options(port_.listener.get(), options);
     check(rdma_listen(port_.listener.get(), INT32_MAX), "rdma_listen");
   }
 
   Channel* dial(const Dial& dial, ChannelEvents& owner, Error& why_not) override {
+    if (context.network.rails.empty()) {
+      if (!context.is_network_current() && !context.is_local(dial.path.to))
+        why_not = {FI_EAGAIN, "this host's interfaces are changing"};
+      return nullptr;
+    }
     if (!dial.path.to.is_loopback()) return &keep(dial, owner);
     if (why_not.code() == FI_EHOSTUNREACH)
       why_not = {FI_EHOSTUNREACH, format("%s, and RDMA does not reach a loopback address", why_not.what())};
@@ -59,28 +91,37 @@ class VerbsLink final : public Link, Host {
   }
 
   [[nodiscard]] bool has_rails() const override { return true; }
+  [[nodiscard]] size_t connections() const override { return primaries; }
+  [[nodiscard]] size_t connection_limit() const override {
+    return context.settings.max_connections != 0 ? context.settings.max_connections : default_limit_;
+  }
 
   void tick(Time now) override {
-    if (const uint64_t count = async_event_count(); std::exchange(async_events_seen_, count) != count) {
-      std::vector<VerbsConnection*> all;
-      for (const auto& [token, connection] : connections_) all.push_back(connection.get());
-      for (VerbsConnection* connection : all) connection->on_async_events();
+    if (async_events.has_any()) {
+      for (const uint64_t token : async_events.take()) {
+        if (VerbsConnection* connection = find(token)) connection->on_async_events();
+      }
+      for (SharedQueues& queues : queues_) queues.on_async_events(now);
     }
     for (VerbsConnection& connection : draining) {
       if (connection.finish_draining(now)) connections_.erase(connection.token());
     }
     if (now < next_upkeep_) return;
     next_upkeep_ = now + 100ms;
-    for (SharedQueues& queues : queues_) queues.tick();
+    for (SharedQueues& queues : queues_) queues.tick(now);
+    for (VerbsConnection& connection : unconfirmed) connection.await_confirmation(now);
+    count_rails();
   }
 
   [[nodiscard]] Duration tick_interval() const override {
     const bool has_work = std::ranges::any_of(queues_, &SharedQueues::has_deferred_work);
-    return !draining.empty() || has_work ? 1ms : queues_.empty() ? kForever : 1s;
+    if (!draining.empty() || has_work) return 1ms;
+    return queues_.empty() && !context.network.rails.empty() ? kForever : 1s;
   }
 
   void arm() override {
     for (SharedQueues& queues : queues_) queues.arm();
+    further_queues_.poll_all_next();
   }
 
   [[nodiscard]] const char* medium() const override { return "RDMA"; }
@@ -95,6 +136,10 @@ class VerbsLink final : public Link, Host {
   }
 
  private:
+  void count_rails() {
+    for (const LocalAddress& local : context.network.rails) counts_of(local.device, local.port);
+  }
+
   fi_xfer_rail_counts& counts_of(const std::string& device, uint8_t port) override {
     for (fi_xfer_rail_counts& rail : rail_counts_) {
       if (rail.device == device && rail.port == port) return rail;
@@ -130,10 +175,10 @@ class VerbsLink final : public Link, Host {
     }
   }
 
-  SharedQueues& queues_for(const rdma_cm_id& id) override {
+  SharedQueues& queues_for(const rdma_cm_id& id, Depth depth) override {
     const char* device = ibv_get_device_name(id.verbs->device);
     const auto allows = [&](const LocalAddress& local) { return local.device == device && local.port == id.port_num; };
-    if (!context.settings.devices.empty() && std::ranges::none_of(rails, allows)) {
+    if (!context.settings.devices.empty() && std::ranges::none_of(context.network.rails, allows)) {
       throw Error(FI_ENODEV,
                   format("the route leads through %s:%u, which FI_XFER_DEVICES leaves out", device, id.port_num));
     }
@@ -142,12 +187,15 @@ class VerbsLink final : public Link, Host {
     bool first = true;
     for (PolledQueues& queues : queues_) {
       if (&queues.nic != &nic) continue;
-      if (queues.has_room()) return queues;
+      if (queues.has_room(depth)) return queues;
       first = false;
     }
-    context.polled.push_back(queues_.emplace_back(nic, first, context.settings, context.reactor));
+    PolledQueues& queues = queues_.emplace_back(nic, first, context.settings, context.reactor, async_events);
+    if (!first) further_queues_.add(queues);
+    context.polled.add_once(first ? static_cast<Polled&>(queues) : further_queues_);
     context.first_queues = &queues_.front();
-    return queues_.back();
+    default_limit_ = std::min(default_limit_, share_of_queue_pairs(nic.limits().max_qp));
+    return queues;
   }
 
   CmId resolve(const Path& path, uint16_t port, int milliseconds) override {
@@ -179,7 +227,8 @@ class VerbsLink final : public Link, Host {
   std::deque<fi_xfer_rail_counts> rail_counts_;
   std::deque<PolledQueues> queues_;
   std::unordered_map<uint64_t, std::unique_ptr<VerbsConnection>> connections_;
-  uint64_t async_events_seen_ = 0;
+  FurtherQueues further_queues_;
+  size_t default_limit_ = kMostDefaultConnections;
   Time next_upkeep_{};
   Reactor::Watch watch_;
 };

@@ -11,15 +11,17 @@ namespace xfer::verbs {
 struct Port {
   // Throws FI_EADDRINUSE if it is taken.
   explicit Port(const Name& name);
+  // Whether this process may use rdma_cm at all.
+  static bool is_possible() { return EventChannel(rdma_create_event_channel()) != nullptr; }
 
   EventChannel channel;
   ClosedInChild mark;
   CmId listener;
+  Descriptor tcp_port;  // where there is iWARP, whose listener needs the same port in TCP
 };
 
 struct LinkConfig {
   Name name;
-  std::vector<LocalAddress> rails;
   std::optional<uint8_t> tos;
 };
 

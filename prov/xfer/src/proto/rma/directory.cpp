@@ -26,8 +26,9 @@ std::vector<T> take_all(wire::Reader& reader, size_t most) {
   return items;
 }
 
-View take_view(wire::Reader reader) {
+View take_view(uint8_t flags, wire::Reader reader) {
   View view{reader.take<wire::RegionInfo>(), {}};
+  if ((flags & wire::kWatched) != 0) view.changes = reader.take<uint64_t>();
   uint64_t uncovered = 0;
   for (const wire::Extent& extent : take_all<wire::Extent>(reader, wire::kMostPieces)) {
     if (uncovered == 0) {
@@ -42,7 +43,8 @@ View take_view(wire::Reader reader) {
     uncovered -= extent.length;
   }
   wire::require(uncovered == 0, "the pieces of a region do not cover it");
-  if (!view.covers.empty() && view.covers.front().size() == 1) view.whole = view.covers.front().front();
+  if (!view.changes && !view.covers.empty() && view.covers.front().size() == 1)
+    view.whole = view.covers.front().front();
   return view;
 }
 
@@ -121,6 +123,15 @@ void Directory::widen(uint64_t key) {
   if (lacking != 0) session_.send(wire::kWantExtents, bytes_of(key));
 }
 
+// With no rights, it resolves nothing.
+void Directory::expire(uint64_t key) {
+  if (View* view = find(key)) view->info.access = 0;
+}
+
+void Directory::expire_all() {
+  for (auto& [key, view] : views_) view.info.access = 0;
+}
+
 void Directory::clear() {
   views_ = decltype(views_)();
   recent_ = nullptr;
@@ -135,8 +146,8 @@ Directory::Lookup Directory::take_lookup() {
   return oldest;
 }
 
-uint64_t Directory::on_entry(wire::Reader reader) {
-  View view = take_view(reader);
+uint64_t Directory::on_entry(uint8_t flags, wire::Reader reader) {
+  View view = take_view(flags, reader);
   const Lookup lookup = take_lookup();
   wire::require(lookup.key == view.info.key, "it answered a lookup with another key");
   views_.insert_or_assign(lookup.key, std::move(view));
@@ -152,12 +163,13 @@ uint64_t Directory::on_refusal(wire::Reader reader) {
   return lookup.number;
 }
 
-void Directory::on_extents(wire::Reader reader) {
-  View wider = take_view(reader);
+void Directory::on_extents(uint8_t flags, wire::Reader reader) {
+  View wider = take_view(flags, reader);
   View* view = find(wider.info.key);
   if (view == nullptr || view->info.generation != wider.info.generation || view->info.length != wider.info.length)
     return;
   view->covers = std::move(wider.covers);
+  view->changes = wider.changes;
   view->whole = wider.whole;
   view->known |= wider.known;
   session_.pump();

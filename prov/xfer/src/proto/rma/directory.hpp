@@ -16,9 +16,10 @@ struct View {
   using Cover = std::vector<wire::Extent>;
 
   wire::RegionInfo info;
-  std::vector<Cover> covers;  // one for each NIC, and none if the target's CPU serves the region
-  wire::Extent whole{};       // the first cover, if that is one extent
-  NicSet known = 0;           // that have a cover, or have been asked about
+  std::vector<Cover> covers;          // one for each NIC, and none if the target's CPU serves the region
+  std::optional<uint64_t> changes{};  // if it is watched: the target's count, while which the covers are sure to stand
+  wire::Extent whole{};               // the first cover, if that is one extent and not watched
+  NicSet known = 0;                   // that have a cover, or have been asked about
 };
 
 class Directory {
@@ -57,6 +58,9 @@ class Directory {
     recent_ = nullptr;
     views_.erase(key);
   }
+  // Operations that have begun go on by the entry, and new ones look it up again.
+  void expire(uint64_t key);
+  void expire_all();
   [[nodiscard]] bool is_waiting() const { return !unanswered_.empty(); }
   // The number of the newest lookup, while it is waiting. Answers come in order.
   [[nodiscard]] uint64_t newest_lookup() const { return unanswered_.back().number; }
@@ -64,9 +68,9 @@ class Directory {
   void clear();
 
   // These two return the number of the lookup.
-  uint64_t on_entry(wire::Reader reader);
+  uint64_t on_entry(uint8_t flags, wire::Reader reader);
   uint64_t on_refusal(wire::Reader reader);
-  void on_extents(wire::Reader reader);
+  void on_extents(uint8_t flags, wire::Reader reader);
   void on_invalidate(uint64_t key);
 
  private:

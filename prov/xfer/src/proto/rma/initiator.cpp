@@ -72,19 +72,18 @@ template <typename Begin>
 [[gnu::always_inline]] inline Start Initiator::start(Slice& slice, Begin begin) {
   RmaOperation& operation = slice.operation_;
   slice.write = operation.writes();
-  slice.until_visible = slice.write && operation.attr.level >= Level::kDelivery;
+  slice.until_visible = slice.watched || (slice.write && operation.attr.level >= Level::kDelivery);
   const Start started = begin();
   if (started == Start::kStarted || started == Start::kFinished) [[likely]] {
     operation.offset += slice.local.length;
     if (!slice.write || slice.on_lane) operation.leads_frames_ = false;
     count_once(operation, &fi_xfer_peer_counts::rma_direct);
-    // What follows a fence may take another rail, and so cannot count on pushing this write ahead of it.
-    if (session_.has_rails() && slice.write && !slice.until_visible && session_.remote_lane_nics() != 0)
-      outbox_.forget_fence();
+    // A write behind a fence could pass this one: on another rail, or by relaxed ordering.
+    if (slice.write && !slice.until_visible) outbox_.forget_fence();
   }
   if (started == Start::kStarted) [[likely]] {
     moving_bytes_ += slice.local.length;
-    lane_slices_ += slice.on_lane ? 1 : 0;
+    stray_slices_ += slice.on_lane || slice.watched ? 1 : 0;
   } else {
     drop(slice);
   }
@@ -95,7 +94,7 @@ template <typename Begin>
 [[gnu::always_inline]] inline void Initiator::on_issued(RmaOperation& operation, bool is_rma) {
   if (is_rma && operation.leads_frames_ && !operation.repeat_) {
     operation.next_frame_ = session_.sent() + 1;
-    if (operation.notice_due_ && lane_slices_ == 0 && send_notice(operation)) {
+    if (operation.notice_due_ && stray_slices_ == 0 && send_notice(operation)) {
       operation.has_noticed_ = true;
       operation.notice_due_ = false;
     }
@@ -260,6 +259,8 @@ std::optional<Start> Initiator::start_transfer(RmaOperation& operation, const wi
   Slice& slice = make_slice(operation, length, false);
   slice.local = operation.buffer.piece_at(operation.offset, length);
   slice.whole = operation.buffer.piece_around(operation.offset, operation.targets_.length);
+  slice.watched = view.changes.has_value();
+  if (slice.watched) slice.confirm_ = {0, target.key, target.generation, *view.changes};
   const bool spreads = is_worth_spreading(operation.attr, slice.whole.length);
   if (spreads) directory_.widen(target.key);
   return start(slice, [&] { return session_.start(slice, places, spreads); });
@@ -267,7 +268,7 @@ std::optional<Start> Initiator::start_transfer(RmaOperation& operation, const wi
 
 // A request that is the whole operation carries its event, and so saves a notice, unless it could overtake a lane.
 uint8_t Initiator::event_flags(RmaOperation& operation, size_t slice_length) const {
-  if (slice_length != operation.targets_.length || lane_slices_ != 0) return 0;
+  if (slice_length != operation.targets_.length || stray_slices_ != 0) return 0;
   operation.notice_due_ = false;
   return wire::kEvent | operation.data_flag();
 }
@@ -351,7 +352,7 @@ uint8_t Initiator::event_flags(RmaOperation& operation, size_t slice_length) con
 [[gnu::noinline]] bool Initiator::post_notice(RmaOperation& operation) {
   if (follows_lookup(operation)) return await_lookups(operation);
   const auto is_older = [&](const Operation& each) { return each.is_older_than(operation); };
-  if (lane_slices_ != 0 && outbox_.at(Stage::kIssued).find(is_older) != nullptr) {
+  if (stray_slices_ != 0 && outbox_.at(Stage::kIssued).find(is_older) != nullptr) {
     operation.notice_due_ = holds_notices_ = true;
     operation.step_ = RmaOperation::Step::kIssued;
     count_once(operation, &fi_xfer_peer_counts::rma_served);
@@ -370,17 +371,27 @@ void Initiator::on_reply(wire::Reader reader) {
   wire::require(slice != nullptr && &slice->initiator_ == this && slice->operation_.streaming_ != slice,
                 "it replied to a request that was not made");
   RmaOperation& operation = slice->operation_;
-  const size_t expected = operation.writes() ? 0 : slice->end_ - slice->offset_;
+  const size_t expected = operation.writes() || slice->watched ? 0 : slice->end_ - slice->offset_;
   const Bytes payload = reader.rest();
   wire::require(reply.status == wire::kPerformed ? payload.size() == expected : payload.size() <= expected,
                 "a reply has the wrong length");
   operation.buffer.write(slice->offset_, payload);
   slice->offset_ += payload.size();
+  if (slice->watched) {
+    wire::require(reply.status == wire::kPerformed || reply.status == wire::kMoved, "a reply has the wrong status");
+    --stray_slices_;
+  }
   switch (reply.status) {
     case wire::kMore: return;
-    case wire::kMisaligned: operation.misaligned_ = true; [[fallthrough]];
+    case wire::kMisaligned:
+    case wire::kUnmapped: operation.fault_ = static_cast<uint8_t>(reply.status); [[fallthrough]];
     case wire::kPerformed: return on_slice_ended(*slice, Transfer::Outcome::kDone);
     case wire::kStale: return on_slice_ended(*slice, Transfer::Outcome::kRejected);
+    case wire::kMoved:
+      // It has not landed, whatever frames have followed it.
+      operation.leads_frames_ = false;
+      operation.next_frame_ = 0;
+      [[fallthrough]];
     case wire::kUnreadable: operation.direct_ = false; [[fallthrough]];
     case wire::kSkipped: return on_slice_ended(*slice, Transfer::Outcome::kInterrupted);
     default: wire::violated("a reply has an unknown status");
@@ -389,8 +400,22 @@ void Initiator::on_reply(wire::Reader reader) {
 
 [[gnu::flatten]] void Slice::on_end(Outcome outcome) {
   initiator_.moving_bytes_ -= local.length;
-  initiator_.lane_slices_ -= on_lane ? 1 : 0;
+  if (watched) [[unlikely]]
+    return initiator_.on_watched_slice_ended(*this, outcome);
+  initiator_.stray_slices_ -= on_lane ? 1 : 0;
   initiator_.on_slice_ended(*this, outcome);
+}
+
+[[gnu::noinline]] void Initiator::on_watched_slice_ended(Slice& slice, Transfer::Outcome outcome) {
+  if (outcome == Transfer::Outcome::kDone && slice.changes != slice.confirm_.changes) {
+    slice.confirm_.slice = slice.id_ = pool_.ids_.add(slice);
+    directory_.expire(slice.confirm_.key);
+    return session_.send(wire::kConfirm, bytes_of(slice.confirm_));
+  }
+  // The pages may be replaced again before a second try, and that must not count as a second stale entry.
+  if (outcome == Transfer::Outcome::kRejected) slice.operation_.direct_ = false;
+  --stray_slices_;
+  on_slice_ended(slice, outcome);
 }
 
 void Initiator::on_slice_ended(Slice& slice, Transfer::Outcome outcome) {
@@ -418,13 +443,20 @@ void Initiator::on_slice_ended(Slice& slice, Transfer::Outcome outcome) {
 
 // Decides what becomes of an operation that has been issued, once its last slice has ended.
 void Initiator::settle(RmaOperation& operation) {
-  if (operation.misaligned_ || operation.repeat_ || operation.notice_due_) [[unlikely]]
+  if (operation.fault_ != wire::kPerformed || operation.repeat_ || operation.notice_due_) [[unlikely]]
     return settle_unusual(operation);
   operation.has_noticed_ ? outbox_.await_level(operation, operation.next_frame_) : outbox_.complete(operation);
 }
 
 [[gnu::noinline]] void Initiator::settle_unusual(RmaOperation& operation) {
-  if (operation.misaligned_) {
+  if (operation.fault_ == wire::kUnmapped) {
+    return outbox_.fail(operation,
+                        {FI_EFAULT,
+                         format("%s has no memory mapped for the %s at %#" PRIx64, session_.peer().text().c_str(),
+                                operation.query_.kind, operation.targets_.all()[0].address),
+                         "check the address, and that the target has not freed or protected that memory"});
+  }
+  if (operation.fault_ == wire::kMisaligned) {
     return outbox_.fail(
         operation,
         {FI_EINVAL, session_.peer().text() + " refused an atomic whose target is not aligned for its datatype",
@@ -434,7 +466,7 @@ void Initiator::settle(RmaOperation& operation) {
   // It fails with its session. Or else on_resumed learns whether it has landed.
   if (session_.is_ending() || (operation.repeat_ && operation.next_frame_ != 0)) return;
   // On one rail a notice follows all earlier writes, and programs rely on that.
-  if (!operation.repeat_ && (lane_slices_ != 0 || holds_notices_) &&
+  if (!operation.repeat_ && (stray_slices_ != 0 || holds_notices_) &&
       &outbox_.at(Stage::kIssued).front() != &operation) {
     holds_notices_ = true;
     return;
@@ -458,7 +490,7 @@ void Initiator::settle(RmaOperation& operation) {
     if (&operation != &issued.front() || !has_ended(operation)) break;
     settle(static_cast<RmaOperation&>(operation));
   }
-  holds_notices_ = lane_slices_ != 0 || issued.find(has_ended) != nullptr;
+  holds_notices_ = stray_slices_ != 0 || issued.find(has_ended) != nullptr;
 }
 
 // A later frame that has arrived proves that a write has landed, and the target may have changed those bytes since. Any
@@ -478,7 +510,7 @@ void Initiator::on_resumed() {
 void Initiator::on_ended() {
   for (Slice& slice : slices_) drop(slice);
   directory_.clear();
-  moving_bytes_ = lane_slices_ = 0;
+  moving_bytes_ = stray_slices_ = 0;
   holds_notices_ = false;
 }
 

@@ -4,6 +4,9 @@
 // CPU does, and replies. If a slice is stale or interrupted, the whole operation starts again.
 //
 // A write's notice follows its slices at once if they are all on the primary, and otherwise once they have ended.
+//
+// A transfer to a region whose pages may be replaced is watched: it also reads the target's count of changes. If that
+// has moved, the target's CPU says whether the transfer stands.
 #pragma once
 
 #include "base/id_table.hpp"
@@ -42,7 +45,8 @@ class Slice final : public ListNode<>, Transfer {
   RmaOperation& operation_;
   size_t offset_;  // in the operation: of the next byte that a reply brings
   size_t end_;
-  uint64_t id_ = 0;  // if it awaits a reply
+  uint64_t id_ = 0;        // if it awaits a reply
+  wire::Confirm confirm_;  // if it is watched
 };
 
 // Its `buffer` is the source of a write and the destination of a read or a fetch. An atomic's operands are its `copy`.
@@ -80,11 +84,11 @@ class RmaOperation final : public Operation {
   bool repeat_ = false;
   bool stale_ = false;
   bool was_stale_ = false;
-  bool misaligned_ = false;
-  bool has_noticed_ = false;  // in the next frame, without waiting for its slices
-  uint64_t next_frame_ = 0;   // the number of the first frame behind its slices, if they lead frames
-  uint64_t awaited_lookup_;   // while it is set aside
-  wire::Atomic atomic_;       // these two only for an atomic
+  uint8_t fault_ = wire::kPerformed;  // or the status with which the target has refused it for good
+  bool has_noticed_ = false;          // in the next frame, without waiting for its slices
+  uint64_t next_frame_ = 0;           // the number of the first frame behind its slices, if they lead frames
+  uint64_t awaited_lookup_;           // while it is set aside
+  wire::Atomic atomic_;               // these two only for an atomic
   size_t operand_bytes_;
   Targets targets_;
 };
@@ -124,6 +128,8 @@ class Initiator {
       : pool_(pool), session_(session), outbox_(outbox), directory_(session, pool.lookups_) {}
 
   Directory& directory() { return directory_; }
+  [[nodiscard]] bool is_looking_up() const { return directory_.is_waiting(); }
+  [[nodiscard]] bool has_transfers() const { return moving_bytes_ != 0; }
 
   // `action` is FI_READ or FI_WRITE. An inject is copied before this returns.
   void submit_rma(const TxAttr& attr, uint64_t action, const Buffer& local, const Targets& targets);
@@ -150,7 +156,7 @@ class Initiator {
   }
   // The target's CPU is needed for an event in any case, and one frame is quicker than to pin or bounce, and notify.
   [[nodiscard]] bool suits_one_frame(const RmaOperation& operation) const {
-    return operation.targets_.length <= kMaxFramePayload && lane_slices_ == 0 &&
+    return operation.targets_.length <= kMaxFramePayload && stray_slices_ == 0 &&
            !(operation.writes() && operation.buffer.front().mr != nullptr);
   }
   [[nodiscard]] bool is_worth_spreading(const TxAttr& attr, size_t length) const;
@@ -176,6 +182,7 @@ class Initiator {
   Slice& make_slice(RmaOperation& operation, size_t length, bool awaits_reply);
   void drop(Slice& slice);
   void on_slice_ended(Slice& slice, Transfer::Outcome outcome);
+  void on_watched_slice_ended(Slice& slice, Transfer::Outcome outcome);
   void settle(RmaOperation& operation);
   void settle_unusual(RmaOperation& operation);
   void settle_oldest();
@@ -185,8 +192,8 @@ class Initiator {
   Outbox& outbox_;
   Directory directory_;
   List<Slice> slices_;
-  size_t moving_bytes_ = 0;  // in transfers
-  size_t lane_slices_ = 0;
+  size_t moving_bytes_ = 0;     // in transfers
+  size_t stray_slices_ = 0;     // that a frame sent now could overtake: those on lanes, and watched ones
   bool has_requeued_ = false;   // since the session was last pumped for that
   bool holds_notices_ = false;  // one may wait for older operations
 };

@@ -3,17 +3,17 @@
 
 #include <map>
 
-#include "memory/mr.hpp"
+#include "memory/region_memory.hpp"
 #include "proto/completion.hpp"
 #include "proto/rma/wire.hpp"
 
 namespace xfer::rma {
 
 struct Region {
-  [[nodiscard]] const Buffer& buffer() const { return mr->buffer(); }
+  [[nodiscard]] const Buffer& buffer() const { return memory->buffer(); }
   [[nodiscard]] wire::RegionInfo info() const { return {key, generation, base, buffer().length(), access, counted}; }
 
-  Mr* mr = nullptr;
+  RegionMemory* memory = nullptr;
   uint64_t key = 0;
   uint64_t generation = 0;  // differs from that of every earlier region of the domain
   uint64_t base = 0;        // the address by which peers name its first byte
@@ -24,6 +24,8 @@ struct Region {
 
 class RegionTable {
  public:
+  explicit RegionTable(const Settings& settings) : watch(settings) {}
+
   // The key must be free.
   void add(Region& region) {
     region.generation = ++generations_;
@@ -55,6 +57,8 @@ class RegionTable {
     for (; first != last; ++first) result.push_back(first->second->info());
     return result;
   }
+
+  mutable RegionWatch watch;
 
  private:
   std::map<uint64_t, Region*> by_key_;

@@ -5,7 +5,7 @@
 namespace xfer::rma {
 namespace {
 
-static_assert(Mr::kMostRanges <= wire::kMostPieces);
+static_assert(kMostPinnedRanges <= wire::kMostPieces);
 
 void count_on(const Region* region, unsigned access) {
   if (region != nullptr && (region->counted & access) != 0) region->counter->add(1, 0);
@@ -29,6 +29,7 @@ void Exports::invalidate(uint64_t key) {
   for (Fetch& fetch : found->second) {
     Target& target = fetch.target;
     target.fetches_.erase(key);
+    target.uncovered_.erase(key);
     target.session_.send(wire::kInvalidate, bytes_of(key));
   }
   fetches_.erase(found);
@@ -52,28 +53,63 @@ void Target::on_lookup(const wire::Lookup& lookup) {
     return session_.send(wire::kRefusal, bytes_of(uint64_t{regions.size()}), std::as_bytes(std::span(nearest)));
   }
   exports_.fetches_[lookup.key].add_once(fetches_.try_emplace(lookup.key, Exports::Fetch{{}, *this}).first->second);
-  send_entry(wire::kEntry, *region, info);
+  send_entry(wire::kEntry, *region, info, covers_of(*region));
 }
 
 void Target::on_want_extents(uint64_t key) {
   // A peer that has not fetched the region as it is now has an invalidation coming.
   const Region* region = exports_.regions_.find(key);
-  if (region != nullptr && fetches_.contains(key)) send_entry(wire::kExtents, *region, region->info());
+  if (region != nullptr && fetches_.contains(key))
+    send_entry(wire::kExtents, *region, region->info(), covers_of(*region));
 }
 
 // The region is pinned only now, on the NICs that the peer reaches. So one that only local peers use is never pinned.
-void Target::send_entry(wire::Type type, const Region& region, const wire::RegionInfo& info) {
-  std::vector<wire::Extent> covers;
+Target::Covers Target::covers_of(const Region& region) const {
+  RegionMemory& memory = *region.memory;
+  Nic* const primary = session_.connection().nic;
+  if (primary == nullptr || region.buffer().length() == 0) return {};
+  if (!memory.is_allocated() && !session_.has_feature(wire::kChecksChanges)) return {};
+  Covers covers{memory.is_allocated() ? 0 : exports_.regions_.watch.catch_up()};
+  const bool in_order = !session_.context().settings().relaxed_ordering || !session_.has_feature(wire::kFencesWrites);
   const auto add_cover = [&](Nic& nic) {
-    const std::vector<RemoteMr>& ranges = region.mr->pinned_on(nic, region.access, true).ranges;
-    if (covers.size() + ranges.size() > wire::kMostPieces) return;
-    for (const RemoteMr& range : ranges) covers.push_back({range.address, range.key, range.length});
+    const std::vector<RemoteMr> ranges = memory.ranges_on(nic, in_order);
+    covers.may_grow = covers.may_grow || ranges.empty();
+    if (covers.extents.size() + ranges.size() > wire::kMostPieces) return;
+    for (const RemoteMr& range : ranges) covers.extents.push_back({range.address, range.key, range.length});
   };
-  if (Nic* nic = session_.connection().nic) add_cover(*nic);
-  if (!covers.empty() && info.length >= kSmallestStripe) {
+  add_cover(*primary);
+  if (!covers.extents.empty() && region.buffer().length() >= kSmallestStripe) {
     for (Nic* nic : session_.local_lane_nics()) add_cover(*nic);
   }
-  session_.send(type, bytes_of(info), std::as_bytes(std::span(covers)));
+  return covers;
+}
+
+void Target::send_entry(wire::Type type, const Region& region, const wire::RegionInfo& info, const Covers& covers) {
+  fetches_.at(region.key).extents = covers.extents.size();
+  if (covers.may_grow) uncovered_.insert(region.key);
+  const bool is_watched = !region.memory->is_allocated() && !covers.extents.empty();
+  std::array<std::byte, sizeof info + sizeof covers.changes> head;
+  store(store(head.data(), info), covers.changes);
+  session_.send(type, {head.data(), is_watched ? head.size() : sizeof info}, std::as_bytes(std::span(covers.extents)),
+                is_watched ? wire::kWatched : 0);
+}
+
+void Target::cover_what_is_pinned() {
+  if (uncovered_.empty()) return;
+  for (const uint64_t key : std::exchange(uncovered_, {})) {
+    const Region& region = *exports_.regions_.find(key);
+    const Covers covers = covers_of(region);
+    if (covers.may_grow) uncovered_.insert(key);
+    if (covers.extents.size() > fetches_.at(key).extents) send_entry(wire::kExtents, region, region.info(), covers);
+  }
+}
+
+// A region that has been closed since was still open for the transfer, or the NIC would have rejected that.
+void Target::on_confirm(const wire::Confirm& confirm) {
+  const Region* region = exports_.regions_.find(confirm.key);
+  const bool has_moved = region != nullptr && region->generation == confirm.generation &&
+                         !region->memory->has_stood_since(confirm.changes);
+  reply(confirm.slice, has_moved ? wire::kMoved : wire::kPerformed);
 }
 
 // Null unless the target stands, and allows the access.
@@ -84,6 +120,15 @@ const Region* Target::region_for(const wire::Target& target, unsigned access) co
     return nullptr;
   const wire::RegionInfo info = region->info();
   return info.covers(target.address, target.length) && info.allows(access) ? region : nullptr;
+}
+
+// Whether the CPU can perform that part of a target, whose region_for has been found.
+wire::Status Target::check(const Region* region, const wire::Target& part, unsigned access) const {
+  if (region == nullptr) return wire::kStale;
+  if (region->memory->can_touch(part.address - region->base, part.length, (access & kRemoteWrite) != 0))
+    return wire::kPerformed;
+  // A peer that knows no better status refreshes its entry, tries again, and then fails.
+  return session_.has_feature(wire::kChecksChanges) ? wire::kUnmapped : wire::kStale;
 }
 
 void Target::reply(uint64_t slice, wire::Status status, Bytes payload) {
@@ -113,12 +158,14 @@ void Target::on_write(uint8_t flags, wire::Reader reader) {
     framed_length_ = request.target.length;
     session_.connection().on_framing();
   }
-  // A region that has gone does not come back, so the last frame's outcome is that of the whole.
   const Region* region = region_for(request.target, kRemoteWrite);
-  if (region != nullptr) region->buffer().write(request.target.address - region->base, payload);
+  const wire::Status status = check(region, {0, 0, request.target.address, payload.size()}, kRemoteWrite);
+  if (status != wire::kPerformed) write_status_ = status;
+  if (write_status_ == wire::kPerformed) region->buffer().write(request.target.address - region->base, payload);
   if (payload.size() != request.target.length) return;
   if (framed_length_ != 0) session_.connection().on_framed(std::exchange(framed_length_, 0));
-  region != nullptr ? finish_write(*region, flags, request) : reply(request.slice, wire::kStale);
+  if (write_status_ == wire::kPerformed) return finish_write(*region, flags, request);
+  reply(request.slice, std::exchange(write_status_, wire::kPerformed));
 }
 
 void Target::on_write_from(uint8_t flags, wire::Reader reader) {
@@ -126,7 +173,8 @@ void Target::on_write_from(uint8_t flags, wire::Reader reader) {
   const auto source = reader.take<wire::Extent>();
   wire::require(session_.is_lossless() && source.length == request.target.length, "a single-copy write is impossible");
   const Region* region = region_for(request.target, kRemoteWrite);
-  if (region == nullptr) return reply(request.slice, wire::kStale);
+  if (const wire::Status status = check(region, request.target, kRemoteWrite); status != wire::kPerformed)
+    return reply(request.slice, status);
   Transfer transfer;
   transfer.address = source.address;
   transfer.key = source.key;
@@ -154,8 +202,14 @@ bool Target::serve(Read& read) {
   wire::Target& target = read.request.target;
   const Region* region = region_for(target, kRemoteRead);
   for (wire::Status status = wire::kMore; status == wire::kMore;) {
-    const size_t part = region != nullptr ? std::min<size_t>(target.length, kMaxFramePayload) : 0;
-    status = region == nullptr ? wire::kStale : part != target.length ? wire::kMore : wire::kPerformed;
+    size_t part = std::min<size_t>(target.length, kMaxFramePayload);
+    status = check(region, {0, 0, target.address, part}, kRemoteRead);
+    if (status != wire::kPerformed) {
+      region = nullptr;
+      part = 0;
+    } else if (part != target.length) {
+      status = wire::kMore;
+    }
     const auto fill = [&](std::byte* body) {
       body = store(body, wire::Reply{read.request.slice, status});
       if (region != nullptr) region->buffer().read(target.address - region->base, body, part);
@@ -196,8 +250,9 @@ void Target::on_atomic(uint8_t flags, wire::Reader reader) {
   for (size_t index = 0; index < targets.count; ++index) {
     if (targets.all()[index].length == 0) continue;
     regions[index] = region_for(targets.all()[index], access);
-    skips_atomics_ = regions[index] == nullptr;
-    if (skips_atomics_) return reply(request.slice, wire::kStale);
+    const wire::Status status = check(regions[index], targets.all()[index], access);
+    skips_atomics_ = status == wire::kStale;
+    if (status != wire::kPerformed) return reply(request.slice, status);
     for_each_piece(*regions[index], targets.all()[index], [&](Piece piece) {
       aligned =
           aligned && reinterpret_cast<uintptr_t>(piece.start) % type->alignment == 0 && piece.length % type->size == 0;
@@ -238,7 +293,9 @@ void Target::on_notice(uint8_t flags, wire::Reader reader) {
 void Target::on_ended() {
   for (auto& [key, fetch] : fetches_) fetch.unlink();
   fetches_ = decltype(fetches_)();
+  uncovered_ = decltype(uncovered_)();
   reads_.clear();
+  write_status_ = wire::kPerformed;
   framed_length_ = 0;
   skips_atomics_ = false;
 }

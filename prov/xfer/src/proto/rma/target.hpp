@@ -5,6 +5,7 @@
 
 #include <list>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "proto/rma/region_table.hpp"
 #include "session/session.hpp"
@@ -25,12 +26,15 @@ class Exports {
 
   // Tells every peer that has fetched the region's entry to drop it.
   void invalidate(uint64_t key);
+  // Pages that have left a region must not stay within a peer's reach.
+  void on_sweep() const { regions_.watch.catch_up(); }
 
  private:
   friend Target;
 
   struct Fetch : ListNode<> {
     Target& target;
+    size_t extents = 0;  // in the last answer
   };
 
   const RegionTable& regions_;
@@ -42,6 +46,9 @@ class Exports {
 class Target {
  public:
   Target(Exports& exports, Session& session) : exports_(exports), session_(session) {}
+  Target(const Target&) = delete;
+  Target& operator=(const Target&) = delete;
+  ~Target() { on_ended(); }
 
   void on_lookup(const wire::Lookup& lookup);
   void on_want_extents(uint64_t key);
@@ -50,7 +57,12 @@ class Target {
   void on_read(uint8_t flags, wire::Reader reader);
   void on_atomic(uint8_t flags, wire::Reader reader);
   void on_notice(uint8_t flags, wire::Reader reader);
+  void on_confirm(const wire::Confirm& confirm);
 
+  // Sends the extents of regions that could not be pinned when they were looked up, once they are. Due at each sweep.
+  void cover_what_is_pinned();
+  [[nodiscard]] bool has_reads() const { return !reads_.empty(); }
+  [[nodiscard]] bool skips_atomics() const { return skips_atomics_; }
   // Sends what has been asked for, as far as the connection has room.
   void serve_reads();
   void on_ended();
@@ -64,8 +76,16 @@ class Target {
     bool event;
   };
 
+  struct Covers {
+    uint64_t changes = 0;
+    std::vector<wire::Extent> extents{};
+    bool may_grow = false;
+  };
+
   [[nodiscard]] const Region* region_for(const wire::Target& target, unsigned access) const;
-  void send_entry(wire::Type type, const Region& region, const wire::RegionInfo& info);
+  [[nodiscard]] wire::Status check(const Region* region, const wire::Target& part, unsigned access) const;
+  [[nodiscard]] Covers covers_of(const Region& region) const;
+  void send_entry(wire::Type type, const Region& region, const wire::RegionInfo& info, const Covers& covers);
   void reply(uint64_t slice, wire::Status status, Bytes payload = {});
   void announce(uint64_t action, size_t length, uint8_t flags, uint64_t data) const;
   void finish_write(const Region& region, uint8_t flags, const wire::Transaction& request);
@@ -74,9 +94,11 @@ class Target {
   Exports& exports_;
   Session& session_;
   std::unordered_map<uint64_t, Exports::Fetch> fetches_;  // by key
+  std::unordered_set<uint64_t> uncovered_;                // of those keys
   std::list<Read> reads_;
-  size_t framed_length_ = 0;    // of the large write whose frames are arriving
-  bool skips_atomics_ = false;  // from a stale one until the next lookup
+  wire::Status write_status_ = wire::kPerformed;  // so far, of the write whose frames are arriving
+  size_t framed_length_ = 0;                      // of the large write whose frames are arriving
+  bool skips_atomics_ = false;                    // from a stale one until the next lookup
 };
 
 }  // namespace xfer::rma

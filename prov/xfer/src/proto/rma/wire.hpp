@@ -40,6 +40,7 @@ static_assert(sizeof(RegionInfo) == 40);
 
 // kEntry and kExtents are a RegionInfo and a cover for each NIC on which the region is pinned, if any, the
 // connection's own first. A cover is an Extent for each piece, in order, over all of the region. kWantExtents is a key.
+// With the flag kWatched, the target's count of changes comes before the covers, in 8 bytes.
 inline constexpr size_t kMostPieces = 256;  // in all
 
 // kRefusal is the number of regions in 8 bytes, and a RegionInfo for each of those with the nearest keys.
@@ -74,7 +75,19 @@ enum Status : uint64_t {
   kSkipped = 3,     // an atomic behind a stale one, which it must not overtake
   kUnreadable = 4,  // the extent of a kWriteFrom
   kMisaligned = 5,
+  kUnmapped = 6,  // the target has no pages there that allow the access
+  kMoved = 7,     // in answer to a kConfirm
 };
+
+// A transfer by a watched entry has found another count of changes at the target. It asks whether it has reached the
+// region's pages all the same.
+struct Confirm {
+  uint64_t slice;
+  uint64_t key;
+  uint64_t generation;
+  uint64_t changes;  // as in the entry
+};
+static_assert(sizeof(Confirm) == 32);
 
 // Then what was read or fetched.
 struct Reply {

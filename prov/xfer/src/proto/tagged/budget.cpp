@@ -65,6 +65,14 @@ void Account::close() {
   List<Account>::remove_if_held(*this);
 }
 
+void Account::restore(uint64_t granted) {
+  granted_ = granted;
+  target_ = kFirstTarget;
+}
+
+// Even an empty grant makes a peer that was once refused ask again.
+void Account::on_rested() { grant({shortfall(), wire::kUnasked}); }
+
 void Account::charge(size_t length, uint8_t flags) {
   if ((flags & wire::kClosing) != 0 && length <= kInjectSize) return;
   wire::require(length <= granted_, "it sent more than its allowance");
@@ -99,7 +107,6 @@ void Account::on_return(uint64_t bytes) {
 void Account::review() {
   const bool idle = !std::exchange(spending_, false);
   const SessionContext& context = session_.context();
-  if (!session_.is_open() || session_.has_said_goodbye() || context.is_closing()) return;
   // A peer that was refused offers its messages until it hears again. An empty grant makes it ask.
   if (refused_ != 0 && lack_for(refused_)) grant({0, wire::kUnasked});
   // A listener's peers send no messages, and a connected endpoint has only one peer.

@@ -42,6 +42,11 @@ class Account : public ListNode<> {
   // Returns the allowance that a new session starts with.
   uint64_t open();
   void close();
+  // What a stored session has been granted stays booked in the budget.
+  [[nodiscard]] uint64_t granted() const { return granted_; }
+  void restore(uint64_t granted);
+  // The session is open again, and the peer has returned its allowance.
+  void on_rested();
 
   // For an eager message that is beginning to arrive. Throws a wire::Violation if the peer had no allowance for it.
   void charge(size_t length, uint8_t flags);
@@ -66,6 +71,7 @@ class Account : public ListNode<> {
 
   void on_want(uint64_t length);
   void on_return(uint64_t bytes);
+  // Due at each sweep, while the session is open.
   void review();
 
  private:

@@ -67,6 +67,7 @@ bool Puller::fetch(Pull& pull) {
   }
   Slice& slice = pool_.slices_.make(pull, pull.offset);
   pull.slices.push_back(slice);
+  ++transfers_;
   slice.local = pull.receive.buffer.piece_at(pull.offset, pull.exposed_end - pull.offset);
   slice.whole = pull.receive.buffer.piece_around(pull.offset, pull.end);
   if (const NicSet lacking = session_.remote_lane_nics() & ~(pull.keyed | pull.wanted);
@@ -93,6 +94,7 @@ void Puller::on_slice_ended(Slice& slice, Transfer::Outcome outcome) {
 
 void Puller::drop(Slice& slice) {
   slice.unlink();
+  --transfers_;
   pool_.slices_.destroy(slice);
 }
 
@@ -100,6 +102,7 @@ void Puller::stall(Pull& pull) {
   pull.stalled = true;
   pull.unlink();
   stalled_.push_back(pull);
+  session_.wake();
 }
 
 void Puller::resume() {

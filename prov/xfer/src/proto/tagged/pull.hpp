@@ -83,6 +83,7 @@ class Puller {
   void fail_all(const Error& cause);
 
   [[nodiscard]] bool empty() const { return running_.empty() && stalled_.empty(); }
+  [[nodiscard]] bool has_transfers() const { return transfers_ != 0; }
   [[nodiscard]] bool has_inject(uint64_t offer) const { return injects_.contains(offer); }
   size_t describe(PendingText& text) const;
 
@@ -114,6 +115,7 @@ class Puller {
   Session& session_;
   List<Pull> running_;
   List<Pull> stalled_;
+  size_t transfers_ = 0;
   std::unordered_map<uint64_t, Pull*> injects_;  // by their offers, which a kHandover names
 };
 

@@ -169,6 +169,11 @@ Session::Need Receiver::need() const {
   return account_.holds_messages() ? Session::Need::kRecord : Session::Need::kNothing;
 }
 
+Session::Work Receiver::work() const {
+  if (puller_.has_transfers()) return Session::Work::kTransfers;
+  return !puller_.empty() || inbound_.is_unfinished() ? Session::Work::kSome : Session::Work::kNone;
+}
+
 size_t Receiver::describe(PendingText& text) const {
   const size_t pulls = puller_.describe(text);
   if (inbound_.receive == nullptr) return pulls;

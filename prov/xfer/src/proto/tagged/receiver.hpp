@@ -14,6 +14,7 @@ class Receiver final : public Source {
   static Receiver& of(const Unexpected& message) { return static_cast<Receiver&>(*message.envelope.source); }
 
   Account& account() { return account_; }
+  [[nodiscard]] const Account& account() const { return account_; }
   Puller& puller() { return puller_; }
 
   // The one eager receive, of a message in one frame. `report` gets the completion in the usual case, and otherwise
@@ -51,6 +52,7 @@ class Receiver final : public Source {
   void on_ended(const CloseReason& reason);
   void on_merged(Receiver& other);
   [[nodiscard]] Session::Need need() const;
+  [[nodiscard]] Session::Work work() const;
   size_t describe(PendingText& text) const;
 
  private:

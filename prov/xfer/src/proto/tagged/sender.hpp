@@ -90,6 +90,7 @@ class Sender {
   // Sends what receivers have asked for, as far as the connection has room.
   void answer_requests();
   [[nodiscard]] bool is_paused() const { return paused_; }
+  [[nodiscard]] uint64_t allowance() const { return allowance_; }
   [[nodiscard]] bool awaits_grant() const { return awaits_grant_; }
 
   // Sets the allowance and clears the flow control: when a session first opens, and with 0 at its end.
@@ -99,6 +100,10 @@ class Sender {
 
   void on_grant(wire::Grant grant);
   void on_recall() { session_.send(wire::kReturn, bytes_of(std::exchange(allowance_, 0))); }
+  // Nobody could recall the allowance while the session rests.
+  void on_leaving() {
+    if (allowance_ != 0 && outbox_.at(Stage::kBacklog).empty()) on_recall();
+  }
   void on_pause(bool paused);
   void on_request(const wire::Request& request);
   void on_want_keys(const wire::WantKeys& want);

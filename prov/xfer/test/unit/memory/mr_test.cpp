@@ -77,7 +77,7 @@ void a_refused_range_is_halved(void**) {
   CountingNic nic;
   nic.largest = 40 * kMiB;
   MrTable table;
-  const auto& ranges = table.open(Buffer(piece_at(0, 128 * kMiB))).pinned_on(nic, kRemoteRead, false).ranges;
+  const auto& ranges = table.open(Buffer(piece_at(0, 128 * kMiB))).pinned_on(nic, kRemoteRead).ranges;
   assert_int_equal(nic.calls, 2 + 4);
   assert_int_equal(ranges.size(), 4);
   for (size_t index = 0; index < ranges.size(); ++index) {
@@ -92,7 +92,7 @@ void an_mr_that_does_not_fit_keeps_nothing_and_is_not_tried_again(void**) {
   nic.most = 3;
   MrTable table;
   Mr& mr = table.open(Buffer(piece_at(0, 64 * kMiB)));
-  assert_true(mr.pinned_on(nic, kRemoteRead, false).ranges.empty());
+  assert_true(mr.pinned_on(nic, kRemoteRead).ranges.empty());
   assert_int_equal(nic.held, 0);
   const size_t calls = nic.calls;
   assert_int_equal(nic.range_for(piece_at(0, 100, &mr)).key, kCachedKey);
@@ -122,7 +122,6 @@ void a_pin_serves_only_the_access_that_it_has(void**) {
   assert_int_equal(nic.range_for(piece, kLocalRead).key, 1);
   assert_int_equal(nic.range_for(piece, kRemoteRead).key, 2);
   assert_int_equal(nic.range_for(piece, kRemoteWrite).key, kCachedKey);
-  assert_int_equal(mr.pinned_on(nic, kRemoteRead, true).ranges.at(0).key, 3);
 }
 
 void threads_pin_once_for_each_nic(void**) {

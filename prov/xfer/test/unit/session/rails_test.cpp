@@ -17,14 +17,17 @@ constexpr size_t kMiB = 1 << 20;
 
 Name ip(const char* text) { return parse_ip(text).value(); }
 
-// The first address is the endpoint's name. Only 172.16.0.0/16 is routed, by the last.
+// The first address is the endpoint's name. The main table routes only 172.0.0.0/8, by the last. Each address
+// 10.0.N.1 has a table of its own, which leads to 100.0.N.0/24.
 Paths host_with(std::initializer_list<const char*> addresses) {
   std::vector<LocalAddress> usable;
-  for (const char* address : addresses) usable.insert(usable.begin(), {{"", ip(address), 24}, address, 1});
+  for (const char* address : addresses) usable.insert(usable.begin(), {{address, ip(address), 24}, address, 1});
   const Name gateway_side = usable.front().interface.address;
-  return {ip(*addresses.begin()).with_port(7), usable, [=](const Name& to) {
-            return to.ip[0] == 172 ? std::optional(gateway_side) : std::optional(ip("192.0.2.1"));
-          }};
+  const auto source_for = [=](const Name& to) { return to.ip[0] == 172 ? gateway_side : ip("192.0.2.1"); };
+  const auto has_route = [](const Interface& from, const Name& to) {
+    return to.ip[0] == 100 && to.ip[2] == from.address.ip[2];
+  };
+  return {ip(*addresses.begin()).with_port(7), usable, {source_for, has_route}};
 }
 
 std::string text_of(std::span<const Path> paths) {
@@ -40,6 +43,12 @@ void subnets_and_routes_pair_the_rails(void**) {
   assert_string_equal(text_of(paths.towards(ip("10.0.0.2").with_port(9), others)).c_str(),
                       "10.0.0.1>10.0.0.2 10.0.1.1>10.0.1.2 10.0.5.1>172.16.0.2 ");
   assert_string_equal(text_of(paths.towards(ip("10.9.9.2"), {})).c_str(), "*>10.9.9.2 ");
+}
+
+void tables_chosen_by_source_pair_the_rails(void**) {
+  const std::vector others{ip("100.0.0.2"), ip("100.0.1.2")};
+  assert_string_equal(text_of(host_with({"10.0.0.1", "10.0.1.1"}).towards(ip("100.0.1.2"), others)).c_str(),
+                      "10.0.1.1>100.0.1.2 10.0.0.1>100.0.0.2 ");
 }
 
 void nics_on_one_subnet_first_get_an_address_each(void**) {
@@ -150,6 +159,7 @@ int main() {
   using namespace xfer;
   const CMUnitTest tests[] = {
       cmocka_unit_test(subnets_and_routes_pair_the_rails),
+      cmocka_unit_test(tables_chosen_by_source_pair_the_rails),
       cmocka_unit_test(nics_on_one_subnet_first_get_an_address_each),
       cmocka_unit_test(paths_that_fail_take_turns),
       cmocka_unit_test(a_path_that_keeps_breaking_rests_ever_longer),
