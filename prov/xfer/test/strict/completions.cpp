@@ -3,6 +3,8 @@
 
 #include <cinttypes>
 
+#include "strict/cards.hpp"
+#include "strict/late_writes.hpp"
 #include "strict/layer.hpp"
 #include "strict/real.hpp"
 
@@ -46,6 +48,7 @@ bool retire_sends(State& state, QueuePair& pair, ibv_wc& wc) {
     --pair.send_cq->outstanding;
     pair.sends.pop_front();
   }
+  retire_late_writes(pair, token);
   if (pair.last_wqe && pair.send_cq == pair.recv_cq && (token & ~token_kind) > pair.last_wqe->serial)
     pair.marker_seen = true;
   if (wc.status == IBV_WC_RNR_RETRY_EXC_ERR)
@@ -109,6 +112,7 @@ int strict::poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
   const Locked state;
   CompletionQueue* queue = find(state->completion_queues, cq);
   if (queue != nullptr && inherited(*state, queue->born, "ibv_poll_cq")) return -EPERM;
+  ++state->stats.polls;
   const auto poll = state->devices[cq->context].real.poll_cq;
   int kept = 0;
   bool emptied = false;
@@ -123,7 +127,7 @@ int strict::poll_cq(ibv_cq* cq, int count, ibv_wc* completions) {
     queue->polled_since_armed = true;
     if (emptied) {
       ++queue->times_emptied;
-      queue->departed.clear();
+      if (!queue->departed.empty()) queue->departed.clear();  // clearing visits every bucket
     }
   }
   return kept;
@@ -139,7 +143,12 @@ int strict::req_notify_cq(ibv_cq* cq, int solicited_only) {
   return state->devices[cq->context].real.req_notify_cq(cq, solicited_only);
 }
 
+ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  return fails(*context->device, "ibv_create_comp_channel") ? nullptr : REAL(ibv_create_comp_channel)(context);
+}
+
 ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel, int comp_vector) {
+  if (fails(*context->device, "ibv_create_cq")) return nullptr;
   ibv_cq* cq = REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
   if (cq == nullptr) return nullptr;
   cq->cqe = cqe;

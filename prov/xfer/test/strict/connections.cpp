@@ -59,11 +59,13 @@ bool begin(State& state, rdma_cm_id* id, const rdma_conn_param* param, strict_ve
       return false;
     if (!accepting) connection->settings.retry_count = param->retry_count;
     connection->settings.rnr_retry_count = param->rnr_retry_count;
+    connection->read_depth = param->initiator_depth;
   }
   QueuePair* pair = id->qp == nullptr && param != nullptr ? claim_by_number(state, id, param->qp_num)
                                                           : find(state.queue_pairs, id->qp);
   if (pair != nullptr && pair->receives().posted.empty())
     violate(state, rule::receives_first, "%s with no receive posted", call);
+  connection->qp = pair != nullptr ? pair->qp : nullptr;
   connection->accepting = accepting;
   state.newest[side] = connection;
   return true;
@@ -76,6 +78,15 @@ void note_request(State& state, const rdma_cm_event& event) {
   // The event has the peer's two depths swapped, to be read as ours.
   connection->peer_read_depth = event.param.conn.initiator_depth;
   state.connections[event.id] = std::move(connection);
+}
+
+// On iWARP the kernel makes the queue pair ready, with no call that the layer sees.
+void note_ready_on_iwarp(State& state, rdma_cm_id* id) {
+  const auto& connection = connection_of(state, id);
+  QueuePair* pair = find(state.queue_pairs, connection->qp);
+  if (pair == nullptr || pair->connection != connection || !is_iwarp(pair->qp->context)) return;
+  pair->receiving = pair->sending = true;
+  pair->read_depth = connection->read_depth;
 }
 
 void spoil_if_doomed(State& state, rdma_cm_event& event, strict_verbs_resolution step) {
@@ -129,7 +140,9 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
 
 int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   if (!begin(*Locked(), id, conn_param, STRICT_VERBS_ACCEPTING)) return refuse(EINVAL);
-  return REAL(rdma_accept)(id, conn_param);
+  if (const int result = REAL(rdma_accept)(id, conn_param)) return result;
+  note_ready_on_iwarp(*Locked(), id);
+  return 0;
 }
 
 int rdma_reject(rdma_cm_id* id, const void* private_data, uint8_t private_data_len) {
@@ -154,7 +167,10 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     case RDMA_CM_EVENT_CONNECT_REQUEST: note_request(*state, taken); break;
     case RDMA_CM_EVENT_ADDR_RESOLVED: spoil_if_doomed(*state, taken, STRICT_VERBS_ADDRESS); break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED: spoil_if_doomed(*state, taken, STRICT_VERBS_ROUTE); break;
-    case RDMA_CM_EVENT_ESTABLISHED: connection_of(*state, taken.id)->established = true; break;
+    case RDMA_CM_EVENT_ESTABLISHED:
+      connection_of(*state, taken.id)->established = true;
+      note_ready_on_iwarp(*state, taken.id);
+      break;
     default: break;
   }
   // A request counts against its listener.

@@ -1,6 +1,7 @@
 // The table that tests find with dlsym.
 #include <cstdio>
 
+#include "strict/cards.hpp"
 #include "strict/keys.hpp"
 #include "strict/layer.hpp"
 
@@ -11,7 +12,9 @@ namespace {
 int set_model(const char* name) {
   const Model* model = name != nullptr ? find_model(name) : nullptr;
   if (model == nullptr) return -1;
-  Locked()->model = model;
+  const Locked state;
+  state->model = model;
+  state->requires_relaxed_ordering = false;
   return 0;
 }
 
@@ -35,6 +38,9 @@ void read_stats(strict_verbs_stats* stats) {
   stats->registrations_live = state->regions.size();
   stats->queue_pairs_live = state->queue_pairs.size();
   stats->shared_queues_live = state->shared_queues.size();
+  stats->completion_queues_live = state->completion_queues.size();
+  for (const auto& [srq, queue] : state->shared_queues) stats->shared_receives_live += queue.posted.size();
+  stats->pinned_bytes = state->pinned;
 }
 
 void reset_stats() {
@@ -42,6 +48,7 @@ void reset_stats() {
   const uint64_t granted = state->stats.granted_inline;
   state->stats = {};
   state->stats.granted_inline = granted;
+  state->stats.most_queue_pairs_live = state->queue_pairs.size();
 }
 
 int read_connection(strict_verbs_side side, strict_verbs_connection* connection) {
@@ -55,6 +62,12 @@ void fail_registrations(size_t above, uint64_t count) {
   const Locked state;
   state->faults.registrations_above = above;
   state->faults.registrations = count;
+}
+
+void slow_registrations(size_t above, unsigned milliseconds) {
+  const Locked state;
+  state->faults.slow_above = above;
+  state->faults.slow_by = std::chrono::milliseconds(milliseconds);
 }
 
 int inject_event(strict_verbs_event event) {
@@ -91,4 +104,10 @@ extern "C" constinit const strict_verbs strict_verbs_control = {
     .clear_faults = [] { Locked()->faults = {}; },
     .recycle_keys = share_keys,
     .deny_copy_on_fork = [] { Locked()->copies_on_fork = false; },
+    .require_relaxed_ordering = [] { Locked()->requires_relaxed_ordering = true; },
+    .hold_back_write = [] { Locked()->faults.hold_back_write = true; },
+    .slow_registrations = slow_registrations,
+    .set_speed = [](const char* device, unsigned gigabits) { return set_speed(*Locked(), device, gigabits) ? 0 : -1; },
+    .fail_call = [](const char* device, const char* call, int error,
+                    uint64_t count) { return fail_call(*Locked(), device, call, error, count) ? 0 : -1; },
 };

@@ -1,4 +1,5 @@
 // Opens devices, takes over their inline calls, and reports the limits of the chosen NIC.
+#include "strict/cards.hpp"
 #include "strict/layer.hpp"
 #include "strict/real.hpp"
 
@@ -26,9 +27,17 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
   return error;
 }
 
+int query_port(ibv_context* context, uint8_t number, ibv_port_attr* attr, size_t size) {
+  const auto query = Locked()->devices[context].query_port;
+  const int error = query(context, number, attr, size);
+  if (error == 0 && size >= sizeof *attr) apply_speed(*Locked(), *context->device, *attr);
+  return error;
+}
+
 }  // namespace
 
 ibv_context* ibv_open_device(ibv_device* device) {
+  if (fails(*device, "ibv_open_device")) return nullptr;
   ibv_context* context = REAL(ibv_open_device)(device);
   if (context == nullptr) return nullptr;
 
@@ -39,6 +48,10 @@ ibv_context* ibv_open_device(ibv_device* device) {
   if (verbs_context* extended = verbs_get_ctx_op(context, query_device_ex)) {
     known.query = extended->query_device_ex;
     extended->query_device_ex = query_device_ex;
+  }
+  if (verbs_context* extended = verbs_get_ctx_op(context, query_port)) {
+    known.query_port = extended->query_port;
+    extended->query_port = query_port;
   }
   context->ops.post_send = post_send;
   context->ops.post_recv = post_recv;
@@ -59,6 +72,10 @@ int ibv_close_device(ibv_context* context) {
   state->devices.erase(context);
   state.unlock();
   return REAL(ibv_close_device)(context);
+}
+
+ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  return fails(*context->device, "ibv_alloc_pd") ? nullptr : REAL(ibv_alloc_pd)(context);
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {

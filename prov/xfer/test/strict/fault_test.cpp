@@ -144,14 +144,15 @@ void a_freed_key_is_the_next_one_given_out(void** /*unused*/) {
   ibv_mr* first = ibv_reg_mr_iova2(target.pd, target.memory.data(), 64, iova, all_access);
   const uint32_t stale = first->rkey;
   assert_int_equal(ibv_dereg_mr(first), 0);
-  ibv_mr* second = ibv_reg_mr_iova2(target.pd, &target.memory[4096], 64, iova, all_access);
+  const AlignedMemory other;
+  ibv_mr* second = ibv_reg_mr_iova2(target.pd, other.bytes, 64, iova, all_access);
   assert_int_equal(second->rkey, stale);
 
   rig.dialler.memory[0] = 'x';
   assert_int_equal(end.rdma(IBV_WR_RDMA_WRITE, {end.sge(1)}, stale), 0);
   end.completion();
   assert_int_equal(target.memory[0], 0);
-  assert_int_equal(target.memory[4096], 'x');
+  assert_int_equal(other.bytes->front(), 'x');
   assert_int_equal(ibv_dereg_mr(second), 0);
   assert_int_equal(end.rdma(IBV_WR_RDMA_WRITE, {end.sge(1)}, stale), 0);
   end.completion(IBV_WC_REM_ACCESS_ERR);

@@ -12,9 +12,10 @@ int main(int argc, char** argv) {
                 layer == nullptr ? "libstrict-verbs.so preloaded" : "an RDMA device with an IPv4 address");
     return 1;
   }
+  if (argc == 2 && std::string(argv[1]) == "card") return run_on_described_card();
   if (argc == 2) return run_peer(static_cast<uint16_t>(std::stoul(argv[1])));
   std::vector<CMUnitTest> cases;
-  for (auto part : {posting_cases(), lifetime_cases(), fault_cases()})
+  for (auto part : {posting_cases(), lifetime_cases(), fault_cases(), card_cases()})
     cases.insert(cases.end(), part.begin(), part.end());
   return _cmocka_run_group_tests("strict verbs", cases.data(), cases.size(), nullptr, nullptr) == 0 ? 0 : 1;
 }

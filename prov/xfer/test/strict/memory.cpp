@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cinttypes>
 
+#include "strict/cards.hpp"
 #include "strict/keys.hpp"
 #include "strict/layer.hpp"
 #include "strict/real.hpp"
@@ -17,6 +18,9 @@
 using namespace strict;
 
 namespace {
+
+// mlx4 and older mlx5 choose a page size up to this from the real address, and then apply it to the iova.
+constexpr uint64_t largest_page = 1ULL << 31;
 
 size_t pinned_by(const void* address, size_t length) {
   const auto page = static_cast<size_t>(getpagesize());
@@ -29,9 +33,25 @@ int refusal(State& state, const Region& region) {
     violate(state, rule::access_flags, "access %#x lets peers write, without local write", region.access);
     return EINVAL;
   }
+  if ((region.iova - reinterpret_cast<uintptr_t>(region.address)) % largest_page != 0)
+    violate(state, rule::region_address, "iova %#" PRIx64 " and address %p differ in their low 31 bits", region.iova,
+            static_cast<void*>(region.address));
+  if (state.requires_relaxed_ordering && (region.access & IBV_ACCESS_RELAXED_ORDERING) == 0) return EOPNOTSUPP;
   if (region.length > state.faults.registrations_above && strikes(state, state.faults.registrations)) return ENOMEM;
   rlimit limit{};
   return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && state.pinned + region.pinned > limit.rlim_cur ? ENOMEM : 0;
+}
+
+void delay_if_slow(size_t length) {
+  Locked state;
+  if (length <= state->faults.slow_above) return;
+  ++state->stats.injected;
+  const auto began = std::chrono::steady_clock::now();
+  while (std::chrono::steady_clock::now() - began < state->faults.slow_by) {
+    state.unlock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    state.lock();
+  }
 }
 
 // Whether the device may yet touch the region on behalf of this queue pair.
@@ -93,6 +113,8 @@ ibv_fork_status ibv_is_fork_initialized() {
 }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned int access) {
+  if (fails(*pd->context->device, "ibv_reg_mr")) return nullptr;
+  delay_if_slow(length);
   auto region =
       std::make_shared<Region>(Region{static_cast<char*>(addr), iova, length, access, pinned_by(addr, length)});
   if (const int error = refusal(*Locked(), *region)) {
@@ -107,6 +129,8 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, u
   state->pinned += region->pinned;
   state->regions[{pd, mr->lkey}] = std::move(region);
   ++state->stats.registrations;
+  if ((access & IBV_ACCESS_RELAXED_ORDERING) != 0) ++state->stats.relaxed_registrations;
+  state->stats.largest_registration = std::max<uint64_t>(state->stats.largest_registration, length);
   return mr;
 }
 

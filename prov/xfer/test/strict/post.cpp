@@ -3,6 +3,7 @@
 #include <cinttypes>
 
 #include "strict/keys.hpp"
+#include "strict/late_writes.hpp"
 #include "strict/layer.hpp"
 
 namespace strict {
@@ -186,7 +187,11 @@ int post_one(State& state, QueuePair& pair, const ibv_send_wr& wr) {
   }
   if (!pair.failed) track_buffers(state, pair, wr, send);
   if (!send.held) {
-    if (is_send(wr) && !pair.failed) inject(state, pair, copy);
+    if (!pair.failed) {
+      hold_back(state, pair, copy, send);
+      if (wr.opcode != IBV_WR_RDMA_WRITE) release_late_writes(state, pair, send.token);
+      if (is_send(wr)) inject(state, pair, copy);
+    }
     if (const int error = forward(state, pair, copy)) {
       pair.struck = 0;
       return error;

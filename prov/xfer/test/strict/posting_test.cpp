@@ -76,6 +76,7 @@ void requests_are_counted(void** /*unused*/) {
     assert_int_equal(end.rdma(IBV_WR_RDMA_WRITE, {end.sge(8)}, rig.acceptor.mr->rkey, 0), 0);
     assert_int_equal(end.rdma(IBV_WR_RDMA_READ, {end.sge(8, 64)}, rig.acceptor.mr->rkey), 0);
     end.completion();
+    const strict_verbs_stats now = stats();
     const strict_verbs_stats expected{.sends = 3,
                                       .inline_sends = 1,
                                       .missed_inline = 1,
@@ -90,11 +91,17 @@ void requests_are_counted(void** /*unused*/) {
                                       .queue_pairs = 2,
                                       .notifies = 0,
                                       .injected = 0,
+                                      .relaxed_registrations = 0,
+                                      .largest_registration = end.memory.size(),
+                                      .polls = now.polls,  // as many as the waits took
+                                      .most_queue_pairs_live = before.queue_pairs_live + 2,
                                       .registrations_live = before.registrations_live + 2,
                                       .queue_pairs_live = before.queue_pairs_live + 2,
                                       .shared_queues_live = before.shared_queues_live,
+                                      .completion_queues_live = before.completion_queues_live + 2,
+                                      .shared_receives_live = before.shared_receives_live,
+                                      .pinned_bytes = before.pinned_bytes + 2 * end.memory.size(),
                                       .granted_inline = 48};
-    const strict_verbs_stats now = stats();
     assert_memory_equal(&now, &expected, sizeof now);
   }
   assert_int_equal(stats().registrations_live, before.registrations_live);

@@ -2,6 +2,7 @@
 #include <cinttypes>
 #include <utility>
 
+#include "strict/cards.hpp"
 #include "strict/layer.hpp"
 #include "strict/real.hpp"
 
@@ -39,6 +40,7 @@ void watch(State& state, ibv_qp* qp, const Model& model, const ibv_qp_init_attr&
   pair.own.max_sge = attr.cap.max_recv_sge;
   send_cq->queue_pairs[qp->qp_num] = recv_cq->queue_pairs[qp->qp_num] = &pair;
   ++state.stats.queue_pairs;
+  state.stats.most_queue_pairs_live = std::max<uint64_t>(state.stats.most_queue_pairs_live, state.queue_pairs.size());
   state.stats.granted_inline = attr.cap.max_inline_data;
   if (shared == nullptr) return;
   check_drained(state, *shared);
@@ -51,6 +53,7 @@ void reset(QueuePair& pair) {
   pair.send_cq->outstanding -= pair.sends.size();
   pair.recv_cq->outstanding -= pair.own.posted.size();
   pair.sends.clear();
+  pair.late_writes.clear();
   pair.own.posted.clear();
   pair.last_wqe.reset();
   pair.reads = pair.struck = 0;
@@ -67,7 +70,7 @@ void check_history(State& state, const QueuePair& pair) {
   const Connection& connection = *pair.connection;
   if (connection.owes_notify && !connection.established)
     violate(state, rule::notify, "COMM_EST for queue pair %u never reached rdma_notify", pair.qp->qp_num);
-  if (connection.settings.rnr_timer < 0 && pair.received >= busy_connection)
+  if (connection.settings.rnr_timer < 0 && pair.received >= busy_connection && !is_iwarp(pair.qp->context))
     violate(state, rule::rnr_timer, "queue pair %u received %" PRIu64 " messages with the default timer",
             pair.qp->qp_num, pair.received);
 }
@@ -120,6 +123,7 @@ void strict::check_drained(State& state, SharedQueue& queue) {
 }
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  if (fails(*pd->context->device, "ibv_create_qp")) return nullptr;
   const Model& model = *Locked()->model;
   // No attribute gives the inline limit, so asking too much is how a program finds it, and breaks no rule.
   if (!fits(model, *qp_init_attr)) {
@@ -127,7 +131,9 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
     return nullptr;
   }
   ibv_qp_cap cap = qp_init_attr->cap;
+  ++qp_init_attr->cap.max_send_wr;  // for a write that is held back
   ibv_qp* qp = REAL(ibv_create_qp)(pd, qp_init_attr);
+  qp_init_attr->cap = cap;
   if (qp == nullptr) return nullptr;
 
   const Locked state;

@@ -3,6 +3,7 @@
 #include <net/if.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <chrono>
 #include <cstring>
@@ -13,6 +14,8 @@ namespace strict::test {
 namespace {
 
 constexpr int patience_ms = 20000;
+constexpr size_t alignment = size_t{1} << 31;
+constexpr size_t reserved_size = alignment + sizeof(AlignedMemory::Bytes);
 sockaddr_in device_address{};
 
 }  // namespace
@@ -67,6 +70,15 @@ strict_verbs_stats stats() {
   return now;
 }
 
+AlignedMemory::AlignedMemory()
+    : reserved(mmap(nullptr, reserved_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)),
+      bytes(reinterpret_cast<Bytes*>((reinterpret_cast<uintptr_t>(reserved) + alignment - 1) / alignment * alignment)) {
+  assert_true(reserved != MAP_FAILED);
+  assert_int_equal(mprotect(bytes, sizeof *bytes, PROT_READ | PROT_WRITE), 0);
+}
+
+AlignedMemory::~AlignedMemory() { munmap(reserved, reserved_size); }
+
 End::~End() {
   if (id != nullptr && id->qp != nullptr) rdma_destroy_qp(id);
   if (srq != nullptr) ibv_destroy_srq(srq);
@@ -96,6 +108,7 @@ void End::build(const Options& options) {
     assert_non_null(srq = ibv_create_srq(pd, &attr));
   }
   ibv_qp_init_attr attr = queue_pair_attr(options.max_inline);
+  attr.cap.max_send_wr = options.sends;
   assert_int_equal(rdma_create_qp(id, pd, &attr), 0);
   for (uint32_t i = 0; i < options.receives; ++i) assert_int_equal(receive(100 + i), 0);
 }

@@ -35,6 +35,9 @@ int after_case(void** unused);
 std::span<const CMUnitTest> posting_cases();
 std::span<const CMUnitTest> lifetime_cases();
 std::span<const CMUnitTest> fault_cases();
+std::span<const CMUnitTest> card_cases();
+// The second process of the case that describes a card in the environment.
+int run_on_described_card();
 // The second process of one case, which dials this port (in network order).
 int run_peer(uint16_t port);
 
@@ -52,9 +55,23 @@ struct Options {
   int cq_size = 64;
   uint32_t max_inline = 48;
   uint32_t receives = slots;
+  uint32_t sends = slots;
   bool shared = false;
   uint8_t read_depth = 4;
   uint8_t rnr_retries = 7;
+};
+
+// Zeroed memory whose address has the same low 31 bits as `iova`.
+struct AlignedMemory {
+  using Bytes = std::array<char, 8192>;
+
+  AlignedMemory();
+  AlignedMemory(const AlignedMemory&) = delete;
+  AlignedMemory& operator=(const AlignedMemory&) = delete;
+  ~AlignedMemory();
+
+  void* reserved;
+  Bytes* bytes;
 };
 
 struct End {
@@ -85,7 +102,8 @@ struct End {
   ibv_cq* cq = nullptr;
   ibv_srq* srq = nullptr;
   ibv_mr* mr = nullptr;
-  alignas(4096) std::array<char, 8192> memory{};  // at the same offset in its page as the iova
+  AlignedMemory pages;
+  AlignedMemory::Bytes& memory = *pages.bytes;
 };
 
 // The listener and the event channel, which outlive the two ends.

@@ -13,8 +13,8 @@
 // The calls do not show these, so nothing checks them:
 //   - waiting on an unsignalled tail, and how a failed chain is rolled back;
 //   - sleeping in poll or epoll without a last look at an armed completion queue;
-//   - reading memory to learn of arrival, relaxed ordering, order between queue pairs, and taking a send's
-//     completion for visibility at the peer;
+//   - reading memory to learn of arrival, relaxed ordering (hold_back_write can inject it), order between queue pairs,
+//     and taking a send's completion for visibility at the peer;
 //   - atomics that reach one location by two paths, and the byte order of their results;
 //   - receiver-not-ready retries that succeed in the end (the device's counters show them);
 //   - a deadline for connecting, probes of idle peers, the choice of GID, and all that is special to iWARP;
@@ -44,6 +44,7 @@ constexpr const char* local_key = "local-key";            // an lkey is live, of
 constexpr const char* buffer_changed = "buffer-changed";  // a source is constant until retired (its ends are sampled)
 constexpr const char* buffer_deregistered = "buffer-deregistered";  // and every buffer stays registered that long
 constexpr const char* access_flags = "access-flags";                // remote write or atomic access needs local write
+constexpr const char* region_address = "region-address";            // an iova has the low 31 bits of the real address
 constexpr const char* forked_child = "forked-child";                // a child leaves its parent's objects alone
 
 // Completions and events.

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "strict/cards.hpp"
 #include "strict/keys.hpp"
 
 namespace strict {
@@ -44,6 +45,11 @@ void read_environment(State& state) {
   }
   if (auto path = setting("STRICT_VERBS_KEYS"); !path.empty() && !recycle_keys(std::string(path).c_str()))
     violate(state, rule::layer, "the file named by STRICT_VERBS_KEYS cannot be mapped");
+  if (!read_speeds(state, setting("STRICT_VERBS_SPEEDS")))
+    violate(state, rule::layer, "STRICT_VERBS_SPEEDS is not a list of DEVICE:GIGABITS, with speeds that the layer has");
+  if (!read_failures(state, setting("STRICT_VERBS_FAIL")))
+    violate(state, rule::layer, "STRICT_VERBS_FAIL is not a list of DEVICE:CALL:ERRNO, with calls that can fail");
+  state.requires_relaxed_ordering = setting("STRICT_VERBS_RELAXED") == "1";
 }
 
 // One write, so that the lines of several processes do not mix.

@@ -5,6 +5,7 @@
 #include <rdma/rdma_cma.h>
 
 #include <array>
+#include <chrono>
 #include <deque>
 #include <functional>
 #include <list>
@@ -35,7 +36,14 @@ uint32_t generation();
 struct Device {
   ibv_context_ops real{};
   decltype(verbs_context::query_device_ex) query = nullptr;
+  decltype(verbs_context::query_port) query_port = nullptr;
   uint64_t max_message = UINT64_MAX;
+};
+
+struct Speed {
+  unsigned gigabits;
+  uint8_t width;
+  uint8_t lane;
 };
 
 struct Region {
@@ -66,6 +74,21 @@ struct Send {
   uint32_t rkey = 0;
   Pieces pieces;
   std::optional<size_t> digest;
+};
+
+// The layer's copy of a write that was held back.
+struct LateWrite {
+  LateWrite() = default;
+  LateWrite(const LateWrite&) = delete;
+  LateWrite& operator=(const LateWrite&) = delete;
+  ~LateWrite();
+
+  std::vector<char> bytes;
+  ibv_mr* mr = nullptr;
+  uint64_t remote_address = 0;
+  uint32_t rkey = 0;
+  uint64_t before = 0;  // once it is posted, the token of the request behind it
+  uint32_t born = generation();
 };
 
 struct Receive {
@@ -109,6 +132,8 @@ struct Connection {
   bool established = false;
   bool owes_notify = false;
   int peer_read_depth = 0;
+  int read_depth = 0;            // as asked of rdma_cm
+  ibv_qp* qp = nullptr;          // it may have been destroyed
   std::array<bool, 2> doomed{};  // by strict_verbs_resolution
   uint32_t born = generation();
 };
@@ -131,6 +156,7 @@ struct QueuePair {
   int read_depth = 0;
   std::deque<Send> sends;
   size_t reads = 0;  // of the sends
+  std::list<LateWrite> late_writes;
   uint64_t received = 0;
   uint64_t struck = 0;  // the token of the request that is to complete in error
 
@@ -167,18 +193,30 @@ struct Carrier {
   uint32_t born = generation();
 };
 
+struct FailingCall {
+  std::string name;
+  int error = 0;
+  uint64_t remaining = 0;
+};
+
 struct Faults {
   std::optional<uint64_t> fail_after;
   std::optional<uint64_t> lose_ack_after;
   std::array<uint64_t, 2> resolutions{};
   uint64_t registrations = 0;
   size_t registrations_above = 0;
+  bool hold_back_write = false;
+  size_t slow_above = SIZE_MAX;
+  std::chrono::milliseconds slow_by{0};
+  std::map<std::string, FailingCall> calls;  // by device
 };
 
 struct State {
   const Model* model = models.data();
   uint32_t inline_clamp = UINT32_MAX;
   bool copies_on_fork = true;
+  bool requires_relaxed_ordering = false;
+  std::map<std::string, Speed> speeds;  // by device
   Faults faults;
   strict_verbs_stats stats{};
   uint64_t serial = 0;
@@ -218,6 +256,8 @@ typename Map::mapped_type* find(Map& map, const typename Map::key_type& key) {
   auto found = map.find(key);
   return found == map.end() ? nullptr : &found->second;
 }
+
+inline bool is_iwarp(const ibv_context* context) { return context->device->transport_type == IBV_TRANSPORT_IWARP; }
 
 // Counts a fault down; true if it strikes.
 inline bool strikes(State& state, uint64_t& remaining) {

@@ -6,6 +6,9 @@
  *   STRICT_VERBS_REPORT  a file to which violations are appended, as well as to stderr
  *   STRICT_VERBS_KEYS    a scratch file, which turns on the recycling of rkeys. Every process of the test must map the
  *                        same one, so this is for tests on one host.
+ *   STRICT_VERBS_SPEEDS  as set_speed: "rxe0:25,rxe1:100"
+ *   STRICT_VERBS_FAIL    as fail_call, for ever: "rxe0:ibv_create_qp:EOPNOTSUPP,rxe1:ibv_reg_mr:EIO"
+ *   STRICT_VERBS_RELAXED 1 for require_relaxed_ordering
  *
  * Every call acts on the calling process alone, and may come from any thread. */
 #ifndef STRICT_VERBS_H
@@ -22,24 +25,31 @@ extern "C" {
 
 /* Counts of requests that the device accepted. A request is one work request, whether or not it was in a chain. */
 struct strict_verbs_stats {
-  uint64_t sends;              /* IBV_WR_SEND and its variants */
-  uint64_t inline_sends;       /* of the sends */
-  uint64_t missed_inline;      /* sends of 1 byte or more that fitted the granted inline size, and were not inline */
-  uint64_t largest_inline;     /* bytes in the largest inline send */
-  uint64_t reads;              /* RDMA reads */
-  uint64_t writes;             /* RDMA writes, the empty ones included */
-  uint64_t empty_writes;       /* of the writes */
-  uint64_t signalled;          /* requests of every kind on send queues */
-  uint64_t doorbells;          /* calls of ibv_post_send */
-  uint64_t receives;           /* posted to queue pairs and to shared receive queues */
-  uint64_t registrations;      /* that succeeded */
-  uint64_t queue_pairs;        /* created */
-  uint64_t notifies;           /* calls of rdma_notify with IBV_EVENT_COMM_EST */
-  uint64_t injected;           /* faults that have struck */
-  uint64_t registrations_live; /* this field and those below survive reset_stats */
+  uint64_t sends;                 /* IBV_WR_SEND and its variants */
+  uint64_t inline_sends;          /* of the sends */
+  uint64_t missed_inline;         /* sends of 1 byte or more that fitted the granted inline size, and were not inline */
+  uint64_t largest_inline;        /* bytes in the largest inline send */
+  uint64_t reads;                 /* RDMA reads */
+  uint64_t writes;                /* RDMA writes, the empty ones included */
+  uint64_t empty_writes;          /* of the writes */
+  uint64_t signalled;             /* requests of every kind on send queues */
+  uint64_t doorbells;             /* calls of ibv_post_send */
+  uint64_t receives;              /* posted to queue pairs and to shared receive queues */
+  uint64_t registrations;         /* that succeeded */
+  uint64_t queue_pairs;           /* created */
+  uint64_t notifies;              /* calls of rdma_notify with IBV_EVENT_COMM_EST */
+  uint64_t injected;              /* faults that have struck */
+  uint64_t relaxed_registrations; /* of the registrations, those with IBV_ACCESS_RELAXED_ORDERING */
+  uint64_t largest_registration;  /* in bytes */
+  uint64_t polls;                 /* calls of ibv_poll_cq */
+  uint64_t most_queue_pairs_live; /* at one time; reset_stats sets it to those that are live */
+  uint64_t registrations_live;    /* this field and those below survive reset_stats */
   uint64_t queue_pairs_live;
   uint64_t shared_queues_live;
-  uint64_t granted_inline; /* to the newest queue pair */
+  uint64_t completion_queues_live;
+  uint64_t shared_receives_live; /* posted to shared receive queues, and not yet polled */
+  uint64_t pinned_bytes;         /* by live registrations, each in whole pages */
+  uint64_t granted_inline;       /* to the newest queue pair */
 };
 
 /* What was set for a connection; -1 where nothing was. An accepted id inherits the options of its listener, and the
@@ -108,7 +118,7 @@ struct strict_verbs {
   void (*fail_registrations)(size_t above, uint64_t count);
   /* Makes async_fd readable and the event available. Returns the number of events raised. */
   int (*raise_event)(enum strict_verbs_event event);
-  /* Withdraws the faults that have not struck yet. */
+  /* Withdraws the faults that have not struck yet, and ends slow registrations, even one that is under way. */
   void (*clear_faults)(void);
 
   /* As STRICT_VERBS_KEYS, for registrations from now on; NULL stops it. Returns 0, or -1 if the file is unusable. */
@@ -117,6 +127,25 @@ struct strict_verbs {
   /* From now on ibv_is_fork_initialized answers as on a kernel that does not copy pinned pages for a child. Call
    * ibv_fork_init too, for libibverbs to keep such pages from children. */
   void (*deny_copy_on_fork)(void);
+
+  /* Until the next set_model, a registration without IBV_ACCESS_RELAXED_ORDERING fails with EOPNOTSUPP, as on new mlx5
+   * firmware. */
+  void (*require_relaxed_ordering)(void);
+  /* The next RDMA write that is not empty completes as usual, but its bytes reach the peer only just before the next
+   * send or RDMA read on its queue pair. Later writes pass it. Strikes once, and spares a fenced write. Its rkey is
+   * checked only when the bytes arrive, and they are lost if the queue pair fails first. */
+  void (*hold_back_write)(void);
+  /* Each registration of more than `above` bytes takes so much longer, and stops no other thread. It counts as injected
+   * when it begins. */
+  void (*slow_registrations)(size_t above, unsigned milliseconds);
+
+  /* The device's ports report 10, 25, 40, 50, 56, 100, 200 or 400 Gb/s, or with 0 their own speed. Returns 0, or -1 for
+   * another number. */
+  int (*set_speed)(const char* device, unsigned gigabits);
+  /* The next `count` such calls on the device fail with the errno `error`, librdmacm's too. This replaces the device's
+   * earlier fault. The calls are ibv_open_device, ibv_alloc_pd, ibv_reg_mr (in all its forms), ibv_create_comp_channel,
+   * ibv_create_cq and ibv_create_qp. Returns 0, or -1 for another name. */
+  int (*fail_call)(const char* device, const char* call, int error, uint64_t count);
 };
 
 /* NULL unless the layer is preloaded. */
