@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # xfer-info and the example, as a user runs them. The cases that break a host's devices are in two-hosts.sh.
 
-declare -g root build results link mpis obtained match port # set by the script that sources this
+declare -g root build results link link_environment mpis obtained match port # set by the script that sources this
 
 prepare_info() {
   local mpi
@@ -93,6 +93,20 @@ info_names_a_lock_limit_that_is_too_low() {
   [ "$EUID" != 0 ] || without=(setpriv --inh-caps -ipc_lock --bounding-set -ipc_lock)
   exits_with 1 prlimit --memlock=65536 "${without[@]}" "$build/xfer-info"
   says 'RLIMIT_MEMLOCK (ulimit -l) is 64 KiB' 'Remedy: set memlock to unlimited' 'cannot pin' 'xfer cannot run'
+}
+
+# on_cards STATUS NAME=VALUE...: xfer-info, on cards as the strict layer describes them.
+on_cards() { exits_with "$1" env "${link_environment[@]}" "${@:2}" "$build/xfer-info"; }
+
+# Prints an item for each RDMA device: its name, and then the suffix.
+for_each_card() {
+  local path
+  for path in /sys/class/infiniband/*; do printf '%s:%s,' "${path##*/}" "$1"; done
+}
+
+info_shows_the_speed_of_a_port() {
+  on_cards 0 "STRICT_VERBS_SPEEDS=$(for_each_card 56)"
+  says ', 56 Gb/s, MTU ' 'since no usable RDMA port is faster'
 }
 
 info_refuses_bad_usage() {
@@ -195,7 +209,7 @@ run_info() {
       info_refuses_bad_usage info_ping_names_a_missing_server info_knows_which_mpis_have_defects)
     ! among jq "$obtained" || names+=(info_json_holds_any_text)
   else
-    names+=(info_names_a_lock_limit_that_is_too_low)
+    names+=(info_names_a_lock_limit_that_is_too_low info_shows_the_speed_of_a_port)
   fi
   for name in "${names[@]}"; do [[ $name != *"$match"* ]] || check "$link/info/$name" "$name"; done
   for mpi in $mpis; do

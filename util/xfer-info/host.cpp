@@ -121,10 +121,12 @@ bool check_port(Report& report, const SurveyedPort& port, const std::vector<Loca
                 const Settings& settings, bool has_plugin) {
   const std::string subject = port.device + (port.number != 0 ? format(" port %u", port.number) : "");
   const PortDetails& device = port.details;
+  const double gigabits = static_cast<double>(device.speed) / 1e9;
   std::vector<std::string> details;
   if (port.number != 0) {
-    details.push_back(format("%s, MTU %u, interface %s, NUMA node %s", device.ethernet ? "Ethernet" : "InfiniBand",
-                             device.mtu, port.interface.empty() ? "none" : port.interface.c_str(),
+    details.push_back(format("%s, %s, MTU %u, interface %s, NUMA node %s", device.ethernet ? "Ethernet" : "InfiniBand",
+                             device.speed == 0 ? "speed unknown" : format("%g Gb/s", gigabits).c_str(), device.mtu,
+                             port.interface.empty() ? "none" : port.interface.c_str(),
                              device.numa_node < 0 ? "unknown" : std::to_string(device.numa_node).c_str()));
   }
   std::optional<Name> first;
@@ -150,6 +152,7 @@ bool check_port(Report& report, const SurveyedPort& port, const std::vector<Loca
     }
   }
   if (device.numa_node >= 0) finding.figures.emplace_back("numa_node", device.numa_node);
+  if (device.speed != 0) finding.figures.emplace_back("speed_gbit_per_s", gigabits);
   finding.details = std::move(details);
   report.add(finding);
   return first && finding.verdict == Verdict::kOk;
@@ -179,9 +182,9 @@ size_t check_links(Report& report, const Settings& settings, bool has_plugin) {
   if (usable.empty()) return rails;
   const LocalAddress& best = usable.front();
   const char* reason = !settings.devices.empty()              ? "the best of FI_XFER_DEVICES"
-                       : !best.device.empty()                 ? "the first address of an active RDMA port"
+                       : !best.device.empty()                 ? "since no usable RDMA port is faster"
                        : best.interface.address.is_loopback() ? "the only one"
-                                                              : "since no RDMA port has one";
+                                                              : "since no usable RDMA port has one";
   report.add({Verdict::kOk, "default address",
               format("%s on %s, %s", best.interface.address.ip_text().c_str(), best.interface.name.c_str(), reason)});
   return rails;

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "base/numa.hpp"
 #include "base/parse.hpp"
 #include "link/verbs/ports.hpp"
 
@@ -63,10 +64,41 @@ void check_exists(const std::string& item, const std::vector<Candidate>& candida
               "name one of those, or unset the variable");
 }
 
+// The lowest is the best.
+auto rank_of(const AllowedAddress& allowed) {
+  const LocalAddress& local = allowed.local;
+  const Name& address = local.interface.address;
+  const bool no_device = local.device.empty();
+  return std::tuple(no_device, address.is_loopback(), allowed.item, UINT64_MAX - local.details.speed,
+                    no_device && !allowed.on_default_route, address.ip_version);
+}
+
+bool share_subnet(const Interface& one, const Interface& other) {
+  return one.prefix_length == other.prefix_length && one.subnet_contains(other.address);
+}
+
 }  // namespace
 
 bool names_port(const std::string& item, const RdmaPort& port) {
   return item == port.device || item == port.device + ":" + std::to_string(port.number);
+}
+
+std::vector<LocalAddress> best_first(std::vector<AllowedAddress> allowed, const std::vector<int>& near_nodes) {
+  std::ranges::stable_sort(allowed, {}, rank_of);
+  for (auto first = allowed.begin(); first != allowed.end();) {
+    const auto end = std::ranges::upper_bound(first, allowed.end(), rank_of(*first), {}, rank_of);
+    // Ranks on different NUMA nodes must reach each other, and rails on different subnets may not be joined.
+    const auto nearest = std::find_if(first, end, [&](const AllowedAddress& each) {
+      return std::ranges::count(near_nodes, each.local.details.numa_node) != 0 &&
+             share_subnet(first->local.interface, each.local.interface);
+    });
+    if (nearest != end) std::rotate(first, nearest, nearest + 1);
+    first = end;
+  }
+  std::vector<LocalAddress> addresses;
+  addresses.reserve(allowed.size());
+  for (AllowedAddress& each : allowed) addresses.push_back(std::move(each.local));
+  return addresses;
 }
 
 std::vector<LocalAddress> local_addresses(const Settings& settings) {
@@ -81,8 +113,7 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
 
   const std::string route_v4 = default_route_interface(4);
   const std::string route_v6 = default_route_interface(6);
-  using Rank = std::tuple<bool, bool, ptrdiff_t, bool, uint16_t>;
-  std::vector<std::pair<Rank, LocalAddress>> ranked;
+  std::vector<AllowedAddress> allowed;
   for (const Candidate& candidate : candidates) {
     const auto item =
         std::find_if(items.begin(), items.end(), [&](const std::string& each) { return names(each, candidate); });
@@ -93,21 +124,11 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
       local.port = candidate.port->number;
       local.details = candidate.port->details;
     }
-    const bool no_device = local.device.empty();
-    if (no_device && !settings.use_shm) continue;
-    const Name& address = candidate.interface.address;
-    const bool off_default_route = candidate.interface.name != (address.ip_version == 6 ? route_v6 : route_v4);
-    ranked.emplace_back(Rank{no_device, address.is_loopback(), item - items.begin(), no_device && off_default_route,
-                             address.ip_version},
-                        local);
+    if (local.device.empty() && !settings.use_shm) continue;
+    const std::string& route = candidate.interface.address.ip_version == 6 ? route_v6 : route_v4;
+    allowed.push_back({local, static_cast<size_t>(item - items.begin()), candidate.interface.name == route});
   }
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [](const auto& one, const auto& other) { return one.first < other.first; });
-
-  std::vector<LocalAddress> addresses;
-  addresses.reserve(ranked.size());
-  for (auto& [rank, local] : ranked) addresses.push_back(std::move(local));
-  return addresses;
+  return best_first(std::move(allowed), devices.size() > 1 ? numa_nodes_of_process() : std::vector<int>{});
 }
 
 }  // namespace xfer

@@ -20,10 +20,20 @@ struct LocalAddress {
 // Whether an item of FI_XFER_DEVICES is the port's device, or the port itself.
 bool names_port(const std::string& item, const RdmaPort& port);
 
-// Best first: those with a device, then the default route's, then the rest, and loopback last; in each group IPv4
-// before IPv6. Only those with a device if FI_XFER_LINKS leaves out shared memory.
-// FI_XFER_DEVICES leaves only those that it names, and its order then counts before the default route. Throws an
-// Error if one of its items names nothing on this host.
+// An address that the settings allow.
+struct AllowedAddress {
+  LocalAddress local;
+  size_t item = 0;  // the first of FI_XFER_DEVICES that names it
+  bool on_default_route = false;
+};
+
+// Those with a device, fastest first; then the default route's, then the rest, and loopback last. The order of
+// FI_XFER_DEVICES counts before speed and the default route, and IPv4 before IPv6 after them. Equals keep their order,
+// except that a card on one of `near_nodes` passes the first of them if the two are on one subnet.
+std::vector<LocalAddress> best_first(std::vector<AllowedAddress> allowed, const std::vector<int>& near_nodes);
+
+// Best first. Only those with a device if FI_XFER_LINKS leaves out shared memory, and only those that FI_XFER_DEVICES
+// names. Throws an Error if one of its items names nothing on this host.
 std::vector<LocalAddress> local_addresses(const Settings& settings);
 
 }  // namespace xfer

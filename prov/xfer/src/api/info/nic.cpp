@@ -168,6 +168,7 @@ OwnedNic describe_nic(const LocalAddress& local, bool with_bus, const std::strin
   link.address = copy_or_null(first_line(sysfs + "/class/net/" + interface + "/address").c_str());
   link.mtu = details.mtu;
   link.speed = bits_per_second(first_line(directory + "/ports/" + std::to_string(local.port) + "/rate"));
+  if (link.speed == 0) link.speed = details.speed;
   link.state = FI_LINK_UP;  // an address has a device only while its port is active
   link.network_type = copy_or_null(details.ethernet ? "Ethernet" : "InfiniBand");
   return nic;

@@ -3,6 +3,8 @@
 #include <net/if.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 
 #include "base/files.hpp"
@@ -15,6 +17,14 @@ namespace xfer {
 
 namespace {
 
+// XDR does not fit in active_speed, and older headers have no other field.
+unsigned lane_speed_of(const auto& port) {
+  if constexpr (requires { port.active_speed_ex; }) {
+    if (port.active_speed_ex != 0) return port.active_speed_ex;
+  }
+  return port.active_speed;
+}
+
 PortDetails details_of(ibv_context* context, const ibv_port_attr& port) {
   ibv_device_attr device{};
   if (ibv_query_device(context, &device) != 0) device = {};
@@ -25,7 +35,8 @@ PortDetails details_of(ibv_context* context, const ibv_port_attr& port) {
           .firmware = std::string(device.fw_ver, strnlen(device.fw_ver, sizeof device.fw_ver)),
           .mtu = known_mtu ? 256U << (port.active_mtu - IBV_MTU_256) : 0,
           .ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET,
-          .numa_node = numa_node_of_device(context->device->ibdev_path)};
+          .numa_node = numa_node_of_device(context->device->ibdev_path),
+          .speed = speed_of(port.active_width, lane_speed_of(port))};
 }
 
 const char* state_text(ibv_port_state state) {
@@ -73,6 +84,16 @@ SurveyedPort survey(ibv_context* context, uint8_t number) {
 }
 
 }  // namespace
+
+uint64_t speed_of(unsigned width, unsigned lane_speed) {
+  // Each code is one bit. The speeds are SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR and XDR.
+  constexpr std::array<uint64_t, 5> kLanes{1, 4, 8, 12, 2};
+  constexpr std::array<uint64_t, 9> kMegabits{2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000, 200000};
+  const auto decode = [](const auto& table, unsigned code) {
+    return std::has_single_bit(code) && code < 1U << table.size() ? table[std::countr_zero(code)] : 0;
+  };
+  return decode(kLanes, width) * decode(kMegabits, lane_speed) * 1'000'000;
+}
 
 std::vector<std::string> rdma_device_names() {
   std::vector<std::string> names;

@@ -19,7 +19,11 @@ struct PortDetails {
   uint32_t mtu = 0;  // the active one, in bytes
   bool ethernet = false;
   int numa_node = -1;
+  uint64_t speed = 0;  // in bit/s, or 0 if it is not known
 };
+
+// In bit/s, from ibv_query_port's codes for a width and for one lane's speed. 0 if either is unknown.
+uint64_t speed_of(unsigned width, unsigned lane_speed);
 
 struct RdmaPort {
   std::string device;

@@ -162,6 +162,12 @@ void rates_are_bits_per_second(void**) {
   }
 }
 
+void the_ports_own_speed_stands_in_for_a_missing_rate(void**) {
+  LocalAddress local = on("nic");
+  local.details.speed = 25'000'000'000;
+  assert_int_equal(Sysfs().describe_one(local)->link_attr->speed, 25'000'000'000);
+}
+
 void each_pci_address_first_appears_with_the_leading_ip_version(void**) {
   const Sysfs sysfs;
   sysfs.add_nic("a", "0000:0a:00.0");
@@ -216,6 +222,7 @@ int main() {
       cmocka_unit_test(what_sysfs_lacks_is_left_empty),
       cmocka_unit_test(the_nearest_pci_function_counts),
       cmocka_unit_test(rates_are_bits_per_second),
+      cmocka_unit_test(the_ports_own_speed_stands_in_for_a_missing_rate),
       cmocka_unit_test(each_pci_address_first_appears_with_the_leading_ip_version),
       cmocka_unit_test(a_copy_outlives_its_original),
       cmocka_unit_test(copies_leave_nothing_behind),

@@ -1,9 +1,14 @@
 // Interfaces, routes, and the choice of local addresses, in a private network.
 #include "base/network.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 
 #include "base/error.hpp"
+#include "base/numa.hpp"
 #include "link/addresses.hpp"
 #include "unit/private_network.hpp"
 
@@ -110,6 +115,102 @@ void a_device_that_matches_nothing_is_an_error(void**) {
   }
 }
 
+AllowedAddress card(const char* name, const char* address, uint64_t speed, int node = -1, size_t item = 0) {
+  LocalAddress local{{name, ip(address), ip(address).ip_version == 6 ? 64U : 24U}, name, 1};
+  local.details.speed = speed;
+  local.details.numa_node = node;
+  return {local, item, false};
+}
+
+std::string ranked(std::vector<AllowedAddress> allowed, const std::vector<int>& near_nodes = {}) {
+  std::string text;
+  for (const LocalAddress& local : best_first(std::move(allowed), near_nodes)) text += local.interface.name;
+  return text;
+}
+
+void speeds_are_lanes_times_their_rate(void**) {
+  for (const auto& [width, lane, megabits] : std::initializer_list<std::array<unsigned, 3>>{{1, 1, 2500},
+                                                                                            {4, 2, 40000},
+                                                                                            {8, 4, 120000},
+                                                                                            {2, 8, 40000},
+                                                                                            {2, 16, 56000},
+                                                                                            {1, 32, 25000},
+                                                                                            {16, 64, 100000},
+                                                                                            {2, 128, 400000},
+                                                                                            {2, 256, 800000},
+                                                                                            {0, 32, 0},
+                                                                                            {2, 0, 0},
+                                                                                            {3, 32, 0},
+                                                                                            {32, 32, 0},
+                                                                                            {2, 512, 0}})
+    assert_int_equal(speed_of(width, lane), megabits * uint64_t{1'000'000});
+}
+
+void the_fastest_card_is_first(void**) {
+  const AllowedAddress plain{{{"p", ip("10.9.0.1"), 24}, "", 0}, 0, true};
+  assert_string_equal(ranked({plain, card("a", "10.1.0.1", 0), card("b", "10.2.0.1", 25), card("C", "fd00::1", 100),
+                              card("c", "10.3.0.1", 100)})
+                          .c_str(),
+                      "cCbap");
+}
+
+void the_order_of_devices_counts_before_speed_and_nearness(void**) {
+  assert_string_equal(
+      ranked({card("a", "10.1.0.1", 100, 1, 1), card("b", "10.1.0.2", 10, 0, 0), card("c", "10.1.0.3", 25, 0, 0)}, {1})
+          .c_str(),
+      "cba");
+  assert_string_equal(ranked({card("a", "10.1.0.1", 100, 1, 1), card("b", "10.1.0.2", 100, 0, 0)}, {1}).c_str(), "ba");
+}
+
+void equal_cards_keep_their_order(void**) {
+  const std::string names = "zyxwvutsrqponmlkjihgfedcba";  // more than an unstable sort leaves alone
+  std::vector<AllowedAddress> cards;
+  for (const char name : names) cards.push_back(card(std::string(1, name).c_str(), "10.1.0.1", 100, name % 2));
+  assert_string_equal(ranked(cards).c_str(), names.c_str());
+}
+
+void the_nearest_of_the_fastest_is_first(void**) {
+  const std::vector cards{card("s", "10.1.0.9", 25, 2),  card("a", "10.1.0.1", 100, 0), card("b", "10.1.0.2", 100, 1),
+                          card("c", "10.1.0.3", 100, 1), card("A", "fd00::1", 100, 0),  card("B", "fd00::2", 100, 1)};
+  assert_string_equal(ranked(cards).c_str(), "abcABs");
+  assert_string_equal(ranked(cards, {0}).c_str(), "abcABs");
+  assert_string_equal(ranked(cards, {1}).c_str(), "bacBAs");
+  assert_string_equal(ranked(cards, {2}).c_str(), "abcABs");
+  assert_string_equal(ranked(cards, {2, 1}).c_str(), "bacBAs");
+}
+
+void a_nearer_card_on_another_subnet_does_not_pass(void**) {
+  std::vector cards{card("a", "10.1.0.1", 100, 0), card("b", "10.2.0.1", 100, 1), card("c", "10.1.0.2", 100, 1)};
+  assert_string_equal(ranked(cards, {1}).c_str(), "cab");
+  cards[2].local.interface.prefix_length = 28;
+  assert_string_equal(ranked(cards, {1}).c_str(), "abc");
+}
+
+// On a host whose nodes have these lists of CPUs.
+std::vector<int> near_nodes_among(const std::vector<std::string>& lists) {
+  namespace fs = std::filesystem;
+  std::string sysfs = fs::temp_directory_path() / "xfer-sysfs-XXXXXX";
+  assert_non_null(mkdtemp(sysfs.data()));
+  for (size_t node = 0; node < lists.size(); ++node) {
+    const fs::path directory = format("%s/devices/system/node/node%zu", sysfs.c_str(), node);
+    fs::create_directories(directory);
+    std::ofstream(directory / "cpulist") << lists[node] << '\n';
+  }
+  std::vector<int> nodes = numa_nodes_of_process(sysfs);
+  fs::remove_all(sysfs);
+  return nodes;
+}
+
+void only_a_bound_process_has_near_nodes(void**) {
+  const int cpu = sched_getcpu();
+  const std::string own = std::to_string(cpu);
+  assert_true(near_nodes_among({"8000-8100", "8101," + own}) == std::vector{1});
+  assert_true(near_nodes_among({format("0-%d", cpu + 1), "8000", own}) == std::vector({0, 2}));
+  assert_true(near_nodes_among({own, own}).empty());
+  assert_true(near_nodes_among({own, ""}).empty());
+  assert_true(near_nodes_among({}).empty());
+}
+
 }  // namespace
 }  // namespace xfer
 
@@ -126,6 +227,13 @@ int main() {
       cmocka_unit_test(verbs_alone_needs_a_device),
       cmocka_unit_test(devices_choose_by_interface_subnet_or_address),
       cmocka_unit_test(a_device_that_matches_nothing_is_an_error),
+      cmocka_unit_test(speeds_are_lanes_times_their_rate),
+      cmocka_unit_test(the_fastest_card_is_first),
+      cmocka_unit_test(the_order_of_devices_counts_before_speed_and_nearness),
+      cmocka_unit_test(equal_cards_keep_their_order),
+      cmocka_unit_test(the_nearest_of_the_fastest_is_first),
+      cmocka_unit_test(a_nearer_card_on_another_subnet_does_not_pass),
+      cmocka_unit_test(only_a_bound_process_has_near_nodes),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);
 }
