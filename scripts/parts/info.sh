@@ -109,6 +109,24 @@ info_shows_the_speed_of_a_port() {
   says ', 56 Gb/s, MTU ' 'since no usable RDMA port is faster'
 }
 
+# passes_over CALL:ERRNO ERROR-TEXT REMEDY: xfer-info says so, and so does the provider in any program.
+passes_over() {
+  local cause="is passed over: ${1%:*}: $2" fault
+  fault=STRICT_VERBS_FAIL=$(for_each_card "$1")
+  on_cards 0 "$fault" FI_XFER_LINKS=both
+  says "$cause" "Remedy: $3" 'ok shared memory it carried a message' 'xfer can run, within this host only.'
+  exits_with 61 env "${link_environment[@]}" "$fault" fi_info
+  says "$cause" "Remedy: $3"
+}
+
+info_names_a_card_that_is_passed_over() {
+  passes_over ibv_create_qp:EOPNOTSUPP 'Operation not supported' "use this card's own libfabric provider"
+  passes_over ibv_reg_mr:EPERM 'Operation not permitted; RLIMIT_MEMLOCK' 'set memlock to unlimited'
+  passes_over ibv_open_device:EACCES 'Permission denied' 'let this user read and write /dev/infiniband'
+  on_cards 1 "STRICT_VERBS_FAIL=$(for_each_card ibv_alloc_pd:EIO)"
+  says 'is passed over: ibv_alloc_pd: Input/output error' 'Remedy: look in dmesg' 'xfer cannot run'
+}
+
 info_refuses_bad_usage() {
   local words
   info 0 --help
@@ -209,7 +227,8 @@ run_info() {
       info_refuses_bad_usage info_ping_names_a_missing_server info_knows_which_mpis_have_defects)
     ! among jq "$obtained" || names+=(info_json_holds_any_text)
   else
-    names+=(info_names_a_lock_limit_that_is_too_low info_shows_the_speed_of_a_port)
+    names+=(info_names_a_lock_limit_that_is_too_low info_shows_the_speed_of_a_port
+      info_names_a_card_that_is_passed_over)
   fi
   for name in "${names[@]}"; do [[ $name != *"$match"* ]] || check "$link/info/$name" "$name"; done
   for mpi in $mpis; do

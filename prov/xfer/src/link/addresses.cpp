@@ -9,6 +9,7 @@
 #include "base/numa.hpp"
 #include "base/parse.hpp"
 #include "link/verbs/ports.hpp"
+#include "link/verbs/trial.hpp"
 
 namespace xfer {
 namespace {
@@ -64,6 +65,13 @@ void check_exists(const std::string& item, const std::vector<Candidate>& candida
               "name one of those, or unset the variable");
 }
 
+std::optional<RdmaPort> port_of(const Interface& interface, const std::vector<std::string>& devices) {
+  if (devices.empty() || interface.address.is_loopback()) return std::nullopt;
+  if (std::optional<RdmaPort> port = rdma_port_behind(interface.address)) return port;
+  const std::optional<RdmaPort> port = rdma_port_in_sysfs(interface.name);
+  return port && std::ranges::count(devices, port->device) != 0 ? port : std::nullopt;
+}
+
 // The lowest is the best.
 auto rank_of(const AllowedAddress& allowed) {
   const LocalAddress& local = allowed.local;
@@ -107,26 +115,33 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
       settings.use_verbs || !items.empty() ? rdma_device_names() : std::vector<std::string>{};
   std::vector<Candidate> candidates;
   for (const Interface& interface : list_interfaces()) {
-    candidates.push_back({interface, devices.empty() ? std::nullopt : rdma_port_behind(interface.address)});
+    candidates.push_back({interface, port_of(interface, devices)});
   }
   for (const std::string& item : items) check_exists(item, candidates, devices);
+  const auto item_of = [&](const Candidate& candidate) -> size_t {
+    return std::ranges::find_if(items, [&](const std::string& each) { return names(each, candidate); }) - items.begin();
+  };
+  if (!items.empty()) std::erase_if(candidates, [&](const Candidate& each) { return item_of(each) == items.size(); });
+
+  std::set<std::string> wanted;
+  for (const Candidate& candidate : candidates) {
+    if (settings.use_verbs && candidate.port) wanted.insert(candidate.port->device);
+  }
+  const std::set<std::string> unfit = verbs::unfit_among(wanted);
 
   const std::string route_v4 = default_route_interface(4);
   const std::string route_v6 = default_route_interface(6);
   std::vector<AllowedAddress> allowed;
   for (const Candidate& candidate : candidates) {
-    const auto item =
-        std::find_if(items.begin(), items.end(), [&](const std::string& each) { return names(each, candidate); });
-    if (!items.empty() && item == items.end()) continue;
     LocalAddress local{candidate.interface, "", 0};
-    if (settings.use_verbs && candidate.port && candidate.port->active) {
+    if (settings.use_verbs && candidate.port && candidate.port->active && !unfit.contains(candidate.port->device)) {
       local.device = candidate.port->device;
       local.port = candidate.port->number;
       local.details = candidate.port->details;
     }
     if (local.device.empty() && !settings.use_shm) continue;
     const std::string& route = candidate.interface.address.ip_version == 6 ? route_v6 : route_v4;
-    allowed.push_back({local, static_cast<size_t>(item - items.begin()), candidate.interface.name == route});
+    allowed.push_back({local, item_of(candidate), candidate.interface.name == route});
   }
   return best_first(std::move(allowed), devices.size() > 1 ? numa_nodes_of_process() : std::vector<int>{});
 }

@@ -12,7 +12,7 @@ namespace xfer {
 
 struct LocalAddress {
   Interface interface;
-  std::string device;  // the RDMA device behind it; empty unless its port is active and the settings allow it
+  std::string device;  // the RDMA device behind it; empty unless it works, its port is active and the settings allow it
   uint8_t port = 0;
   PortDetails details{};
 };
@@ -33,7 +33,7 @@ struct AllowedAddress {
 std::vector<LocalAddress> best_first(std::vector<AllowedAddress> allowed, const std::vector<int>& near_nodes);
 
 // Best first. Only those with a device if FI_XFER_LINKS leaves out shared memory, and only those that FI_XFER_DEVICES
-// names. Throws an Error if one of its items names nothing on this host.
+// names. A device counts only if it passes a trial. Throws an Error if one of its items names nothing on this host.
 std::vector<LocalAddress> local_addresses(const Settings& settings);
 
 }  // namespace xfer

@@ -6,8 +6,20 @@
 
 #include "base/descriptor.hpp"
 #include "base/files.hpp"
+#include "link/verbs/trial.hpp"
 
 namespace xfer {
+namespace {
+
+// So that a line of the log has room for the remedy, on a host with many cards.
+constexpr size_t kLongestCauses = 400;
+
+bool is_named(const SurveyedPort& port, const Settings& settings) {
+  return std::any_of(settings.devices.begin(), settings.devices.end(),
+                     [&](const std::string& item) { return item == port.interface || names_port(item, port); });
+}
+
+}  // namespace
 
 std::optional<Error> obstacle_of(const SurveyedPort& port, std::span<const LocalAddress> usable,
                                  const Settings& settings) {
@@ -15,6 +27,9 @@ std::optional<Error> obstacle_of(const SurveyedPort& port, std::span<const Local
     return local.device == port.device && local.port == port.number;
   };
   if (std::any_of(usable.begin(), usable.end(), is_its)) return std::nullopt;
+  // First, since no cable or address would help such a device.
+  if (auto failure = verbs::why_unfit(port.device, settings.devices.empty() || is_named(port, settings)))
+    return failure;
   if (port.number == 0) {
     return Error(FI_ENODEV, port.device + " cannot be opened: " + port.state,
                  "let this user read and write /dev/infiniband/*, and raise ulimit -l");
@@ -67,20 +82,26 @@ Error why_no_rdma(const Settings& settings) {
   if (!settings.use_verbs) return {FI_ENODEV, "FI_XFER_LINKS leaves out verbs", "unset FI_XFER_LINKS"};
   // The ports that the user has chosen tell more than those that are left out.
   std::vector<SurveyedPort> ports = survey_ports();
-  const auto is_unnamed = [&](const SurveyedPort& port) {
-    return std::none_of(settings.devices.begin(), settings.devices.end(),
-                        [&](const std::string& item) { return item == port.interface || names_port(item, port); });
-  };
+  const auto is_unnamed = [&](const SurveyedPort& port) { return !is_named(port, settings); };
   if (!std::all_of(ports.begin(), ports.end(), is_unnamed)) std::erase_if(ports, is_unnamed);
   std::vector<Error> obstacles;
   for (const SurveyedPort& port : ports) {
-    if (auto obstacle = obstacle_of(port, {}, settings)) obstacles.push_back(*obstacle);
+    const std::optional<Error> obstacle = obstacle_of(port, {}, settings);
+    // The ports of a device that is passed over all have the same.
+    if (obstacle && (obstacles.empty() || obstacles.back().explanation() != obstacle->explanation()))
+      obstacles.push_back(*obstacle);
   }
   if (obstacles.empty()) return why_no_device();
   std::stable_partition(obstacles.begin(), obstacles.end(),
                         [](const Error& each) { return each.code() != FI_ENODATA; });
   std::string causes;
-  for (const Error& obstacle : obstacles) causes += format("%s%s", causes.empty() ? "" : ", and ", obstacle.what());
+  for (size_t shown = 0; shown < obstacles.size(); ++shown) {
+    if (causes.size() > kLongestCauses) {
+      causes += format(", and xfer-info lists %zu more", obstacles.size() - shown);
+      break;
+    }
+    causes += format("%s%s", shown == 0 ? "" : ", and ", obstacles[shown].what());
+  }
   return {obstacles.front().code(), causes, obstacles.front().remedy()};
 }
 

@@ -126,10 +126,27 @@ std::optional<RdmaPort> rdma_port_behind(const Name& address) {
 
   SocketAddress local = address.with_port(0).to_sockaddr();
   if (rdma_bind_addr(id, &local.any) != 0 || id->verbs == nullptr) return std::nullopt;
-  ibv_context* context = verbs::own_context(id->verbs->device);
+  ibv_context* context = nullptr;
+  try {
+    context = verbs::own_context(id->verbs->device);
+  } catch (const Error&) {
+    // The device's trial meets the same failure, and explains it.
+    return RdmaPort{ibv_get_device_name(id->verbs->device), id->port_num, false, {}};
+  }
   ibv_port_attr port{};
   const bool active = ibv_query_port(context, id->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE;
   return RdmaPort{ibv_get_device_name(id->verbs->device), id->port_num, active, details_of(context, port)};
+}
+
+std::optional<RdmaPort> rdma_port_in_sysfs(const std::string& interface) {
+  const std::string classes = "/sys/class/infiniband/";
+  for (const std::string& device : list_directory(classes)) {
+    for (const std::string& port : list_directory(classes + device + "/ports")) {
+      const auto number = static_cast<uint8_t>(parse_number(port).value_or(0));
+      if (interface_in_sysfs(classes + device, number) == interface) return RdmaPort{device, number, false, {}};
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace xfer

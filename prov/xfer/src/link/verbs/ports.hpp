@@ -49,4 +49,8 @@ std::vector<SurveyedPort> survey_ports();
 // only where rdma_device_names() has found one.
 std::optional<RdmaPort> rdma_port_behind(const Name& address);
 
+// The port that sysfs gives an interface, for where rdma_cm leads to none: it does not say which device has failed it.
+// This opens no device, so the port has no details and does not count as active.
+std::optional<RdmaPort> rdma_port_in_sysfs(const std::string& interface);
+
 }  // namespace xfer
