@@ -89,6 +89,13 @@ measure_pages() {
   if [ "$link" = shm ]; then take_turns time_pages xfer shm UCX; else take_turns time_pages xfer rxm; fi
 }
 
+time_uncached() {
+  sample "uncached-$link" "$1" timing_fabric pingpong:4194304 stream:4194304:2
+  sample "uncached-$link" "$1" pages_fabric page:4194304:4:nodesc
+}
+
+measure_uncached() { [ "$link" = shm ] || take_turns time_uncached no-cache xfer; }
+
 time_regions() { sample "$link" "$1" regions access:10000:{first,second}; }
 
 measure_regions() { take_turns time_regions xfer; }

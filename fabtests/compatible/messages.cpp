@@ -42,6 +42,29 @@ void finish(const Node& node, const Wire& other) {
   meet_again(other);
 }
 
+// The released side cannot agree to a close, nor be told to call again. It ignores the setting.
+SCENARIO(messages_pass_between_more_peers_than_there_are_places, kAnyLink) {
+  constexpr uint64_t kPeers = 6;
+  set("MAX_CONNECTIONS", "1");
+  run_sides(
+      [](const Wire& other) {
+        Node node;
+        for (uint64_t peer = 0; peer < kPeers; ++peer) other.meet(node);
+        for (uint64_t peer = 0; peer < kPeers; peer += 2) node.send_and_wait(kSmall, peer, peer);
+        for (uint64_t peer = 0; peer < kPeers; ++peer) node.receive_and_check(kLarge, peer, peer);
+        finish(node, other);
+      },
+      [](const Wire& other) {
+        std::deque<Node> nodes(kPeers);
+        for (const Node& node : nodes) other.meet(node);
+        for (uint64_t peer = 0; peer < kPeers; ++peer) {
+          if (peer % 2 == 0) nodes[peer].receive_and_check(kSmall, peer);
+          nodes[peer].send_and_wait(kLarge, 0, peer);
+        }
+        finish(nodes[0], other);
+      });
+}
+
 SCENARIO(messages_of_every_tier_find_posted_receives, kNoRnr) {
   run_sides(
       [](const Wire& other) {

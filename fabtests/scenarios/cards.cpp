@@ -155,13 +155,13 @@ SCENARIO(a_card_is_tried_once_in_each_process_with_relaxed_ordering, kVerbsOnly 
 // The card goes before the provider's first call, since Soft-RoCE keeps a device for as long as it is open.
 SCENARIO(a_card_that_appears_later_is_tried_then, kTwoHosts | kNeedsRoot | kNoTraffic | kDevicesChange) {
   const Warnings warnings;
-  const auto is_offered = [] { return std::ranges::count(offered_cards(), "rxe1") != 0; };
-  change_network("rdma link delete rxe1");
+  const auto is_offered = [] { return std::ranges::count(offered_cards(), device_of(1)) != 0; };
+  change_network("rdma link delete " + device_of(1));
   const bool offered_while_gone = is_offered();
-  fail_on({"rxe1"}, "ibv_create_qp", EIO);
-  change_network("rdma link add rxe1 type rxe netdev rail1");
+  fail_on({device_of(1)}, "ibv_create_qp", EIO);
+  add_device(1);
   CHECK(!offered_while_gone);
-  IDLE_UNTIL(!is_offered() && contains(warnings.text(), "rxe1 is passed over: ibv_create_qp"));
+  IDLE_UNTIL(!is_offered() && contains(warnings.text(), device_of(1) + " is passed over: ibv_create_qp"));
   strict().clear_faults();
   IDLE_UNTIL(is_offered());
 }

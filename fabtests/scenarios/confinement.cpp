@@ -115,7 +115,7 @@ SCENARIO(confined_to_another_user_namespace, kAnyLink) {
 }
 
 // Shared memory does not lead from one to the other, so verbs is chosen. Each host does this by itself.
-SCENARIO(confined_to_two_network_namespaces, kTwoHosts | kNeedsRoot) {
+SCENARIO(confined_to_two_network_namespaces, kTwoHosts | kNeedsRoot | kNotOnIwarp) {
   const std::array containers{Container(1), Container(2)};
   Process([&](const Wire& /*wire*/) { run_confined([&](int side) { containers.at(side).enter(); }); }).join();
 }

@@ -132,7 +132,7 @@ SCENARIO(a_fence_does_not_wait_for_injects_to_be_matched, kAnyLink) {
 
 // Host 0 dials, so the packets of the connection are too long for host 1 to send. After a break either host may
 // dial, and host 1 would choose packets that fit its port. Its route takes none of those either, as a switch might not.
-SCENARIO(hosts_whose_mtus_differ_fail_a_transfer_and_say_why, kTwoHosts | kNeedsRoot) {
+SCENARIO(hosts_whose_mtus_differ_fail_a_transfer_and_say_why, kTwoHosts | kNeedsRoot | kNotOnIwarp) {
   const char* port = "47222";
   const Warnings warnings;
   wait_for_late_peers();

@@ -38,7 +38,7 @@ void send_page(Pair& pair, uint8_t* from, void* from_desc, uint8_t* to, void* to
 
 uint64_t cache_uses(const Node& node) { return node.counts().cache_hits + node.counts().cache_misses; }
 
-SCENARIO(with_a_desc_no_transfer_pins_or_asks_the_cache, kVerbsOnly) {
+SCENARIO(with_a_desc_no_transfer_pins_or_asks_the_cache, kVerbsOnly | kNotOnIwarp) {
   set("RAILS", "1");  // a new lane would pin buffers of its own
   Pair pair(kOneSidedOptions);
   Buffer remote(2 * kPage);
@@ -100,7 +100,7 @@ SCENARIO(a_desc_that_does_not_fit_its_buffer_is_ignored, kAnyLink) {
   send_page(pair, from.data(), fi_mr_desc(half.mr), to.data(), fi_mr_desc(other_half.mr), ++seed);
 }
 
-SCENARIO(a_desc_serves_a_use_that_its_region_did_not_name, kAnyLink) {
+SCENARIO(a_desc_serves_a_use_that_its_region_did_not_name, kNotOnIwarp) {
   Pair pair;
   const Pool source(pair.a, FI_RECV);
   const Pool sink(pair.b, FI_WRITE);

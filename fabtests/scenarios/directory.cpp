@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "fixture/host.hpp"
 #include "fixture/log.hpp"
 #include "fixture/region.hpp"
 #include "fixture/strict.hpp"
@@ -115,7 +116,8 @@ void reuse_key(bool told, size_t size) {
   pair.a.drain(2);
   pair.b.receive_and_check(0, 4);
   // Where the target's CPU resolves the key itself, a stale entry of the same shape need never be noticed.
-  if (told || on_verbs()) gains.check(1, 0);
+  // iWARP does not say which key was stale, so both are looked up.
+  if (told || on_verbs()) gains.check(!told && on_iwarp() ? 2 : 1, 0);
   CHECK_EQ(pair.a.counts().dumps + pair.a.counts().peer_failures, 0);
   CHECK(log.text().empty());
   old_window.check_holds(1);

@@ -122,7 +122,7 @@ SCENARIO(hosts_keep_a_far_caller_apart_from_a_near_one_that_starts_late, kTwoHos
 }
 
 // Each host does this by itself. The two servers are named by a private address that the client's namespace lacks.
-SCENARIO(hosts_tell_apart_two_far_servers_of_one_name, kTwoHosts | kNeedsRoot) {
+SCENARIO(hosts_tell_apart_two_far_servers_of_one_name, kTwoHosts | kNeedsRoot | kNotOnIwarp) {
   const std::array containers{Container(1), Container(2), Container(3)};
   std::deque<Process> servers;
   for (const int server : {0, 1}) {

@@ -27,14 +27,15 @@ class RawCaller {
     CHECK_EQ(next_event(), RDMA_CM_EVENT_ROUTE_RESOLVED);
     domain_.reset(ibv_alloc_pd(id->verbs));
     queue_.reset(ibv_create_cq(id->verbs, 2, nullptr, nullptr, 0));
-    registration_.reset(ibv_reg_mr(domain_.get(), buffer_.data(), buffer_.size(), 0));
+    registration_.reset(ibv_reg_mr(domain_.get(), buffer_.data(), buffer_.size(), IBV_ACCESS_LOCAL_WRITE));
     ibv_qp_init_attr attributes{};
     attributes.send_cq = attributes.recv_cq = queue_.get();
     attributes.cap = {1, 1, 1, 1, 0};
     attributes.qp_type = IBV_QPT_RC;
     CHECK_OK(rdma_create_qp(id, domain_.get(), &attributes));
     queue_pair_.reset(id);
-    ibv_recv_wr receive{};  // the strict layer insists on one
+    ibv_sge place{reinterpret_cast<uintptr_t>(buffer_.data()), 1, registration_->lkey};
+    ibv_recv_wr receive{0, nullptr, &place, 1};  // the strict layer insists on one
     ibv_recv_wr* refused = nullptr;
     CHECK_OK(ibv_post_recv(id->qp, &receive, &refused));
   }

@@ -60,8 +60,12 @@ void check_inline_after_first_contact(size_t granted, const Options& options = {
 
 SCENARIO(first_contact_with_no_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(0); }
 SCENARIO(first_contact_with_48_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(48); }
-SCENARIO(first_contact_with_96_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(96); }
-SCENARIO(first_contact_with_512_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(512); }
+SCENARIO(first_contact_with_96_inline_bytes, kVerbsOnly | kNoRnr | kNotOnIwarp) {
+  check_inline_after_first_contact(96);
+}
+SCENARIO(first_contact_with_512_inline_bytes, kVerbsOnly | kNoRnr | kNotOnIwarp) {
+  check_inline_after_first_contact(512);
+}
 
 SCENARIO(connected_with_48_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(48, kConnected); }
 
@@ -82,7 +86,7 @@ SCENARIO(a_nic_that_refuses_the_inline_size_is_asked_for_less, kVerbsOnly) {
   CHECK_EQ(strict_stats().shared_queues_live, 0);
 }
 
-SCENARIO(the_shared_receive_queue_is_used_unless_turned_off, kVerbsOnly) {
+SCENARIO(the_shared_receive_queue_is_used_unless_turned_off, kVerbsOnly | kNotOnIwarp) {
   CHECK_OK(strict().set_model("mlx5"));
   for (const bool shared : {true, false}) {
     set("SRQ", shared ? nullptr : "no");
@@ -118,14 +122,14 @@ std::array<strict_verbs_connection, 2> connect_with(const Options& options) {
   return sides;
 }
 
-SCENARIO(the_traffic_class_is_set_at_both_ends, kVerbsOnly) {
+SCENARIO(the_traffic_class_is_set_at_both_ends, kVerbsOnly | kNotOnIwarp) {
   for (const auto& side : connect_with({})) CHECK_LE(side.applied_tos, 0);
   for (const auto& side : connect_with({.tclass = fi_tc_dscp_set(26)})) CHECK_EQ(side.applied_tos, 26 << 2);
   set("TOS", "106");
   for (const auto& side : connect_with({.tclass = fi_tc_dscp_set(10)})) CHECK_EQ(side.applied_tos, 106);
 }
 
-SCENARIO(the_retry_timers_are_set_at_both_ends, kVerbsOnly) {
+SCENARIO(the_retry_timers_are_set_at_both_ends, kVerbsOnly | kNotOnIwarp) {
   for (const auto& side : connect_with({})) {
     CHECK_LE(side.retry_count, 6);  // 7 is for ever on some devices
     CHECK_GE(side.rnr_timer, 1);    // 0 is 655 ms

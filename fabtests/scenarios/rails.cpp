@@ -217,7 +217,7 @@ void take_down(int rail) {
 // Soft-RoCE does not survive a link that goes down in traffic, so the device is made anew once nothing uses it.
 bool lose_once(int port, int rail, bool whole_device) {
   const std::string interface = "rail" + std::to_string(rail);
-  const std::string device = "rxe" + std::to_string(rail);
+  const std::string device = device_of(rail);
   Process streamer([&](const Wire& wire) {
     Station station(std::to_string(port).c_str(), kOneSidedOptions);
     Stream stream(station);
@@ -240,9 +240,7 @@ bool lose_once(int port, int rail, bool whole_device) {
   streamer.join();
   if (this_host() != 0) return reconnected;
   if (!whole_device) change_network("rdma link del " + device + "; ip link set " + interface + " up");
-  IDLE_UNTIL(matching_paths("/sys/class/infiniband/" + device).empty());
-  change_network("until rdma link add " + device + " type rxe netdev " + interface + "; do sleep 0.2; done");
-  IDLE_UNTIL(read_file("/sys/class/infiniband/" + device + "/ports/1/state").find("ACTIVE") != std::string::npos);
+  add_device(rail);
   return reconnected;
 }
 

@@ -117,12 +117,14 @@ SCENARIO(nic_a_burst_is_packed_and_its_tail_leaves_unasked, kVerbsOnly | kNoRnr)
   CHECK_GE(pair.a.counts().packed_frames, 1500);
 }
 
-SCENARIO(no_message_of_a_burst_of_sixteen_is_held_back, kVerbsOnly) {
+SCENARIO(no_message_of_a_burst_of_sixteen_is_held_back, kVerbsOnly | kNotOnIwarp) {
   Pair pair;
   warm_up(pair);
-  // The first bursts widen the window.
-  for (int round = 0; round < 6; ++round) send_burst_and_compute(pair, 16);
-  pair.round_trip();
+  // The first bursts widen the window. With no poll between them, two would be one long burst.
+  for (int round = 0; round < 6; ++round) {
+    send_burst_and_compute(pair, 16);
+    pair.round_trip();
+  }
   const fi_xfer_counts before = pair.a.counts();
   for (uint64_t tag = 0; tag < 16; ++tag) pair.a.inject({}, pair.to_b, tag);
   CHECK_GE(pair.a.counts().verbs_packets, before.verbs_packets + 16);

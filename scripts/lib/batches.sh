@@ -8,12 +8,13 @@ most_batches=${XFER_TEST_BATCHES:-$(($(nproc) + 1))}
 [[ $most_batches =~ ^[1-9][0-9]*$ ]] || die "XFER_TEST_BATCHES takes a whole number above 0" 2
 batches=0
 
-# run_batch here|guest|guests LINK:PART...
+# run_batch here|[siw-]guest|[siw-]guests LINK:PART...
 run_batch() {
   local machine=()
   if [ "$1" != here ]; then
     machine=("$root/scripts/rxe-vm" -r 2 -t $((full ? 14400 : 2400)))
-    [ "$1" = guest ] || machine+=(-H 2 -m 3G)
+    [[ $1 != *guests ]] || machine+=(-H 2 -m 3G)
+    [[ $1 != siw-* ]] || machine+=(-d siw)
     machine+=(--)
   fi
   trap stop_jobs EXIT
@@ -21,7 +22,7 @@ run_batch() {
   wait $! || record FAIL "batch/$batches" "the run of ${*:2} did not come to its end"
 }
 
-# batch here|guest|guests LINK:PART...: once there is room, starts those of the parts that were asked for, in order.
+# batch WHERE LINK:PART...: once there is room, starts those of the parts that were asked for, in order.
 batch() {
   local step steps=()
   for step in "${@:2}"; do
@@ -29,6 +30,7 @@ batch() {
   done
   [ ${#steps[@]} != 0 ] || return 0
   [ "$1" = here ] || obtain guest || return 0
+  [[ $1 != siw-* ]] || obtain siw || return 0
   while [ "$(jobs -pr | wc -l)" -ge "$most_batches" ]; do wait -n || true; done
   batches=$((batches + 1))
   echo "== ${steps[*]} ($1, at $SECONDS s)"

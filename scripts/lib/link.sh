@@ -29,10 +29,11 @@ link_address() {
   fi
 }
 
-# Sets $packets to the number that the RDMA devices have sent.
+# Sets $packets to the number that the RDMA devices have sent. siw counts nothing, so there they are TCP's.
 count_packets() {
   local counter count
   packets=0
+  [ "${RXE_DRIVER-}" != siw ] || packets=$(awk '$1 == "Tcp:" {sent = $12} END {print sent}' /proc/net/snmp)
   for counter in /sys/class/infiniband/*/ports/*/{hw_counters/sent_pkts,counters/port_xmit_packets}; do
     if [ -r "$counter" ] && read -r count <"$counter"; then packets=$((packets + count)); fi
   done

@@ -8,13 +8,20 @@ declare -g root results outcomes download_refused # set by the script that sourc
 # A time limit catches a hang; it is no measure of speed.
 time_limit=${XFER_TEST_TIME_LIMIT:-300}
 
+# The cases that run on siw also run on Soft-RoCE, so their names are set apart.
+driver_prefix=
+[ "${RXE_DRIVER-}" != siw ] || driver_prefix=siw/
+
 # Sets $log to the log file of a case.
-log_of() { log=$results/logs/${1//[^[:alnum:].,=-]/_}.log; }
+log_of() {
+  log=$driver_prefix$1
+  log=$results/logs/${log//[^[:alnum:].,=-]/_}.log
+}
 
 # record PASS|XFAIL|FAIL|SKIP CASE [REASON]. XFAIL is a failure that the case was required to show.
 record() {
-  printf '%s\t%s\t%s\n' "$1" "$2" "${3-}" >>"$outcomes"
-  among "$1" PASS SKIP || printf '%-5s %s%s\n' "$1" "$2" "${3:+: $3}"
+  printf '%s\t%s\t%s\n' "$1" "$driver_prefix$2" "${3-}" >>"$outcomes"
+  among "$1" PASS SKIP || printf '%-5s %s%s\n' "$1" "$driver_prefix$2" "${3:+: $3}"
 }
 
 # Ends a case that runs under `check`.
@@ -81,7 +88,7 @@ check_cases() {
   elif [ $cases = 0 ]; then
     record FAIL "$group" "it ran no case"
   fi
-  printf '      %s: %d of %d passed (%d s)\n' "$group" $passed $cases $((SECONDS - began))
+  printf '      %s: %d of %d passed (%d s)\n' "$driver_prefix$group" $passed $cases $((SECONDS - began))
 }
 
 # obtain WHAT: has scripts/install get something that some tests need, and says whether they can run.

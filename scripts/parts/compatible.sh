@@ -30,9 +30,9 @@ prepare_compatible() {
   if [ $status = 0 ]; then obtained+=' released'; else record FAIL compatible/build "exit status $status"; fi
 }
 
-# between INITIATORS-DIRECTORY TARGETS-DIRECTORY
+# between INITIATORS-DIRECTORY TARGETS-DIRECTORY. The released plugin breaks the rule on the addresses of regions.
 between() {
-  limited env "${link_environment[@]}" XFER_TEST_INITIATOR="$1" XFER_TEST_TARGET="$2" \
+  limited env "${link_environment[@]}" XFER_TEST_INITIATOR="$1" XFER_TEST_TARGET="$2" STRICT_VERBS_WAIVE=region-address \
     "$build/fabtests/compatible/compatible.test" ${full:+--full} "*$match*"
 }
 

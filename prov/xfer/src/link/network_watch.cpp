@@ -1,8 +1,8 @@
 #include "link/network_watch.hpp"
 
-#include <sys/stat.h>
-
-#include "base/files.hpp"
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 namespace xfer {
 namespace {
@@ -13,16 +13,15 @@ constexpr unsigned kScansForChange = 2;
 
 }  // namespace
 
-// Devices come and go with no event on any interface. One that returns has its old name, and a new inode.
-std::string NetworkWatch::list_devices() const {
-  const std::string directory = "/sys/class/infiniband/";
-  std::string devices;
-  if (!settings_.use_verbs) return devices;
-  for (const std::string& name : list_directory(directory)) {
-    struct stat status {};
-    if (lstat((directory + name).c_str(), &status) == 0) devices += name + " " + std::to_string(status.st_ino) + " ";
-  }
-  return devices;
+// Devices come and go with no event on any interface, and one that returns has a new inode. This runs amid traffic, so
+// it does without opendir, which allocates.
+size_t NetworkWatch::digest_of_devices() const {
+  const int directory = settings_.use_verbs ? open("/sys/class/infiniband", O_RDONLY | O_CLOEXEC) : -1;
+  if (directory < 0) return 0;
+  std::array<char, 4096> entries{};
+  syscall(SYS_getdents64, directory, entries.data(), entries.size());
+  close(directory);
+  return std::hash<std::string_view>()({entries.data(), entries.size()});
 }
 
 void NetworkWatch::scan() {
@@ -44,7 +43,7 @@ NetworkWatch::Scan NetworkWatch::look(Time now) {
   }
   if (job_ || now < next_look_) return newest_;
   next_look_ = now + kLookInterval;
-  const std::string before = std::exchange(devices_, list_devices());
+  const size_t before = std::exchange(devices_, digest_of_devices());
   if (events_.take() || devices_ != before) scans_due_ = kScansForChange;
   if (scans_due_ == 0) return newest_;
   try {

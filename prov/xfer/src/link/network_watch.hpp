@@ -20,7 +20,7 @@ class NetworkWatch {
  public:
   using Scan = std::shared_ptr<const LocalNetwork>;
 
-  explicit NetworkWatch(const Settings& settings) : settings_(settings), devices_(list_devices()) {}
+  explicit NetworkWatch(const Settings& settings) : settings_(settings), devices_(digest_of_devices()) {}
 
   // Due now and then. Returns the newest scan, or null if there has been no change.
   Scan look(Time now);
@@ -28,13 +28,13 @@ class NetworkWatch {
   bool is_current(const Scan& scan);
 
  private:
-  [[nodiscard]] std::string list_devices() const;
+  [[nodiscard]] size_t digest_of_devices() const;
   void scan();
 
   const Settings& settings_;
   std::mutex mutex_;
   InterfaceEvents events_;
-  std::string devices_;
+  size_t devices_;
   unsigned scans_due_ = 0;
   Time next_look_{};
   Scan newest_;

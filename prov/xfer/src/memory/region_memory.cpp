@@ -17,8 +17,8 @@ Range pages_of(const Piece& piece) {
 
 uint64_t RegionWatch::catch_up() {
   const std::lock_guard lock(mutex_);
-  if (monitor_ == nullptr) return 0;
   const uint64_t changes = change_count().load();
+  if (monitor_ == nullptr) return changes;
   monitor_->events().settle();
   monitor_->events().read_changes(cursor_, [&](const Change& change) {
     const auto is_hit = [&](const Piece& piece) { return pages_of(piece).overlaps(change.range); };

@@ -76,9 +76,7 @@ class Core {
   // in an error entry, or with `silently` in none.
   void begin_closing(bool silently);
   CloseProgress continue_closing() { return sessions_.continue_closing(); }
-  // As for a SessionTable.
-  [[nodiscard]] size_t owed_sessions() const { return sessions_.owed_sessions(); }
-  [[nodiscard]] size_t waiting_dials() const { return sessions_.waiting_dials(); }
+  [[nodiscard]] CloseBacklog close_backlog() const { return sessions_.close_backlog(); }
   void cut_closing_short() { sessions_.cut_closing_short(); }
   [[nodiscard]] bool is_connecting() const { return sessions_.is_connecting(); }
 

@@ -6,6 +6,7 @@ Engine::Engine(EndpointConfig config, AddressTable& addresses, const rma::Region
                DomainNics& nics, Reactor& reactor)
     : Core(std::move(config), addresses, regions),
       nics_(nics),
+      scan_(nics.look(now())),
       context_{sessions().settings(),
                reactor,
                sessions().counts,

@@ -86,20 +86,19 @@ void Workers::start(const WorkerRef& worker, std::optional<Engine>& engine, cons
 void Workers::await_closing(const WorkerRef& worker, Engine& engine) {
   const Duration deadline = engine.config().settings.peer_deadline;
   Wait wait(worker, nullptr);
-  // While dials wait for their turn, the deadline starts again for as long as fewer peers are owed each time.
   const auto look = [&] {
     const Locked locked(worker);
     engine.continue_closing();
-    return std::pair(engine.owed_sessions(), engine.waiting_dials() != 0);
+    return engine.close_backlog();
   };
   bool has_handed_over = false;
-  for (auto [owed, is_paced] = look();;) {
+  // The deadline is for one peer, so it starts again while the dials only queue.
+  for (CloseBacklog backlog = look();;) {
     has_handed_over = wait.polling_until([&] { return engine.continue_closing() != CloseProgress::kOwed; },
                                          deadline == Duration::zero() ? kForever : deadline);
-    if (has_handed_over || !is_paced) break;
-    const size_t before = owed;
-    std::tie(owed, is_paced) = look();
-    if (owed >= before) break;
+    if (has_handed_over) break;
+    const CloseBacklog earlier = std::exchange(backlog, look());
+    if (!backlog.is_queuing_since(earlier)) break;
   }
   if (has_handed_over) {
     wait.polling_until([&] { return engine.continue_closing() == CloseProgress::kDone; }, kCourtesy);

@@ -215,7 +215,9 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
     // The peer may only have tired of waiting for our greeting. The next dial shows whether it is there.
     if (ending == Ending::kRefused) ending = Ending::kBroken;
     if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(false);
-  } else if (attempt_.has_paths && ending != Ending::kBusy) {
+  } else if (ending == Ending::kBusy) {
+    ++context_.busy_replies_;
+  } else if (attempt_.has_paths) {
     // Only the peer's own answer, or the failure of the only path, is final.
     if (!attempt_.is_sure || (ending == Ending::kNoRoute && attempt_.has_other_paths)) ending = Ending::kBroken;
     if (ending != Ending::kRefused && ending != Ending::kFatal)

@@ -28,7 +28,7 @@ void ConnectionCache::move(Tenant& tenant, Tenant::Place place) {
 
 size_t ConnectionCache::counted() const {
   const size_t all = link_ != nullptr ? link_->connections() : 0;
-  return all - std::min(all, counts_[Tenant::kUncounted]);
+  return all - std::min(all, counts_[Tenant::kUncounted] + slow_callers_);
 }
 
 bool ConnectionCache::may_dial() const {

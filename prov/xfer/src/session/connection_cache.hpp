@@ -56,6 +56,8 @@ class ConnectionCache {
   // Whether the tenant may dial now. If not, on_turn follows.
   bool admit_dial(Tenant& tenant);
   [[nodiscard]] bool has_room_for_caller() const;
+  // Callers that have been slow to greet do not count either.
+  void set_slow_callers(size_t count) { slow_callers_ = count; }
   // These three are for a tenant with a connection, dialled or accepted.
   void on_open(Tenant& tenant, bool can_close);
   void on_used(Tenant& tenant);
@@ -82,6 +84,7 @@ class ConnectionCache {
   std::array<List<Tenant, Tenant>, Tenant::kNone> lists_;  // each with its oldest first, and kOpen by last use
   std::array<size_t, Tenant::kNone> counts_{};
   size_t dialled_ = 0;  // the counted connections that this side has dialled
+  size_t slow_callers_ = 0;
   Time now_{};
   Time short_since_ = Time::max();  // of places, with no idle connection to close
 };

@@ -84,7 +84,7 @@ class SessionContext {
   std::vector<Link*> links_;  // in order of preference
   LocalNetwork network_ = config.network;
   Paths paths_{config.name, network_.rails};
-  ConnectionCache cache_{greeting_patience(settings()) / 4, config.seed};
+  ConnectionCache cache_{place_patience(settings()), config.seed};
 
   // A session is on the one of these that says what time may change for it, or else on none. So no timer walks them
   // all.
@@ -95,6 +95,7 @@ class SessionContext {
 
   List<Session, struct AckDue> acks_due_;
   size_t open_sessions_ = 0;
+  uint64_t busy_replies_ = 0;
   uint64_t activity_ = 0;  // changes after any session's has
   Time time_{};            // at the last tick, by a clock that stands still while this process does
   bool closing_ = false;

@@ -14,6 +14,8 @@ namespace xfer {
 Duration sweep_interval(const Settings& settings);
 // How long a caller may take to greet.
 Duration greeting_patience(const Settings& settings);
+// How long a peer that does not answer may keep a place among the connections.
+inline Duration place_patience(const Settings& settings) { return greeting_patience(settings) / 4; }
 
 class Deadline {
  public:

@@ -241,13 +241,16 @@ void Handshake::on_closed(Channel& channel, Ending ending, const Error& cause) {
   if (ending == Ending::kFatal && cause.code() == FI_EIO) log_dropped(cause.what());
 }
 
-void Handshake::drop_silent_callers(Time now) {
+size_t Handshake::drop_silent_callers(Time now) {
+  size_t slow = 0;
   for (auto& [channel, caller] : callers_) {
     if (!caller.since || caller.parked_for != nullptr) caller.since = now;
+    if (now - *caller.since > place_patience(context_.settings()) && !channel->path.to.is_wildcard()) ++slow;
     if (now - *caller.since < greeting_patience(context_.settings())) continue;
     if (!std::exchange(caller.has_greeted, true)) log_dropped("it did not greet within FI_XFER_PEER_DEADLINE");
     channel->close();
   }
+  return slow;
 }
 
 }  // namespace xfer

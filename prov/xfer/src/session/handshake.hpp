@@ -11,8 +11,9 @@ class Handshake final : public Greeter {
 
   [[nodiscard]] bool has_callers() const { return !callers_.empty(); }
   [[nodiscard]] bool has_parked(const Session& session) const { return parked_.contains(&session); }
-  // Due at each sweep. A caller that was only stopped dials again.
-  void drop_silent_callers(Time now);
+  // Due at each sweep. A caller that was only stopped dials again. Returns how many others are slow, of those that have
+  // crossed a network.
+  size_t drop_silent_callers(Time now);
 
  private:
   // An incoming connection that no session has taken.

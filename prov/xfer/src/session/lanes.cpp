@@ -150,6 +150,7 @@ void Lanes::on_closed(const Channel& channel, Ending ending, const Error& cause)
   if (ending == Ending::kPathLost) {
     paths_.mark_lost(channel.path, cause);
   } else if (ours != ours_.end() && !ours->open && !closing_) {
+    XFER_DEBUG(FI_LOG_EP_CTRL, "no lane to %s: %s", channel.path.to.ip_text().c_str(), cause.what());
     paths_.mark(channel.path, Paths::Failure::kDial, now());
   }
   run_left_ = 0;

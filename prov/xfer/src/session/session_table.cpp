@@ -40,7 +40,7 @@ void SessionTable::tick(Time now) {
 
 void SessionTable::sweep(Time now) {
   paths_.forget_old_failures(now);
-  handshake_.drop_silent_callers(time_);
+  cache_.set_slow_callers(handshake_.drop_silent_callers(time_));
   for (Session& session : unsettled_) session.sweep();
   for (Session& session : open_) session.sweep();
   sweep_unconnected();
@@ -91,10 +91,10 @@ void SessionTable::begin_closing() {
 
 CloseProgress SessionTable::continue_closing() {
   CloseProgress least = CloseProgress::kDone;
-  owed_sessions_ = 0;
+  backlog_ = {0, cache_.waiting() != 0, busy_replies_};
   peers_.for_each([&](Session& session) {
     const CloseProgress progress = session.continue_closing();
-    owed_sessions_ += progress == CloseProgress::kOwed ? 1 : 0;
+    backlog_.sessions += progress == CloseProgress::kOwed ? 1 : 0;
     least = std::max(least, progress);
   });
   return least;

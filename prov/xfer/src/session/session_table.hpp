@@ -5,6 +5,18 @@
 
 namespace xfer {
 
+// What a closing endpoint still owes.
+struct CloseBacklog {
+  // Whether it is still there only because dials have had to wait their turn since then, here or at a peer.
+  [[nodiscard]] bool is_queuing_since(const CloseBacklog& earlier) const {
+    return (earlier.has_waiting_dials && sessions < earlier.sessions) || busy_replies != earlier.busy_replies;
+  }
+
+  size_t sessions = 0;
+  bool has_waiting_dials = false;
+  uint64_t busy_replies = 0;  // so far
+};
+
 class SessionTable : public SessionContext {
  public:
   SessionTable(EndpointConfig configured, AddressTable& addresses, PeerTable::MakeSession make)
@@ -23,7 +35,6 @@ class SessionTable : public SessionContext {
   [[nodiscard]] bool needs_sweeps() const {
     return !open_.empty() || !unconnected_.empty() || handshake_.has_callers();
   }
-  [[nodiscard]] size_t waiting_dials() const { return cache_.waiting(); }
   // Changes at a sweep if a frame or a transfer has moved since the one before.
   [[nodiscard]] uint64_t activity() const { return activity_; }
   [[nodiscard]] bool has_acks_due() const { return !acks_due_.empty(); }
@@ -39,7 +50,7 @@ class SessionTable : public SessionContext {
   void begin_closing();
   CloseProgress continue_closing();
   // At the last of those calls.
-  [[nodiscard]] size_t owed_sessions() const { return owed_sessions_; }
+  [[nodiscard]] CloseBacklog close_backlog() const { return backlog_; }
   // Ends the sessions of a close that has taken too long.
   void cut_closing_short();
   // Ends every session at once. The links must be gone.
@@ -51,7 +62,7 @@ class SessionTable : public SessionContext {
   PeerTable peers_;
   Handshake handshake_{*this, peers_};
   RunningClock clock_{greeting_patience(settings()) / 10};
-  size_t owed_sessions_ = 0;
+  CloseBacklog backlog_;
 };
 
 }  // namespace xfer

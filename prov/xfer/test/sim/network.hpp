@@ -216,6 +216,7 @@ class Network {
   bool partitioned = false;         // dials find no answer
   uint64_t activity = 0;            // steps and events so far
   uint64_t carried = 0;             // frames and parts of transfers
+  uint64_t entries = 0;             // read from completion queues
   uint64_t dials = 0;               // but for those of lanes
   uint64_t lane_transfers = 0;
   uint64_t rejections = 0;  // by a NIC

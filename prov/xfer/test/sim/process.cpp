@@ -81,6 +81,7 @@ std::optional<Ended> Process::read_queue() {
   const ssize_t result = fi_cq_readfrom(queue_.get(), &ended.entry, 1, &ended.source);
   if (result == -FI_EAGAIN) return std::nullopt;
   ++network_.activity;  // which is all that shows of the self link
+  ++network_.entries;
   if (result == 1) return ended;
   fi_cq_err_entry error{};
   SIM_CHECK(result == -FI_EAVAIL && fi_cq_readerr(queue_.get(), &error, 0) == 1 && error.err > 0);

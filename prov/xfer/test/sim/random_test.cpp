@@ -147,15 +147,19 @@ class Run {
 void play(const Trouble& trouble) {
   uint64_t replayed = 0;
   uint64_t lane_transfers = 0;
+  uint64_t agreed_closes = 0;
   const uint64_t seeds = for_each_seed(trouble.bursts ? 10 : 100, [&](uint64_t seed) {
     Run run(seed, trouble);
     run.play();
     lane_transfers += run.world().network.lane_transfers;
-    for (const Node& node : run.world().nodes)
-      replayed += node.endpoint != nullptr ? counts_of(node.endpoint).replayed_frames : 0;
+    for (const Node& node : run.world().nodes) {
+      const fi_xfer_counts counts = node.endpoint != nullptr ? counts_of(node.endpoint) : fi_xfer_counts{};
+      replayed += counts.replayed_frames;
+      agreed_closes += counts.agreed_closes;
+    }
   });
   if (trouble.cuts && seeds >= 100) assert_true(replayed > seeds);
-  if (!trouble.lossless && seeds >= 100) assert_true(lane_transfers > seeds);
+  if (!trouble.lossless && seeds >= 100) assert_true(lane_transfers > seeds && agreed_closes > seeds);
 }
 
 void a_sound_lossy_link_loses_nothing(void**) { play({}); }

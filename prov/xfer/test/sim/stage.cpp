@@ -43,7 +43,20 @@ void Stage::run() {
   network.weather.pace = pace;
 }
 
+// A full cache is never quiet while something waits for a peer, since it visits each in turn.
+void Stage::settle_despite_visits() {
+  for (Time last_entry = present; present - last_entry < 3 * settings.peer_deadline;) {
+    const uint64_t before = network.entries;
+    for (const Duration pause : {1ms, 10ms, 100ms, 400ms}) {
+      present += pause;
+      run();
+    }
+    if (network.entries != before) last_entry = present;
+  }
+}
+
 void Stage::settle() {
+  if (settings.max_connections != 0 && !network.weather.lossless) return settle_despite_visits();
   // Short at first, so that a dial is tried many times within the deadline. A probe takes two sweeps, of a second at
   // most.
   constexpr std::array<Duration, 5> kPauses{20ms, 300ms, 1s, 1s, 1s};

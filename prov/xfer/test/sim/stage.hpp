@@ -29,6 +29,9 @@ class Stage {
 
   // Gives each running process its turn.
   virtual void work() = 0;
+
+ private:
+  void settle_despite_visits();
 };
 
 }  // namespace xfer::sim

@@ -32,6 +32,7 @@ void Wiretap::on_greeting(std::optional<wire::Greeting>& greeting, Bytes frame) 
   if (!ours || !theirs || greeting->verdict != wire::kAccepted) return;
   account_ = &accounts_[{ours->session, ours->incarnation}];
   number_ = theirs->received;
+  if (ours->has_forgotten != 0) account_->described.clear();
   // Later greetings include grants that are still to be sent.
   if (ours->received == 0) account_->granted = ours->allowance;
 }

@@ -110,4 +110,5 @@ extern "C" constinit const strict_verbs strict_verbs_control = {
     .set_speed = [](const char* device, unsigned gigabits) { return set_speed(*Locked(), device, gigabits) ? 0 : -1; },
     .fail_call = [](const char* device, const char* call, int error,
                     uint64_t count) { return fail_call(*Locked(), device, call, error, count) ? 0 : -1; },
+    .clamp_completion_queues = [](int entries) { Locked()->most_completions = entries; },
 };

@@ -9,7 +9,9 @@ using namespace strict;
 
 namespace {
 
-void apply_limits(const Model& model, ibv_device_attr& attr) {
+void apply_limits(const State& state, ibv_device_attr& attr) {
+  const Model& model = *state.model;
+  attr.max_cqe = std::min(attr.max_cqe, state.most_completions);
   attr.max_sge = std::min(attr.max_sge, model.max_sge);
   attr.max_sge_rd = std::min(attr.max_sge_rd, model.max_read_sge);
   attr.max_srq_sge = std::min(attr.max_srq_sge, model.max_sge);
@@ -23,7 +25,7 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input
                     size_t size) {
   const auto query = Locked()->devices[context].query;
   const int error = query(context, input, attr, size);
-  if (error == 0) apply_limits(*Locked()->model, attr->orig_attr);
+  if (error == 0) apply_limits(*Locked(), attr->orig_attr);
   return error;
 }
 
@@ -80,6 +82,6 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   const int error = REAL(ibv_query_device)(context, device_attr);
-  if (error == 0) apply_limits(*Locked()->model, *device_attr);
+  if (error == 0) apply_limits(*Locked(), *device_attr);
   return error;
 }

@@ -53,7 +53,8 @@ bool overflow(const Device& device, Carrier& carrier) {
   if (REAL(ibv_modify_qp)(carrier.qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) != 0)
     return false;
   for (uint32_t i = 0; i < receives; ++i) {
-    ibv_recv_wr wr{};
+    ibv_sge nowhere{};  // siw takes no receive without one
+    ibv_recv_wr wr{0, nullptr, &nowhere, 1};
     ibv_recv_wr* bad = nullptr;
     if (device.real.post_recv(carrier.qp, &wr, &bad) != 0) return false;
   }

@@ -214,6 +214,7 @@ struct Faults {
 struct State {
   const Model* model = models.data();
   uint32_t inline_clamp = UINT32_MAX;
+  int most_completions = INT32_MAX;
   bool copies_on_fork = true;
   bool requires_relaxed_ordering = false;
   std::map<std::string, Speed> speeds;  // by device

@@ -9,6 +9,7 @@
  *   STRICT_VERBS_SPEEDS  as set_speed: "rxe0:25,rxe1:100"
  *   STRICT_VERBS_FAIL    as fail_call, for ever: "rxe0:ibv_create_qp:EOPNOTSUPP,rxe1:ibv_reg_mr:EIO"
  *   STRICT_VERBS_RELAXED 1 for require_relaxed_ordering
+ *   STRICT_VERBS_WAIVE   the name of a rule that is not checked
  *
  * Every call acts on the calling process alone, and may come from any thread. */
 #ifndef STRICT_VERBS_H
@@ -146,6 +147,8 @@ struct strict_verbs {
    * earlier fault. The calls are ibv_open_device, ibv_alloc_pd, ibv_reg_mr (in all its forms), ibv_create_comp_channel,
    * ibv_create_cq and ibv_create_qp. Returns 0, or -1 for another name. */
   int (*fail_call)(const char* device, const char* call, int error, uint64_t count);
+  /* From now on devices report that a completion queue holds at most so many entries. */
+  void (*clamp_completion_queues)(int entries);
 };
 
 /* NULL unless the layer is preloaded. */

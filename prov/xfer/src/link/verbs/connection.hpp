@@ -32,6 +32,8 @@ class Host {
   const Name name;
   size_t primaries = 0;  // the connections that are neither lanes nor probes
   AsyncInbox async_events;
+  List<VerbsConnection> accepting;  // those of them whose diallers have yet to answer
+  List<VerbsConnection> calling;    // whose rdma_connect runs on another thread
   List<VerbsConnection> draining;
   List<VerbsConnection> unconfirmed;              // the open ones on iWARP
   Wager streams{std::chrono::microseconds(500)};  // that a short burst is the start of a long one
@@ -82,6 +84,10 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   }
   void on_send_completion(const ibv_wc& completion);
   void do_deferred_work();
+  // For one that is accepting. Returns whether its dialler is so slow that it has stopped counting.
+  bool uncount_if_slow(Time now);
+  // For one that is calling: due at each tick.
+  void look_at_call();
   // Due now and then, on iWARP.
   void await_confirmation(Time now);
 
@@ -89,6 +95,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   bool finish_draining(Time now);
 
   void close() override;
+  [[nodiscard]] bool is_calling() const { return is_calling_; }
   [[nodiscard]] uint64_t token() const { return token_; }
 
  private:
@@ -111,7 +118,10 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   void on_unresolved(const Error& cause);
   void make_queue_pair();
   void open(const Established& established);
+  void call();
+  void end_call();
   void on_rejected(const CmEvent& event);
+  void on_setup_failure(const Error& cause);
   void count_as_primary();
   void probe_host();
   void stop_probing();
@@ -119,6 +129,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   [[gnu::cold]] void violated(const char* what);
   void fail(Ending ending, Error cause);
   void fail(const ibv_wc& completion);
+  void disconnect();
   void return_unfinished();
 
   Packet* take_packet(size_t size) {
@@ -205,6 +216,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   uint64_t token_;
   bool announced_;  // its owner knows of it
   bool is_counted_ = false;
+  std::optional<Time> accepting_since_;
   unsigned stalls_ = 0;  // of transfers, for want of a slot
   unsigned resolutions_ = 0;
   Channel* host_probe_ = nullptr;
@@ -215,7 +227,8 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
 
   // On iWARP.
   bool is_iwarp_ = false;
-  unsigned silent_looks_ = 0;  // since the last completion
+  bool is_calling_ = false;    // until the answer, rdma_disconnect and rdma_destroy_id would block
+  unsigned silent_looks_ = 0;  // since the last sign of the peer
   Time silent_since_{};
 
   Ending ending_ = Ending::kBroken;
@@ -229,6 +242,8 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   std::optional<Negotiation> negotiation_;
   std::optional<AsyncMailbox> mailbox_;
   std::optional<SendQueue> sends_;  // from the moment that it is established
+  std::optional<Error> call_failure_;
+  std::optional<Job> call_;
 };
 
 struct PolledQueues final : SharedQueues, Polled {

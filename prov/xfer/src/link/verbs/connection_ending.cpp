@@ -39,7 +39,10 @@ void VerbsConnection::fail(Ending ending, Error cause) {
   stop_probing();
   List<VerbsConnection>::remove_if_held(*this);
   host_.draining.push_back(*this);
-  if (!negotiation_) return;
+  if (negotiation_ && !is_calling_) disconnect();
+}
+
+void VerbsConnection::disconnect() {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
   device_gone_ = ibv_modify_qp(negotiation_->queue_pair(), &attributes, IBV_QP_STATE) == EIO;
@@ -54,18 +57,21 @@ void VerbsConnection::fail(Ending ending, Error cause) {
 
 bool VerbsConnection::finish_draining(Time now) {
   if (!draining_since_) draining_since_ = now;
-  if (negotiation_) {
+  look_at_call();
+  if (negotiation_ && !is_calling_) {
     const Duration waited = now - *draining_since_;
     const bool receiving = negotiation_->queue_pair()->srq != nullptr && !mailbox_->has(AsyncMailbox::kLastReceive);
     if (receiving && waited < kLongestWaitForLastReceive) return false;
     // What the peer's NIC has been told that we have must be delivered, or it would be lost for good.
     queues_->poll_until_empty<VerbsConnection>();
-    if ((marker_pending_ || own_receives_posted_ != 0) && !device_gone_ && waited < kLongestFlush) return false;
+    // siw has flushed all that it ever will by the time that the queue pair is in its error state.
+    const bool is_flushing = (marker_pending_ || own_receives_posted_ != 0) && !device_gone_ && !queues_->nic.is_siw();
+    if (is_flushing && waited < kLongestFlush) return false;
   }
   return_unfinished();
   if (std::exchange(is_counted_, false)) --host_.primaries;
-  if (announced_) events->on_closed(*this, ending_, cause_);
-  return true;
+  if (std::exchange(announced_, false)) events->on_closed(*this, ending_, cause_);
+  return !is_calling_;
 }
 
 void VerbsConnection::return_unfinished() {

@@ -10,10 +10,43 @@ constexpr unsigned kLeastSilentLooks = 3;
 
 }  // namespace
 
+void VerbsConnection::call() {
+  if (queues_->nic.is_siw()) {
+    // Its rdma_connect waits for TCP, which to a silent host takes minutes.
+    call_.emplace("xfer-dial", [this] {
+      try {
+        negotiation_->connect();
+      } catch (...) {
+        call_failure_ = current_error();
+      }
+    });
+    host_.calling.push_back(*this);
+  } else {
+    negotiation_->connect();
+  }
+  is_calling_ = is_iwarp_;
+}
+
+void VerbsConnection::end_call() {
+  call_.reset();
+  is_calling_ = false;
+  if (state_ != State::kDraining) List<VerbsConnection>::remove_if_held(*this);
+}
+
+// No event follows a call that has failed.
+void VerbsConnection::look_at_call() {
+  if (!call_ || !call_->is_done() || !call_failure_) return;
+  end_call();
+  state_ == State::kDraining ? disconnect() : on_setup_failure(*call_failure_);
+}
+
 // Whether the completion of that request shows that the peer has all up to it. If not, one that does will follow.
 bool VerbsConnection::confirms(uint64_t id) {
-  silent_looks_ = 0;
-  if (sends_->is_read(id)) return true;
+  // TCP takes short requests although the peer is silent, but soon no long one.
+  const Transfer* transfer = sends_->slot(id).transfer;
+  const bool is_read = sends_->is_read(id);
+  if (is_read || (transfer != nullptr && transfer->local.length >= SendQueue::kLongTransfer)) silent_looks_ = 0;
+  if (is_read) return true;
   if (!sends_->has_flush_behind(id)) {
     flush_due_ = true;
     queues_->defer(*this);

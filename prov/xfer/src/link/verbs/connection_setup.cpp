@@ -7,6 +7,8 @@ namespace {
 constexpr int kNoListener = 8;  // InfiniBand's "invalid service ID"
 constexpr int kConsumerReject = 28;
 
+// Longer than the connection manager takes to repeat a message that was lost.
+constexpr Duration kSlowDialler = std::chrono::seconds(5);
 constexpr Duration kHostProbeInterval = std::chrono::milliseconds(100);
 
 // Linux can miss a neighbour's quick answer, and then finds it only when the time is up. So the first try is short.
@@ -16,10 +18,12 @@ constexpr int kRouteMilliseconds = 2000;
 
 Name address_of(const sockaddr* address) { return Name::from_sockaddr(address).value_or(Name{}).with_port(0); }
 
-// A lane takes no frames. With this receive a stray send fails the lane, where it would otherwise be retried for ever.
-// Its wr_id is that of no request, so the completion is ignored.
-void post_empty_receive(ibv_qp* queue_pair) {
-  ibv_recv_wr request{~kReceiveBit, nullptr, nullptr, 0};
+// A lane takes no frames. With this receive of one byte a stray send fails the lane, where it would otherwise be
+// retried for ever. Its wr_id is that of no request, so the completion is ignored.
+void post_stray_receive(ibv_qp* queue_pair, const Packet* packet) {
+  if (packet == nullptr) throw Error(FI_ENOBUFS, "there is no buffer for a lane");
+  ibv_sge part{reinterpret_cast<uintptr_t>(packet->bytes), 1, packet->local_key};
+  ibv_recv_wr request{~kReceiveBit, nullptr, &part, 1};
   ibv_recv_wr* rejected = nullptr;
   check(ibv_post_recv(queue_pair, &request, &rejected), "ibv_post_recv");
 }
@@ -34,6 +38,8 @@ Depth depth_for(const PrivateData& request) {
   if (request.is_lane != 0) return Depth::kShort;
   return (request.flags & PrivateData::kWantsDepth) != 0 ? Depth::kDeep : Depth::kDeepIfAmongFirst;
 }
+
+Error no_listener() { return {FI_ECONNREFUSED, "no endpoint listens at that address"}; }
 
 Error failure_of(const CmEvent& event) {
   const int code = event.status < 0 ? -event.status : FI_ECONNRESET;
@@ -81,27 +87,40 @@ VerbsConnection::VerbsConnection(Host& host, uint64_t token, const CmEvent& requ
       primary->events->on_lane(*this);
       announced_ = true;
     } else if ((request.peer.flags & PrivateData::kCanWait) != 0 && !events->has_room_for_caller()) {
-      throw Error(FI_EAGAIN, "this endpoint has as many connections as FI_XFER_MAX_CONNECTIONS allows");
+      turn_away(id_.get());
+      close();
+      return;
     } else {
       count_as_primary();
+      host_.accepting.push_back(*this);
     }
     make_queue_pair();
     negotiation_->accept(request);
   } catch (const Error& cause) {
-    XFER_LOG(cause.code() == FI_ENOENT || cause.code() == FI_EAGAIN ? FI_LOG_DEBUG : FI_LOG_WARN, FI_LOG_EP_CTRL,
-             "refused a connection from %s: %s", path.to.ip_text().c_str(), cause.what());
+    XFER_LOG(cause.code() == FI_ENOENT ? FI_LOG_DEBUG : FI_LOG_WARN, FI_LOG_EP_CTRL, "refused a connection from %s: %s",
+             path.to.ip_text().c_str(), cause.what());
     reject(id_.get(), cause);
     fail(Ending::kFatal, cause);
   }
 }
 
 void VerbsConnection::count_as_primary() {
-  is_counted_ = true;
+  if (std::exchange(is_counted_, true)) return;
   uint64_t& most = host_.context.counts.most_connections;
   most = std::max<uint64_t>(most, ++host_.primaries);
 }
 
+// The kernel repeats its reply to a stopped dialler for a minute, and other callers must not be turned away for that.
+bool VerbsConnection::uncount_if_slow(Time now) {
+  if (!accepting_since_) accepting_since_ = now;
+  if (now - *accepting_since_ < kSlowDialler) return false;
+  is_counted_ = false;
+  --host_.primaries;
+  return true;
+}
+
 VerbsConnection::~VerbsConnection() {
+  call_.reset();
   List<VerbsConnection>::remove_if_held(*this);
   List<QueueMember, QueueMember>::remove_if_held(*this);
   if (negotiation_)
@@ -141,7 +160,10 @@ void VerbsConnection::make_queue_pair() {
   mailbox_.emplace(negotiation_->queue_pair(), host_.async_events, token_);
   hides_rejections = is_iwarp_ = queues_->nic.is_iwarp();
   window_ = negotiation_->ours().credits;
-  if (purpose_.is_lane) return post_empty_receive(negotiation_->queue_pair());
+  if (purpose_.is_lane) {
+    reserved_ = queues_->take_packet(1);  // for as long as it lives
+    return post_stray_receive(negotiation_->queue_pair(), reserved_);
+  }
   while (queues_->shared_queue() == nullptr && own_receives_.size() < kOwnReceives) {
     own_receives_.push_back(&queues_->take_receive_packet());
     if (!post_receive(*own_receives_.back())) throw Error::from_errno("ibv_post_recv");
@@ -158,6 +180,10 @@ void VerbsConnection::open(const Established& established) {
   max_transfer = std::max<size_t>(std::min(theirs.largest_transfer, ours.largest_transfer), kMaxFrame);
   most_rails = std::min(theirs.most_rails, ours.most_rails);
   peer_nic = nic_set(theirs.nic);
+  if (state_ == State::kAccepting && !purpose_.is_lane) {
+    List<VerbsConnection>::remove_if_held(*this);
+    count_as_primary();
+  }
   if (state_ != State::kDraining) state_ = State::kOpen;
   if (is_iwarp_ && state_ == State::kOpen) host_.unconfirmed.push_back(*this);
   is_plain_ = state_ == State::kOpen && own_receives_.empty();
@@ -189,20 +215,22 @@ void VerbsConnection::on_rejected(const CmEvent& event) {
     if (const std::optional<Error> lack = lack_of(event.peer)) return fail(Ending::kFatal, *lack);
     return fail(Ending::kBroken, {FI_ECONNREFUSED, "it could not accept the connection; its log says why"});
   }
-  if (event.status == kConsumerReject) {
+  // On iWARP a reject arrives as a reset. So does the loss of a TCP connection that a listener had taken.
+  if (event.status == kConsumerReject || event.status == -ECONNRESET) {
     events->on_host_reply(*this, HostReply::kRejected);
     return fail(
         Ending::kBroken,
-        {FI_ECONNRESET, "another program has that port, or its host has no route back out of the same interface",
+        {FI_ECONNRESET, "it was rejected: another program has that port, or its host has no route back by that rail",
          "check the address, and the return route there with ip route get"});
   }
-  // On iWARP a reset comes from a listener that was there, and TCP's refusal from one that is not.
   if (event.status != kNoListener && event.status != -ECONNREFUSED) return fail(Ending::kBroken, failure_of(event));
-  fail(Ending::kRefused, {FI_ECONNREFUSED, "no endpoint listens at that address"});
+  fail(Ending::kRefused, no_listener());
 }
 
 void VerbsConnection::on_cm_event(const CmEvent& event) {
-  if (state_ == State::kDraining) return;
+  const bool is_answer = event.type != RDMA_CM_EVENT_ADDR_CHANGE && is_calling_;
+  if (is_answer) end_call();
+  if (state_ == State::kDraining) return is_answer ? disconnect() : void();
   try {
     switch (event.type) {
       case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -212,7 +240,7 @@ void VerbsConnection::on_cm_event(const CmEvent& event) {
       case RDMA_CM_EVENT_ROUTE_RESOLVED:
         state_ = State::kConnecting;
         make_queue_pair();
-        return negotiation_->connect();
+        return call();
       case RDMA_CM_EVENT_ADDR_ERROR:
       case RDMA_CM_EVENT_ROUTE_ERROR: return on_unresolved(failure_of(event));
       case RDMA_CM_EVENT_CONNECT_RESPONSE:
@@ -229,13 +257,15 @@ void VerbsConnection::on_cm_event(const CmEvent& event) {
       default: return fail(Ending::kBroken, failure_of(event));
     }
   } catch (const Error& cause) {
-    // siw waits for TCP within rdma_connect.
-    if (cause.code() == FI_ECONNREFUSED)
-      return fail(Ending::kRefused, {FI_ECONNREFUSED, "no endpoint listens at that address"});
-    // rdma_connect fails for a while after a port comes back, but memory and versions do not mend themselves.
-    const bool lasting = cause.code() == FI_ENOMEM || cause.code() == FI_EOPNOTSUPP || cause.code() == FI_EMFILE;
-    fail(lasting ? Ending::kFatal : cause.code() == FI_ENODEV ? Ending::kNoRoute : Ending::kBroken, cause);
+    on_setup_failure(cause);
   }
+}
+
+void VerbsConnection::on_setup_failure(const Error& cause) {
+  if (cause.code() == FI_ECONNREFUSED) return fail(Ending::kRefused, no_listener());
+  // rdma_connect fails for a while after a port comes back, but memory and versions do not mend themselves.
+  const bool lasting = cause.code() == FI_ENOMEM || cause.code() == FI_EOPNOTSUPP || cause.code() == FI_EMFILE;
+  fail(lasting ? Ending::kFatal : cause.code() == FI_ENODEV ? Ending::kNoRoute : Ending::kBroken, cause);
 }
 
 void VerbsConnection::on_async_events() {

@@ -21,7 +21,7 @@ bool VerbsConnection::post_receive(Packet& packet) {
   ibv_sge part{reinterpret_cast<uintptr_t>(packet.bytes), kMaxFrame, packet.local_key};
   ibv_recv_wr request{reinterpret_cast<uintptr_t>(&packet) | kReceiveBit, nullptr, &part, 1};
   ibv_recv_wr* rejected = nullptr;
-  errno = ibv_post_recv(negotiation_->queue_pair(), &request, &rejected);
+  errno = std::abs(ibv_post_recv(negotiation_->queue_pair(), &request, &rejected));
   if (errno == 0) ++own_receives_posted_;
   return errno == 0;
 }

@@ -20,7 +20,12 @@ ibv_context* own_context(ibv_device* device) {
   auto& contexts = per_process<Contexts>();
   const std::lock_guard lock(contexts.mutex);
   ibv_context*& context = contexts.by_device[device];
-  if (context == nullptr) context = check(ibv_open_device(device), "ibv_open_device");
+  if (context != nullptr) return context;
+  context = check(ibv_open_device(device), "ibv_open_device");
+  // siw's library takes one offset, 576 KiB, for a failure, and the kernel would give that to every new queue from then
+  // on. This queue of 1 MiB covers it for as long as the context is open.
+  if (ibv_device_attr limits{}; ibv_query_device(context, &limits) == 0 && limits.vendor_id == kSiwVendor)
+    ibv_create_cq(context, 16384, nullptr, nullptr, 0);
   return context;
 }
 

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <cstdlib>
 #include <memory>
 
 #include "base/error.hpp"
@@ -37,6 +38,9 @@ void for_each_device(Visit visit) {
   for (int index = 0; devices && index < count; ++index) visit(devices.get()[index]);
 }
 
+// The vendor of the kernel's software iWARP.
+inline constexpr uint32_t kSiwVendor = 0x626d74;
+
 // The three ways in which these libraries report failure.
 template <typename T>
 T* check(T* made, const char* call) {
@@ -45,7 +49,7 @@ T* check(T* made, const char* call) {
 }
 
 inline void check(int result, const char* call) {
-  if (result > 0) errno = result;
+  if (result != 0 && result != -1) errno = std::abs(result);  // siw negates its codes
   if (result != 0) throw Error::from_errno(call);
 }
 

@@ -37,6 +37,14 @@ Error no_queue_pair(const VerbsNic& nic, int code) {
   return Error::from_errno(what.c_str());
 }
 
+PrivateData rejection(uint8_t lacks) {
+  PrivateData ours{};
+  ours.magic = kWireMagic;
+  ours.version = kWireVersion;
+  ours.lacks = lacks;
+  return ours;
+}
+
 }  // namespace
 
 uint32_t digest_of(const Name& name) {
@@ -182,11 +190,13 @@ std::optional<Error> lack_of(const PrivateData& rejection) {
                               ", and its log says what it needs");
 }
 
+void turn_away(rdma_cm_id* id) {
+  const PrivateData ours = rejection(EAGAIN);
+  rdma_reject(id, &ours, sizeof ours);
+}
+
 void reject(rdma_cm_id* id, const Error& cause) {
-  PrivateData ours{};
-  ours.magic = kWireMagic;
-  ours.version = kWireVersion;
-  if (cause.code() == FI_EAGAIN) ours.lacks = EAGAIN;
+  PrivateData ours = rejection(0);
   if (cause.code() == FI_ENOMEM || cause.code() == FI_EMFILE) {
     ours.lacks = static_cast<uint8_t>(cause.code());
     ours.token = cause.code() == FI_EMFILE ? descriptor_limit() : lock_limit().value_or(UINT64_MAX);

@@ -121,6 +121,8 @@ class Negotiation {
 
 // Answers with our version, so that the dialler can tell a refusal from a port that nobody has.
 void reject(rdma_cm_id* id, const Error& cause);
+// The same for a dialler that can wait, and is to come back later.
+void turn_away(rdma_cm_id* id);
 // What a reject says that its sender lacks, if anything.
 std::optional<Error> lack_of(const PrivateData& rejection);
 

@@ -14,7 +14,6 @@ namespace {
 std::atomic<uint64_t> next_region_address{uint64_t{1} << 57};
 // Some drivers choose a page size of up to this from the real address, and then apply it to the NIC's.
 constexpr uint64_t kLargestNicPage = uint64_t{1} << 31;
-constexpr uint32_t kSiwVendor = 0x626d74;
 
 // With no cache, a transfer is pinned in steps of this size, each while the NIC moves the one before.
 constexpr size_t kPinningStep = size_t{512} << 10;
@@ -107,7 +106,7 @@ bool VerbsNic::make_lock_room(size_t length) {
 // A NIC uses a key again as soon as it is free. An address is never used again, so a stale pair is always rejected.
 uint64_t VerbsNic::unique_address(Piece piece) const {
   const auto real = reinterpret_cast<uintptr_t>(piece.start);
-  if (limits_.vendor_id == kSiwVendor) return real;  // it ignores any other, and draws its keys at random
+  if (is_siw()) return real;  // it ignores any other, and draws its keys at random
   const uint64_t offset = real % kLargestNicPage;
   return next_region_address.fetch_add(round_up(offset + piece.length, kLargestNicPage)) + offset;
 }

@@ -22,6 +22,7 @@ class VerbsNic final : public Nic, Registrar {
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
   [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
+  [[nodiscard]] bool is_siw() const { return limits_.vendor_id == kSiwVendor; }
   // What the target of an RDMA read must allow.
   [[nodiscard]] unsigned read_target_access() const { return is_iwarp() ? kLocalWrite | kRemoteWrite : kLocalWrite; }
   // The process's change_count(). To read it makes a peer's earlier writes visible.

@@ -54,8 +54,17 @@ std::string interface_in_sysfs(const std::string& directory, uint8_t port) {
     const std::string number = read_start_of(format("%s/device/net/%s/dev_port", directory.c_str(), name.c_str()));
     if (parse_number(trimmed(number)) == uint64_t{port} - 1) return name;
   }
-  const std::string parent(trimmed(read_start_of(directory + "/parent")));  // of a software device
-  return if_nametoindex(parent.c_str()) != 0 ? parent : "";
+  const std::string parent(trimmed(read_start_of(directory + "/parent")));  // of Soft-RoCE
+  if (if_nametoindex(parent.c_str()) != 0) return parent;
+  // An iWARP port's one GID begins with its interface's hardware address.
+  std::string gid = read_start_of(format("%s/ports/%u/gids/0", directory.c_str(), port));
+  std::erase(gid, ':');
+  for (const std::string& name : list_directory("/sys/class/net")) {
+    std::string address(trimmed(read_start_of("/sys/class/net/" + name + "/address")));
+    std::erase(address, ':');
+    if (address.find_first_not_of('0') != std::string::npos && gid.starts_with(address)) return name;
+  }
+  return "";
 }
 
 SurveyedPort survey(ibv_context* context, uint8_t number) {

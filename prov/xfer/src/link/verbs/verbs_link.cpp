@@ -84,6 +84,9 @@ class VerbsLink final : public Link, Host {
         why_not = {FI_EAGAIN, "this host's interfaces are changing"};
       return nullptr;
     }
+    // A call on iWARP cannot be withdrawn. If it arrived after a newer lane, the peer would close that one for it.
+    const auto may_yet_arrive = [&](const VerbsConnection& old) { return old.is_calling() && old.path == dial.path; };
+    if (dial.primary != nullptr && draining.find(may_yet_arrive) != nullptr) return nullptr;
     if (!dial.path.to.is_loopback()) return &keep(dial, owner);
     if (why_not.code() == FI_EHOSTUNREACH)
       why_not = {FI_EHOSTUNREACH, format("%s, and RDMA does not reach a loopback address", why_not.what())};
@@ -103,6 +106,7 @@ class VerbsLink final : public Link, Host {
       }
       for (SharedQueues& queues : queues_) queues.on_async_events(now);
     }
+    for (VerbsConnection& connection : calling) connection.look_at_call();
     for (VerbsConnection& connection : draining) {
       if (connection.finish_draining(now)) connections_.erase(connection.token());
     }
@@ -110,6 +114,9 @@ class VerbsLink final : public Link, Host {
     next_upkeep_ = now + 100ms;
     for (SharedQueues& queues : queues_) queues.tick(now);
     for (VerbsConnection& connection : unconfirmed) connection.await_confirmation(now);
+    for (VerbsConnection& connection : accepting) {
+      if (connection.uncount_if_slow(now)) accepting.remove(connection);
+    }
     count_rails();
   }
 

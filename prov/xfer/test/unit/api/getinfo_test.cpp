@@ -251,8 +251,8 @@ int mr_mode_for(uint64_t caps, int offered, uint32_t version = FI_VERSION(1, 17)
 
 void messages_need_no_registration(void**) {
   assert_int_equal(mr_mode_for(FI_MSG, 0), 0);
-  assert_int_equal(mr_mode_for(FI_MSG, kVerbsStyle | FI_MR_LOCAL), 0);
-  assert_int_equal(mr_mode_for(FI_MSG, ~0), 0);
+  assert_int_equal(mr_mode_for(FI_MSG, kVerbsStyle | FI_MR_LOCAL), FI_MR_ALLOCATED);
+  assert_int_equal(mr_mode_for(FI_MSG, ~0), FI_MR_ALLOCATED);
   for (const uint32_t version : {FI_VERSION(1, 4), FI_VERSION(1, 5)}) {
     assert_int_equal(mr_mode_for(FI_MSG, kBasic, version), kBasic);
     assert_int_equal(mr_mode_for(FI_MSG, kScalable, version), kScalable);

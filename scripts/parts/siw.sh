@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# xfer on the kernel's software iWARP, in one guest and then in two.
+
+declare -g root results parts mpis obtained full match # set by the script that sources this
+
+source "$root/scripts/parts/scenarios.sh"
+source "$root/scripts/parts/upstream.sh"
+source "$root/scripts/parts/mpi.sh"
+
+prepare_siw() {
+  [ -n "$full" ] || return 0
+  prepare_upstream
+  among mpi "${parts[@]}" || mpis=mpich prepare_mpi
+}
+
+# Without --full, the cases in which the driver matters most. The long forms of cases are left to Soft-RoCE.
+run_siw() {
+  local time_limit=$((time_limit * 3)) all=$full full='' patterns=("*$match*")
+  if [ "$RXE_HOSTS" = 2 ]; then
+    [[ -n $all || -n $match ]] || patterns=('iwarp_*' hosts_stream_rides_out_a_cut_cable)
+    check_siw_cases "two-hosts/host$RXE_HOST" --two-hosts "${patterns[@]}"
+    return
+  fi
+  [[ -n $all || -n $match ]] || patterns=('iwarp_*' 'nic_*' 'regions_*' 'unallocated_*' 'cache_*')
+  check_siw_cases scenarios "${patterns[@]}"
+  [ -n "$all" ] || return 0
+  run_upstream
+  [ -x "$results/cases-mpich" ] || return 0
+  message_job mpich 4 tagged
+  window_job mpich 4 48
+}
+
+# check_siw_cases GROUP ARGUMENT...: unless --match leaves none.
+check_siw_cases() {
+  scenarios mlx5 --list "${@:2}" >/dev/null 2>&1 || [ -z "$match" ] || return 0
+  check_cases "verbs/$1" with_traffic scenarios mlx5 "${@:2}"
+}
