@@ -65,12 +65,13 @@ struct Dial {
 
 // Why a channel has ended.
 enum class Ending : uint8_t {
-  kBroken,    // a side closed it, or it failed: dialling again may work
-  kBusy,      // the peer has no room for another connection now
-  kPathLost,  // the same, and its path is to blame
-  kRefused,   // nothing listens at the name, or the peer is gone
-  kNoRoute,   // worth waiting out only for a peer that has been reached before
-  kFatal,     // dialling again cannot help
+  kBroken,         // a side closed it, or it failed: dialling again may work
+  kBusy,           // the peer has no room for another connection now
+  kPathLost,       // the same, and its path is to blame
+  kRefused,        // nothing listens at the name, or the peer is gone
+  kRefusedOnPath,  // the same, unless the peer has only lost its device at that address
+  kNoRoute,        // worth waiting out only for a peer that has been reached before
+  kFatal,          // dialling again cannot help
 };
 
 // What the peer's host has said while a dial is unanswered.

@@ -41,7 +41,7 @@ Dial Session::choose_dial(const Link& link) {
   dial.path = context_.paths_.best(paths);
   if (dial.path.to != to) dial.expects = peer_.own_name();
   dial.dumps = paths.size() == 1 || state_.addresses.empty();
-  attempt_ = {now(), true, paths.size() > 1, dial.path.to == to || dial.path.to == state_.remote};
+  attempt_ = {now(), paths.size(), dial.path.to == to || dial.path.to == state_.remote};
   return dial;
 }
 
@@ -80,8 +80,9 @@ void Session::on_turn(Duration waited) {
 // Gives up the dial or the greeting, if there is one.
 void Session::hang_up() {
   if (channel_ == nullptr) return;
-  if (phase_ == Phase::kDialling && attempt_.has_paths && now() - attempt_.began >= kDialInVain)
+  if (phase_ == Phase::kDialling && attempt_.paths != 0 && now() - attempt_.began >= kDialInVain)
     context_.paths_.mark(channel_->path, Paths::Failure::kDial, now());
+  refusals_ = 0;
   peer_.set_medium(channel_->describe_device());
   channel_->abandon();
   if (lanes_) lanes_->abandon();
@@ -202,6 +203,7 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
   }
   peer_.set_medium(channel.describe_device());
   if (ending == Ending::kPathLost) context_.paths_.mark_lost(channel.path, cause);
+  refusals_ = ending == Ending::kRefusedOnPath ? refusals_ + 1 : 0;
   if (phase_ >= Phase::kOpen) {
     drain();
     drained_by_ = {ending, cause};
@@ -217,9 +219,10 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
     if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(false);
   } else if (ending == Ending::kBusy) {
     ++context_.busy_replies_;
-  } else if (attempt_.has_paths) {
+  } else if (attempt_.paths != 0) {
+    if (ending == Ending::kRefusedOnPath) ending = refusals_ >= attempt_.paths ? Ending::kRefused : Ending::kBroken;
     // Only the peer's own answer, or the failure of the only path, is final.
-    if (!attempt_.is_sure || (ending == Ending::kNoRoute && attempt_.has_other_paths)) ending = Ending::kBroken;
+    if (!attempt_.is_sure || (ending == Ending::kNoRoute && attempt_.paths > 1)) ending = Ending::kBroken;
     if (ending != Ending::kRefused && ending != Ending::kFatal)
       context_.paths_.mark(channel.path, Paths::Failure::kDial, now());
   }
@@ -309,7 +312,7 @@ void Session::tick(Duration elapsed) {
   if (phase_ >= Phase::kGreeting) return deadline_.extend(elapsed);
   using Dialling = Deadline::Dialling;
   // After a rest nothing suggests a fault, so the dial is as patient as a first one.
-  const Dialling first = attempt_.has_other_paths ? Dialling::kFirstOfSeveralPaths : Dialling::kOnlyPath;
+  const Dialling first = attempt_.paths > 1 ? Dialling::kFirstOfSeveralPaths : Dialling::kOnlyPath;
   const Dialling dialling = has_been_open() && !state_.has_rested ? Dialling::kAgain : first;
   switch (deadline_.check(context_.time_, phase_ == Phase::kIdle ? Dialling::kNo : dialling)) {
     case Deadline::Due::kNothing:

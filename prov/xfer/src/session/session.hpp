@@ -274,8 +274,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   // Of the dial that is under way.
   struct Attempt {
     Time began{};
-    bool has_paths = false;
-    bool has_other_paths = false;
+    size_t paths = 0;     // from which it was chosen
     bool is_sure = true;  // the dialled address is known to be the peer's, so a refusal there is the peer's
   };
 
@@ -365,6 +364,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   bool left_in_order_ = false;
   uint64_t transfers_ended_ = 0;
   Attempt attempt_;
+  size_t refusals_ = 0;  // dials in a row that ended with kRefusedOnPath
   Deadline deadline_{context_.settings()};
   Parting parting_;
   std::optional<Time> rests_since_;

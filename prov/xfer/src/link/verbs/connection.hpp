@@ -121,6 +121,7 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   void call();
   void end_call();
   void on_rejected(const CmEvent& event);
+  void on_no_listener();
   void on_setup_failure(const Error& cause);
   void count_as_primary();
   void probe_host();

@@ -39,8 +39,6 @@ Depth depth_for(const PrivateData& request) {
   return (request.flags & PrivateData::kWantsDepth) != 0 ? Depth::kDeep : Depth::kDeepIfAmongFirst;
 }
 
-Error no_listener() { return {FI_ECONNREFUSED, "no endpoint listens at that address"}; }
-
 Error failure_of(const CmEvent& event) {
   const int code = event.status < 0 ? -event.status : FI_ECONNRESET;
   return {code, format("%s (%s)", rdma_event_str(event.type),
@@ -224,7 +222,13 @@ void VerbsConnection::on_rejected(const CmEvent& event) {
          "check the address, and the return route there with ip route get"});
   }
   if (event.status != kNoListener && event.status != -ECONNREFUSED) return fail(Ending::kBroken, failure_of(event));
-  fail(Ending::kRefused, no_listener());
+  on_no_listener();
+}
+
+// On iWARP the host's own TCP refuses a call to an address whose device has gone.
+void VerbsConnection::on_no_listener() {
+  fail(is_iwarp_ && port_ != 0 ? Ending::kRefusedOnPath : Ending::kRefused,
+       {FI_ECONNREFUSED, "no endpoint listens at that address"});
 }
 
 void VerbsConnection::on_cm_event(const CmEvent& event) {
@@ -262,7 +266,7 @@ void VerbsConnection::on_cm_event(const CmEvent& event) {
 }
 
 void VerbsConnection::on_setup_failure(const Error& cause) {
-  if (cause.code() == FI_ECONNREFUSED) return fail(Ending::kRefused, no_listener());
+  if (cause.code() == FI_ECONNREFUSED) return on_no_listener();
   // rdma_connect fails for a while after a port comes back, but memory and versions do not mend themselves.
   const bool lasting = cause.code() == FI_ENOMEM || cause.code() == FI_EOPNOTSUPP || cause.code() == FI_EMFILE;
   fail(lasting ? Ending::kFatal : cause.code() == FI_ENODEV ? Ending::kNoRoute : Ending::kBroken, cause);
