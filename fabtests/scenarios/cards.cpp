@@ -146,7 +146,8 @@ SCENARIO(a_card_is_tried_once_in_each_process_with_relaxed_ordering, kVerbsOnly 
     CHECK_GE(stats.queue_pairs, cards);
     CHECK_LE(stats.queue_pairs, cards_of_host().size());
     CHECK_EQ(stats.relaxed_registrations, stats.queue_pairs);
-    CHECK_EQ(stats.queue_pairs_live + stats.completion_queues_live + stats.registrations_live, 0);
+    CHECK_EQ(stats.queue_pairs_live + stats.registrations_live, 0);
+    if (!on_iwarp()) CHECK_EQ(stats.completion_queues_live, 0);  // xfer keeps one on each siw device
   };
   check_one_trial();
   Process([&](const Wire& /*wire*/) { check_one_trial(); }).join();

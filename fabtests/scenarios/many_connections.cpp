@@ -240,7 +240,8 @@ void warm_up_and_cool_down(size_t peers) {
 SCENARIO(incast_of_64_finds_receives_once_warm, kVerbsOnly | kNotOnIwarp) { warm_up_and_cool_down(64); }
 SCENARIO(incast_of_1000_finds_receives_once_warm, kVerbsOnly | kNotOnIwarp | kFullOnly) { warm_up_and_cool_down(1000); }
 
-SCENARIO(polls_read_few_of_many_completion_queues, kVerbsOnly) {
+// On siw xfer needs one long queue, which the clamp forbids.
+SCENARIO(polls_read_few_of_many_completion_queues, kVerbsOnly | kNotOnIwarp) {
   set("PROGRESS_THREAD", "0");
   strict().clamp_completion_queues(127);
   Incast incast(18);

@@ -86,7 +86,8 @@ class VerbsConnection final : public Connection, public ListNode<>, public Queue
   void do_deferred_work();
   // For one that is accepting. Returns whether its dialler is so slow that it has stopped counting.
   bool uncount_if_slow(Time now);
-  // For one that is calling: due at each tick.
+  // For one that is calling: due once this is true.
+  [[nodiscard]] bool has_call_failed() const { return call_ && call_->is_done() && call_failure_; }
   void look_at_call();
   // Due now and then, on iWARP.
   void await_confirmation(Time now);

@@ -35,7 +35,7 @@ void VerbsConnection::end_call() {
 
 // No event follows a call that has failed.
 void VerbsConnection::look_at_call() {
-  if (!call_ || !call_->is_done() || !call_failure_) return;
+  if (!has_call_failed()) return;
   end_call();
   state_ == State::kDraining ? disconnect() : on_setup_failure(*call_failure_);
 }

@@ -106,7 +106,9 @@ class VerbsLink final : public Link, Host {
       }
       for (SharedQueues& queues : queues_) queues.on_async_events(now);
     }
-    for (VerbsConnection& connection : calling) connection.look_at_call();
+    // One that fails takes its probe off the list too.
+    while (VerbsConnection* failed = calling.find([](const VerbsConnection& each) { return each.has_call_failed(); }))
+      failed->look_at_call();
     for (VerbsConnection& connection : draining) {
       if (connection.finish_draining(now)) connections_.erase(connection.token());
     }
