@@ -48,10 +48,10 @@ instructions_below_mpich() {
 
 measure_instructions() {
   if [ "$link" = shm ]; then
-    once_each instructions_of_messages "${peers[@]:0:3}"
+    once_each instructions_of_messages "${peers[@]:0:3}" tcp-open
     once_each instructions_below_mpich "${mpi_peers[@]}"
   else
-    once_each instructions_of_messages "${peers[@]}" bare
+    once_each instructions_of_messages "${peers[@]}" bare tcp-open
     once_each instructions_of_pages xfer rxm bare
   fi
 }

@@ -57,7 +57,7 @@ int pair_start(void) {
   const char* given_side = getenv("BENCH_SIDE");
   if (given_side) {
     meet_by_network(*given_side == '1');
-    pin_to_core(0);
+    pin_to_core(getenv("NET_HOSTS") && *given_side == '1');  // such hosts share the cores
     return *given_side == '1';
   }
   line = mmap(NULL, sizeof *line, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

@@ -61,8 +61,9 @@ time_transfers() {
 }
 
 measure_times() {
-  local contenders=("${peers[@]}" bare)
-  [ "$link" = shm ] || contenders+=(perftest)
+  local contenders=("${peers[@]}")
+  [ "$link" = tcp ] || contenders+=(bare)
+  [ "$link" != verbs ] || contenders+=(perftest)
   take_turns time_transfers "${contenders[@]}"
 }
 

@@ -293,7 +293,7 @@ SCENARIO(ipv6, kNeedsIpv6) {
   CHECK_EQ(transfer(pair.b, pair.to_a, pair.a, kSmall, 1).source, pair.to_b);
 }
 
-SCENARIO(a_peer_can_be_dialled_under_another_of_its_addresses, kNeedsSecondAddress) {
+SCENARIO(a_peer_can_be_dialled_under_another_of_its_addresses, kNeedsSecondAddress | kNotOnTcp) {
   Node client;
   Node server;
   const Address published = server.name();

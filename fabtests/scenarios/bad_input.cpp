@@ -177,7 +177,7 @@ SCENARIO(counts_fit_older_and_newer_structures, kAnyLink) {
     std::array<uint64_t, sizeof(fi_xfer_counts) / sizeof(uint64_t) + 2> words{};
     std::memset(words.data(), kBlank, sizeof words);
     CHECK_OK(ops->counts(pair.a.ep, reinterpret_cast<fi_xfer_counts*>(words.data()), size));
-    CHECK_EQ(words[0] + words[1], 1);
+    CHECK_EQ(words[0] + words[1], on_tcp() ? 0 : 1);
     const size_t filled = size / sizeof(uint64_t);
     if (size > sizeof(fi_xfer_counts)) CHECK_EQ(words[filled - 1], 0);
     check_blank(&words[filled], sizeof words - size);

@@ -168,7 +168,7 @@ void leave_descriptors(int count) {
 // Whichever side runs out, and at whichever step, it is the sender that hears.
 SCENARIO(running_out_of_descriptors_fails_at_once_and_names_the_limit, kMeasuresMemory | kUncounted) {
   set("PEER_DEADLINE", "0");
-  for (int round = 0; round < (on_verbs() ? 2 : 4); ++round) {
+  for (int round = 0; round < (on_shm() ? 4 : 2); ++round) {
     const Note note("round", round);
     const bool sender_lacks = round % 2 == 0;
     const Process both([&](const Wire& /*wire*/) {

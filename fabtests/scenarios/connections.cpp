@@ -250,7 +250,7 @@ SCENARIO(connection_request_fails_when_the_listener_is_killed, kNoTraffic) {
   CHECK_OK(fi_connect(caller.ep, &name, nullptr, 0));
   server.await();
   server.kill();
-  check_refused(caller, on_verbs() ? "no endpoint" : "has ended");
+  check_refused(caller, on_shm() ? "has ended" : "no endpoint");
 }
 
 SCENARIO(connection_accepted_after_the_caller_has_gone_ends, kNoTraffic) {

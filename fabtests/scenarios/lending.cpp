@@ -121,8 +121,8 @@ SCENARIO(the_memory_of_a_flood_is_given_back, kShmOnly | kMeasuresMemory) {
 
 SCENARIO(past_the_limit_on_unexpected_messages_their_sender_waits, kAnyLink) {
   constexpr uint64_t kLimit = 100;
-  // What may be on its way: two rings, or a connection's credits.
-  const uint64_t in_flight = on_verbs() ? 500 : 4200;
+  // What may be on its way: two rings, a connection's credits, or TCP's window.
+  const uint64_t in_flight = on_verbs() ? 500 : on_tcp() ? 4700 : 4200;
   const uint64_t messages = 2 * (kLimit + in_flight);
   const Warnings warnings;
   set("UNEXPECTED_MESSAGES", "100");

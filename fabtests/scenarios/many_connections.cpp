@@ -95,17 +95,17 @@ void all_to_all_with_four_connections(size_t count) {
     CHECK_GE(counts.agreed_closes, count - 8);
     most = std::max(most, counts.most_connections);
   }
-  const uint64_t queue_pairs = strict_stats().most_queue_pairs_live;
+  const uint64_t queue_pairs = on_verbs() ? strict_stats().most_queue_pairs_live : 0;
   std::printf("at most %ju connections at one endpoint, and %ju queue pairs at all %zu\n", uintmax_t{most},
               uintmax_t{queue_pairs}, count);
   CHECK_LE(most, 7);
   CHECK_LE(queue_pairs, 7 * count);
 }
 
-SCENARIO(cache_of_4_serves_an_all_to_all_of_12, kVerbsOnly) { all_to_all_with_four_connections(12); }
+SCENARIO(cache_of_4_serves_an_all_to_all_of_12, kVerbsOnly | kAlsoOnTcp) { all_to_all_with_four_connections(12); }
 SCENARIO(cache_of_4_serves_an_all_to_all_of_64, kVerbsOnly | kFullOnly) { all_to_all_with_four_connections(64); }
 
-SCENARIO(cache_keeps_sums_exact_and_finds_regions_that_changed_meanwhile, kVerbsOnly | kOneSided) {
+SCENARIO(cache_keeps_sums_exact_and_finds_regions_that_changed_meanwhile, kVerbsOnly | kAlsoOnTcp | kOneSided) {
   set("MAX_CONNECTIONS", "1");
   set("PEER_DEADLINE", "4s");  // so that sessions are stored within a tenth of a second
   Node target(kOneSidedOptions);
@@ -126,11 +126,11 @@ SCENARIO(cache_keeps_sums_exact_and_finds_regions_that_changed_meanwhile, kVerbs
     poll_for(300);
   }
   CHECK_EQ(total, 9);
-  CHECK_GE(target.counts().agreed_closes, 6);
+  POLL_UNTIL(target.counts().agreed_closes >= 6);
   CHECK_EQ(target.counts().reconnects, 0);  // which a stale key would have cost
 }
 
-SCENARIO(cache_lets_a_directed_receive_learn_of_a_death, kVerbsOnly) {
+SCENARIO(cache_lets_a_directed_receive_learn_of_a_death, kVerbsOnly | kAlsoOnTcp) {
   Process victim([](const Wire& wire) {
     Node node;
     wire.meet(node);

@@ -11,21 +11,12 @@
 namespace scenarios {
 namespace {
 
-// Goes on until `done` has been true on both hosts.
-template <typename Done>
-void stream_until(Station& station, Stream& stream, Done done) {
-  for (Deadline deadline("both hosts to be done");; deadline.pause()) {
-    stream.run_windows(1);
-    if (station.both(done())) return;
-  }
-}
-
 // Only slices fill so many packets. A dial takes a few.
 void stream_until_both_rails_carry(Station& station, Stream& stream) {
   constexpr uint64_t kPackets = 50;
   const uint64_t lane_bytes = station.counts().lane_bytes;
   const std::array before{packets_on(0), packets_on(1)};
-  stream_until(station, stream, [&] {
+  stream.run_until([&] {
     return station.counts().lane_bytes > lane_bytes && packets_on(0) > before[0] + kPackets &&
            packets_on(1) > before[1] + kPackets;
   });
@@ -140,7 +131,7 @@ bool stream_through_failure(Station& station, Stream& stream, const char* what, 
   fail();
   stream.take_longest_wait_ms();
   stream.finish_window();
-  stream_until(station, stream, [&] { return has_reconnected() || (is_over && is_over()); });
+  stream.run_until([&] { return has_reconnected() || (is_over && is_over()); });
   stream.run_windows(2);
   std::printf("%s: the longest wait was %" PRId64 " ms\n", what, stream.take_longest_wait_ms());
   return station.both(has_reconnected());
@@ -175,7 +166,7 @@ SCENARIO(rails_that_lead_nowhere_are_passed_over, kTwoHosts | kNeedsRoot) {
   stream.check_whole();
 }
 
-SCENARIO(rails_all_silent_fail_everything_at_the_deadline, kTwoHosts | kNeedsRoot) {
+SCENARIO(rails_all_silent_fail_everything_at_the_deadline, kTwoHosts | kAlsoOnTcp | kNeedsRoot) {
   wait_for_late_peers();
   Station witness("47117");
   witness.barrier();

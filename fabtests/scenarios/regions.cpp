@@ -161,7 +161,7 @@ SCENARIO(regions_may_be_transparent_huge_pages, kOneSided) {
   use_huge_page(start);
 }
 
-SCENARIO(regions_that_cannot_be_pinned_are_served_by_the_cpu, kOneSided) {
+SCENARIO(regions_that_cannot_be_pinned_are_served_by_the_cpu, kOneSided | kNotOnTcp) {
   constexpr size_t kSize = 16 * kMiB;
   const Process target([](const Wire& wire) {
     limit_locked_memory(kSize / 2);

@@ -26,7 +26,7 @@ void check_tier(Pair& pair, size_t size, size_t eager_limit) {
   const bool fits_inline = !rendezvous && size + kTaggedHeader <= sender.inline_limit;
   const fi_xfer_counts sent = pair.a.counts();
   const fi_xfer_counts received = pair.b.counts();
-  CHECK_EQ(sent.shm_sends + sent.verbs_sends - sender.shm_sends - sender.verbs_sends, 2);
+  CHECK_EQ(sends_of(sent) - sends_of(sender), 2);
   CHECK_EQ(sent.inline_sends - sender.inline_sends, fits_inline ? 2 : 0);
   CHECK_EQ(sent.eager_sends - sender.eager_sends, !fits_inline && !rendezvous ? 2 : 0);
   CHECK_EQ(sent.rendezvous_sends - sender.rendezvous_sends, rendezvous ? 2 : 0);

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "fixture/log.hpp"
 #include "fixture/process.hpp"
 #include "fixture/stream.hpp"
 
@@ -18,7 +19,7 @@ void swap_each_tier(Station& station) {
   }
 }
 
-SCENARIO(hosts_dial_each_other_and_swap_each_tier, kTwoHosts | kNoRnr) {
+SCENARIO(hosts_dial_each_other_and_swap_each_tier, kTwoHosts | kAlsoOnTcp | kNoRnr) {
   wait_for_late_peers();
   Station station("47101");
   swap_each_tier(station);
@@ -28,7 +29,7 @@ SCENARIO(hosts_dial_each_other_and_swap_each_tier, kTwoHosts | kNoRnr) {
   CHECK_EQ(counts.direct_bytes, kLarge + 2 * kMiB);
 }
 
-SCENARIO(hosts_reach_near_peers_by_memory_and_far_ones_by_verbs, kTwoHosts | kBothLinks) {
+SCENARIO(hosts_reach_near_peers_by_memory_and_far_ones_by_the_network, kTwoHosts | kAlsoOnTcp | kBothLinks) {
   wait_for_late_peers();
   Station station("47102");
   Node neighbour;
@@ -38,15 +39,16 @@ SCENARIO(hosts_reach_near_peers_by_memory_and_far_ones_by_verbs, kTwoHosts | kBo
   CHECK_EQ(station.counts().shm_sends, 1);
 }
 
-SCENARIO(hosts_without_verbs_fail_at_once, kTwoHosts | kNoTraffic) {
+SCENARIO(hosts_without_verbs_fail_at_once, kTwoHosts | kAlsoOnTcp | kNoTraffic) {
   set("LINKS", "shm");
   set("PEER_DEADLINE", "0");
   Station station("47103");
   CHECK_OK(station.sendmsg({.peer = station.other, .context = context(0)}, 0));
-  CHECK_GE(station.outcome(context(0)).err, 1);
+  check_says(cause_of(station, station.failed(context(0), FI_EHOSTUNREACH)),
+             "TCP could reach it, with FI_XFER_LINKS=all");
 }
 
-SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts | kNeedsRoot) {
+SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts | kAlsoOnTcp | kNeedsRoot) {
   wait_for_late_peers();
   set("ACK_TIMEOUT", "14");
   Station station("47104");
@@ -83,7 +85,7 @@ SCENARIO(hosts_stream_rides_out_a_cut_cable, kTwoHosts | kNeedsRoot) {
   CHECK_GE(station.counts().replayed_frames, 1);
 }
 
-SCENARIO(hosts_notice_a_killed_peer, kTwoHosts) {
+SCENARIO(hosts_notice_a_killed_peer, kTwoHosts | kAlsoOnTcp) {
   wait_for_late_peers();
   std::optional<Process> victim;
   if (this_host() == 1) {

@@ -101,7 +101,7 @@ void exchange_pings(Wait wait, uint64_t pings) {
   CHECK_GE(timers_stopped.load(), 1);
 }
 
-uint64_t usual_pings() { return on_verbs() ? kPingsOnVerbs : kAllPings; }
+uint64_t usual_pings() { return on_verbs() ? kPingsOnVerbs : on_tcp() ? kAllPings / 4 : kAllPings; }
 
 SCENARIO(wake_ups_by_sread_are_never_missed, kNoRnr) { exchange_pings(by_sread, usual_pings()); }
 SCENARIO(wake_ups_by_descriptor_are_never_missed, kNoRnr) { exchange_pings(by_descriptor, usual_pings()); }

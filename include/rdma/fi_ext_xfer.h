@@ -22,7 +22,7 @@ extern "C" {
 
 /* Totals since the endpoint was enabled, unless a field says otherwise. */
 struct fi_xfer_counts {
-  /* Messages sent, by link. */
+  /* Messages sent, by link. See also tcp_sends. */
   uint64_t shm_sends;
   uint64_t verbs_sends;
   uint64_t self_sends;
@@ -37,7 +37,7 @@ struct fi_xfer_counts {
   uint64_t unexpected_bytes;    /* payload held now against FI_XFER_UNEXPECTED_BUDGET */
 
   /* Payload received. */
-  uint64_t direct_bytes; /* of rendezvous by RDMA read, and of rendezvous or writes by one copy between processes */
+  uint64_t direct_bytes; /* of rendezvous by RDMA or TCP, and of that or writes by one copy between processes */
   uint64_t copied_bytes; /* of rendezvous, through the link's buffers */
 
   uint64_t verbs_packets;   /* send work requests posted, those of the protocol included */
@@ -58,8 +58,8 @@ struct fi_xfer_counts {
   uint64_t service_polls;       /* times that the service thread made progress for the application */
 
   /* One-sided operations of this endpoint. Each counts once, by the way that its first bytes went. */
-  uint64_t rma_direct; /* reads and writes by RDMA, without the target's CPU */
-  uint64_t rma_served; /* reads and writes by the target's CPU */
+  uint64_t rma_direct; /* reads and writes by RDMA, or straight between a TCP socket and the region */
+  uint64_t rma_served; /* other reads and writes, which the target's CPU copies */
   uint64_t atomics;
 
   uint64_t lookups;          /* requests to a peer's region directory */
@@ -82,6 +82,10 @@ struct fi_xfer_counts {
   uint64_t connections;      /* now, with those that are being made or closed */
   uint64_t most_connections; /* at any one time */
   uint64_t agreed_closes;    /* after which the session went on. To open one again is no reconnect */
+
+  uint64_t tcp_sends;  /* messages sent by the TCP link */
+  uint64_t moves_down; /* sessions that were resumed on TCP after RDMA */
+  uint64_t moves_up;   /* and on RDMA after TCP */
 };
 
 /* One peer's share of the fields with the same names, over all sessions since its address was inserted. */

@@ -5,7 +5,7 @@ declare -g build # set by the script that sources this
 
 have_rdma_device() { grep -qs ACTIVE /sys/class/infiniband/*/ports/*/state; }
 
-# use_link shm|verbs: libfabric programs started from here on get xfer from $build, with this link alone.
+# use_link shm|verbs|tcp: libfabric programs started from here on get xfer from $build, with this link alone.
 use_link() {
   link=$1
   export FI_PROVIDER=${provider:-xfer} FI_PROVIDER_PATH=$build FI_XFER_LINKS=$link
@@ -20,20 +20,24 @@ use_strict_verbs() {
   link_environment=("LD_PRELOAD=$build/prov/xfer/test/strict/libstrict-verbs.so" "STRICT_VERBS_REPORT=$strict_report")
 }
 
+first_address() {
+  fi_info -v -t FI_EP_RDM -a FI_SOCKADDR_IN | awk -F '[/:]+' '/src_addr: fi_sockaddr_in:/ && !found++ {print $3}'
+}
+
 # Prints the IP address at which this host's endpoints are reached on the link.
 link_address() {
   if [ "$link" = shm ]; then
     echo 127.0.0.1
   else
-    fi_info -v -t FI_EP_RDM -a FI_SOCKADDR_IN | awk -F '[/:]+' '/src_addr: fi_sockaddr_in:/ && !found++ {print $3}'
+    first_address
   fi
 }
 
-# Sets $packets to the number that the RDMA devices have sent. siw counts nothing, so there they are TCP's.
+# Sets $packets to the number that the RDMA devices have sent. siw counts nothing, so there and on TCP they are TCP's.
 count_packets() {
   local counter count
   packets=0
-  [ "${RXE_DRIVER-}" != siw ] || packets=$(awk '$1 == "Tcp:" {sent = $12} END {print sent}' /proc/net/snmp)
+  [[ ${RXE_DRIVER-} != siw && $link != tcp ]] || packets=$(awk '$1 == "Tcp:" {sent = $12} END {print sent}' /proc/net/snmp)
   for counter in /sys/class/infiniband/*/ports/*/{hw_counters/sent_pkts,counters/port_xmit_packets}; do
     if [ -r "$counter" ] && read -r count <"$counter"; then packets=$((packets + count)); fi
   done
@@ -46,13 +50,13 @@ within_nic_rules() {
   [ ! -s "${strict_report-}" ] || fail "a real NIC would not allow this: $(<"$strict_report")"
 }
 
-# with_traffic COMMAND...: the same, and on verbs the device must have sent packets meanwhile.
+# with_traffic COMMAND...: the same, and beyond shared memory the device must have sent packets meanwhile.
 with_traffic() {
   local packets before
   count_packets
   before=$packets
   within_nic_rules "$@"
-  [ "$link" = verbs ] || return 0
+  [ "$link" != shm ] || return 0
   count_packets
   echo "  The device sent $((packets - before)) packets."
   [ "$packets" -gt "$before" ] || fail "nothing went over the device"
@@ -65,13 +69,14 @@ total_count() {
   } END {printf "%.0f\n", total}' "$2"
 }
 
-# sent_on_link FILE ENDPOINTS: by those counts, at least so many endpoints sent on the link, and none on the other.
+# sent_on_link FILE ENDPOINTS: by those counts, at least so many endpoints sent on the link, and none on another.
 sent_on_link() {
-  local other=shm senders
-  [ "$link" != shm ] || other=verbs
+  local other senders
   senders=$(grep -c "counts of .* ${link}_sends=[1-9]" "$1") || true
   [ "$senders" -ge "$2" ] || fail "$senders of $2 endpoints of xfer counted sends on $link"
-  ! grep "counts of .* ${other}_sends=[1-9]" "$1" || fail "there were sends on $other"
+  for other in shm verbs tcp; do
+    [ $other = "$link" ] || ! grep "counts of .* ${other}_sends=[1-9]" "$1" || fail "there were sends on $other"
+  done
 }
 
 # Sets $port to one that no TCP socket has, below those that the kernel hands out, and not the same as last time.

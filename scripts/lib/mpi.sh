@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Building and starting programs with each MPI (openmpi4, openmpi5, mpich), on one host, with no way round the provider.
+# Building and starting programs with each MPI (openmpi4, openmpi5, mpich), with no way round the provider.
+# The ranks are on one host, or else on the first two of scripts/net-hosts.
 
 declare -g root link_environment # set by the script that sources this
 
@@ -25,11 +26,11 @@ mpi_compile() {
 # PATH is how Open MPI reaches the provider: "tagged" (pml/cm over mtl/ofi, the default), "windows" (that, and osc/rdma
 # over btl/ofi; in the guest as if on two hosts, unless it is "windows-one-host") or "ob1" (pml/ob1 over btl/ofi).
 mpi_launcher() {
-  local setting
+  local setting hosts=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1)
   launcher=("$(mpi_tool "$1" mpiexec)" -n "$2")
   if [ "$1" = mpich ]; then
-    launcher+=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1
-      -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_DEBUG_SUMMARY 1)
+    [ -z "${NET_HOSTS-}" ] || hosts=(-launcher ssh -launcher-exec /run/bin/ssh -hosts 'host0,host1')
+    launcher+=("${hosts[@]}" -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_DEBUG_SUMMARY 1)
     for setting in "${link_environment[@]}"; do launcher+=(-genv "${setting%%=*}" "${setting#*=}"); done
     return
   fi
@@ -43,7 +44,9 @@ mpi_launcher() {
   esac
   for setting in "${link_environment[@]}"; do launcher+=(-x "$setting"); done
 
-  if [[ ${3-} == windows && -n ${RXE_HOST-} ]]; then
+  if [[ -n ${NET_HOSTS-} && ${3-} != windows-one-host ]]; then
+    launcher+=(--host "host0:$(($2 / 2)),host1:$(($2 / 2))")
+  elif [[ ${3-} == windows && -n ${RXE_HOST-} ]]; then
     launcher+=(--host "localhost:$(($2 / 2)),127.0.0.2:$(($2 / 2))")
     [ "$1" != openmpi4 ] || launcher+=(--mca plm_rsh_agent "$root/scripts/guest/pretend-host")
     [ "$1" != openmpi5 ] || launcher+=(--prtemca plm_ssh_agent "$root/scripts/guest/pretend-host")

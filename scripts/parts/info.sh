@@ -36,7 +36,9 @@ info_lists_what_will_be_used() {
   says "ok plugin xfer 0.1, $build/libxfer-fi.so" 'libfabric.so' 'ok FI_XFER_EAGER_LIMIT 64k (default: 32k)' \
     FI_XFER_RAILS=8 'lock limit' 'cross-memory attach' userfaultfd 'default address'
   if [ "$link" = shm ]; then
-    says 'ok shared memory it carried a message' 'xfer can run, within this host only.'
+    says 'ok shared memory it carried a message' 'xfer can run, within this host only.' 'export FI_XFER_LINKS=all on each'
+  elif [ "$link" = tcp ]; then
+    says 'ok TCP it carried a message' 'with no FI_XFER_AUTH_KEY' 'xfer can run, over TCP.'
   else
     says 'it carried a message, and grants ' 'NUMA node' "address $(link_address)/" 'GID 0: ' 'xfer can run, with '
     FI_XFER_MAX_INLINE=32 info 0
@@ -152,6 +154,28 @@ info_pings_on_one_host() {
     unique == [$link == "shm"]' <<<"$output"
 }
 
+info_never_shows_the_key() {
+  export FI_XFER_AUTH_KEY=open-sesame FI_LOG_LEVEL=debug
+  pretend_mpi 'mpirun (Open MPI) 5.0.11' mca:mtl:ofi:
+  info 0
+  says 'ok FI_XFER_AUTH_KEY set'
+  [[ $output != *sesame* ]] || fail "the report has it"
+  advice 0
+  says '-x FI_XFER_AUTH_KEY -'
+  [[ $output != *sesame* ]] || fail "the command has it"
+  FI_XFER_AUTH_KEY=$(printf 'sesame%.0s' {1..11}) info 1
+  says 'FI_XFER_AUTH_KEY is not valid: it takes any text of up to 64 bytes'
+  [[ $output != *sesame* ]] || fail "the error has it"
+}
+
+info_gives_tcp_to_an_mpi_without_rdma() {
+  pretend_mpi 'HYDRA build details: Version: 4.0.2' 'MPICH Device: ch4:ofi'
+  FI_XFER_LINKS='' advice 0
+  says '-genv FI_XFER_LINKS all'
+  FI_XFER_LINKS=shm advice 0
+  says '-genv FI_XFER_LINKS shm' 'has to stay on this host'
+}
+
 info_ping_names_another_wire_version() {
   ping_with "$build/fabtests/scenarios/newer" 1
   says "it speaks xfer's wire version 2, and this side version 1" 'Remedy: install the same release'
@@ -165,14 +189,15 @@ info_ping_names_a_missing_server() {
 
 # pretend_mpi VERSION-TEXT COMPONENTS
 pretend_mpi() {
-  mkdir -p pretended
-  printf '#!/bin/sh\necho "%s"\n' "$1" >pretended/mpirun
-  printf '#!/bin/sh\necho "%s"\n' "$2" | tee pretended/mpichversion >pretended/ompi_info
-  chmod +x pretended/*
+  pretended=$PWD/pretended-$link
+  mkdir -p "$pretended"
+  printf '#!/bin/sh\necho "%s"\n' "$1" >"$pretended/mpirun"
+  printf '#!/bin/sh\necho "%s"\n' "$2" | tee "$pretended/mpichversion" >"$pretended/ompi_info"
+  chmod +x "$pretended"/*
 }
 
 # advice STATUS: with only that MPI on the PATH.
-advice() { exits_with "$1" env PATH="$PWD/pretended" "$build/xfer-info" mpi; }
+advice() { exits_with "$1" env PATH="$pretended" "$build/xfer-info" mpi; }
 
 info_knows_which_mpis_have_defects() {
   local version
@@ -182,13 +207,17 @@ info_knows_which_mpis_have_defects() {
     if among $version 5.0.11 6.0.0; then [[ $output != *warning* ]] || fail "it warns of $version"; else says MPI_Bsend_init; fi
   done
   pretend_mpi 'mpirun (Open MPI) 5.0.11' mca:pml:ucx:
-  advice 1 && says 'this Open MPI was built without libfabric'
+  advice 1
+  says 'this Open MPI was built without libfabric'
   pretend_mpi 'HYDRA build details: Version: 4.0.2' 'MPICH Device: ch4:ucx'
-  advice 1 && says 'this MPICH was built without libfabric'
+  advice 1
+  says 'this MPICH was built without libfabric'
   pretend_mpi 'Other MPI 9' ''
-  advice 1 && says "is neither Open MPI's nor MPICH's"
-  rm pretended/*
-  advice 1 && says 'there is no mpirun or mpiexec on the PATH'
+  advice 1
+  says "is neither Open MPI's nor MPICH's"
+  rm "$pretended"/*
+  advice 1
+  says 'there is no mpirun or mpiexec on the PATH'
 }
 
 # runs_the_advised_command XFER-INFO MPI PROGRAM: in a shell that has none of libfabric's variables.
@@ -226,6 +255,8 @@ run_info() {
     names+=(info_names_wrong_settings info_names_a_plugin_that_is_not_on_the_path info_shows_why_a_plugin_does_not_load
       info_refuses_bad_usage info_ping_names_a_missing_server info_knows_which_mpis_have_defects)
     ! among jq "$obtained" || names+=(info_json_holds_any_text)
+  elif [ "$link" = tcp ]; then
+    names+=(info_never_shows_the_key info_gives_tcp_to_an_mpi_without_rdma)
   else
     names+=(info_names_a_lock_limit_that_is_too_low info_shows_the_speed_of_a_port
       info_names_a_card_that_is_passed_over)

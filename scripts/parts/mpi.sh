@@ -111,7 +111,7 @@ deadlocks_on_dynamic_windows() { [[ $("$results/cases-$1" --version) =~ ^Open\ M
 window_job() {
   local group=$link/mpi/$1/windows-$2-ranks-inline-$3 output options=()
   [[ -z $match || $match == *window* || $match == *first_contact* ]] || return 0
-  if [ -n "${RXE_HOST-}" ] && deadlocks_on_dynamic_windows "$1"; then
+  if [ -n "${RXE_HOST-}${NET_HOSTS-}" ] && deadlocks_on_dynamic_windows "$1"; then
     options=(--without window_dynamic)
     if [[ window_dynamic == *"$match"* ]]; then
       record SKIP "$group/window_dynamic" "this Open MPI deadlocks on it between hosts, so it runs within one"

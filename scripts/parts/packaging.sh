@@ -98,7 +98,7 @@ the_protocols_are_apart() {
 
 only_the_engine_names_a_link() {
   cd "$root/prov/xfer/src" || exit
-  ! grep -rnE '^#\s*include\s*["<]link/(shm|verbs|self)/' api runtime proto session | grep -v '^runtime/engine.hpp:' ||
+  ! grep -rnE '^#\s*include\s*["<]link/(shm|verbs|tcp|self)/' api runtime proto session | grep -v '^runtime/engine.hpp:' ||
     fail "above link/, only runtime/engine.hpp may include a link's own header"
 }
 

@@ -30,7 +30,7 @@ run_sanitizers() {
   local -x FI_PROVIDER_PATH=$build UBSAN_OPTIONS=print_stacktrace=1
   # The strict layer is loaded before ASan's run time, and replaces nothing of its.
   local -x ASAN_OPTIONS=verify_asan_link_order=0
-  [[ $link == verbs || -n $match ]] || check_units sanitizers/
+  [[ $link != shm || -n $match ]] || check_units sanitizers/
   if [[ $link == verbs && -z $full$match ]]; then
     for pattern in "${long_on_verbs[@]}"; do quick+=(--without "$pattern"); done
   fi

@@ -9,6 +9,12 @@ scenarios() {
     "$build/fabtests/scenarios/scenarios.test" ${full:+--full} "${@:2}"
 }
 
+# check_matching GROUP ARGUMENT...: those scenarios, unless --match leaves none.
+check_matching() {
+  scenarios mlx5 --list "${@:2}" >/dev/null 2>&1 || [ -z "$match" ] || return 0
+  check_cases "$1" with_traffic scenarios mlx5 "${@:2}"
+}
+
 # The case must fail, and over the dumps, on a plugin that dumps at the first miss.
 catches_early_dump() {
   ! FI_PROVIDER_PATH=$build/fabtests/scenarios/mutant scenarios mlx5 "$1" || fail "it passed on the faulty plugin"
@@ -51,6 +57,7 @@ under_valgrind() {
 run_scenarios() {
   local model name time_limit=$((time_limit * 3))
   check_cases "$link/scenarios" with_traffic scenarios mlx5 ${match:+"*$match*"}
+  [ "$link" != tcp ] || return 0
   for name in directory_{hits_cost_no_round_trip,stale_then_valid_is_one_refresh_and_no_dump}; do
     [[ $name != *"$match"* ]] || check "$link/mutant/$name" catches_early_dump "$name"
   done

@@ -17,21 +17,15 @@ prepare_siw() {
 run_siw() {
   local time_limit=$((time_limit * 3)) all=$full full='' patterns=("*$match*")
   if [ "$RXE_HOSTS" = 2 ]; then
-    [[ -n $all || -n $match ]] || patterns=('iwarp_*' hosts_stream_rides_out_a_cut_cable)
-    check_siw_cases "two-hosts/host$RXE_HOST" --two-hosts "${patterns[@]}"
+    [[ -n $all || -n $match ]] || patterns=('iwarp_*' hosts_stream_rides_out_a_cut_cable 'moves_nowhere_*')
+    check_matching "verbs/two-hosts/host$RXE_HOST" --two-hosts "${patterns[@]}"
     return
   fi
   [[ -n $all || -n $match ]] || patterns=('iwarp_*' 'nic_*' 'regions_*' 'unallocated_*' 'cache_*')
-  check_siw_cases scenarios "${patterns[@]}"
+  check_matching verbs/scenarios "${patterns[@]}"
   [ -n "$all" ] || return 0
   run_upstream
   [ -x "$results/cases-mpich" ] || return 0
   message_job mpich 4 tagged
   window_job mpich 4 48
-}
-
-# check_siw_cases GROUP ARGUMENT...: unless --match leaves none.
-check_siw_cases() {
-  scenarios mlx5 --list "${@:2}" >/dev/null 2>&1 || [ -z "$match" ] || return 0
-  check_cases "verbs/$1" with_traffic scenarios mlx5 "${@:2}"
 }

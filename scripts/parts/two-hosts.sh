@@ -1,13 +1,16 @@
 # shellcheck shell=bash
-# What needs two guests, or breaks a host's devices. Both guests run this, and each reports its own half.
+# What needs two hosts, or breaks a host's devices. Both hosts run this, and each reports its own half.
 
-declare -g root build link_environment match output # set by the script that sources this
+declare -g root build link link_environment match output # set by the script that sources this
 
 source "$root/scripts/parts/info.sh"
+source "$root/scripts/parts/scenarios.sh"
+
+this_host=${RXE_HOST-}${NET_HOST-}
 
 # ping_across STATUS PORT: host 0 serves, and host 1 is left with the client's output.
 ping_across() {
-  if [ "$RXE_HOST" = 0 ]; then
+  if [ "$this_host" = 0 ]; then
     limited "$build/xfer-info" ping --port "$2" || [ "$1" != 0 ]
     exit
   fi
@@ -24,6 +27,16 @@ ping_across() {
 ping_checks_each_rail() {
   ping_across 0 7001
   says 'ok rxe0:1 to rxe0:1 10.77.0.2 to 10.77.0.1: latency ' 'ok rxe1:1 to rxe1:1 10.77.1.2 to 10.77.1.1: latency '
+}
+
+ping_checks_tcp() {
+  FI_XFER_LINKS=all ping_across 0 7001
+  says 'ok TCP latency '
+}
+
+ping_names_the_setting_for_tcp() {
+  FI_XFER_LINKS=both ping_across 1 7002
+  says 'this host has no RDMA device' 'Remedy: export FI_XFER_LINKS=all at both ends'
 }
 
 ping_names_an_unreachable_rail() {
@@ -67,15 +80,15 @@ names_the_lack_of_a_device() {
 }
 
 run_two-hosts() {
-  local time_limit=$((time_limit * 3)) name
+  local time_limit=$((time_limit * 3)) name pings=(ping_checks_each_rail ping_names_an_unreachable_rail)
+  [ "$link" = verbs ] || pings=(ping_checks_tcp ping_names_the_setting_for_tcp)
   # These come first, since removing a device sets its packet count back.
-  [[ $match == ping* || $match == names* ]] || check_cases "verbs/two-hosts/host$RXE_HOST" with_traffic \
-    limited env "${link_environment[@]}" "$build/fabtests/scenarios/scenarios.test" ${full:+--full} --two-hosts "*$match*"
-  for name in ping_checks_each_rail ping_names_an_unreachable_rail; do
-    [[ $name != *"$match"* ]] || check "verbs/two-hosts/host$RXE_HOST/$name" $name
+  check_matching "$link/two-hosts/host$this_host" --two-hosts "*$match*"
+  for name in "${pings[@]}"; do
+    [[ $name != *"$match"* ]] || check "$link/two-hosts/host$this_host/$name" "$name"
   done
   # Each leaves the host worse for the next.
-  [[ $RXE_HOST == 0 && names == "$match"* ]] || return 0
+  [[ ${RXE_HOST-} == 0 && names == "$match"* ]] || return 0
   for name in names_an_interface_without_an_address names_a_port_that_is_down names_the_lack_of_a_device; do
     check "verbs/two-hosts/$name" $name
   done

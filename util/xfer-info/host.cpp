@@ -39,7 +39,8 @@ std::optional<Settings> check_settings(Report& report) {
     settings = read_settings();
     for (const SettingText& setting : describe_settings()) {
       if (!setting.given.empty())
-        report.add({Verdict::kOk, setting.variable, setting.given + " (default: " + setting.default_value + ")"});
+        report.add({Verdict::kOk, setting.variable,
+                    (setting.is_secret ? "set" : setting.given) + " (default: " + setting.default_value + ")"});
     }
     report.add(defaults);
   } catch (const Error& cause) {
@@ -101,8 +102,8 @@ Finding check_userfaultfd(const Settings& settings, bool matters) {
 }
 
 // A checked message between two endpoints of this process. Returns the sender's counts.
-fi_xfer_counts try_message(const std::optional<Name>& rail) {
-  const Confinement confinement(rail);
+fi_xfer_counts try_message(const char* link, const std::optional<Name>& rail = std::nullopt) {
+  const Confinement confinement(link, rail);
   const std::vector<std::byte> sent = pattern(kTrialSize, 0);
   std::vector<std::byte> received(sent.size());
   Station sender;
@@ -144,7 +145,7 @@ bool check_port(Report& report, const SurveyedPort& port, const std::vector<Loca
                                              : finding_of(Verdict::kWarning, subject, *obstacle);
   } else if (has_plugin) {
     try {
-      const uint64_t granted = try_message(first).inline_limit;
+      const uint64_t granted = try_message("verbs", first).inline_limit;
       finding.text = format("active; it carried a message, and grants %ju bytes inline", uintmax_t{granted});
       finding.figures.emplace_back("inline_bytes", granted);
     } catch (const Error& cause) {
@@ -158,13 +159,26 @@ bool check_port(Report& report, const SurveyedPort& port, const std::vector<Loca
   return first && finding.verdict == Verdict::kOk;
 }
 
-Finding check_shared_memory() {
+Finding check_link(const char* link, const char* subject) {
   try {
-    try_message(std::nullopt);
-    return {Verdict::kOk, "shared memory", "it carried a message"};
+    try_message(link);
+    return {Verdict::kOk, subject, "it carried a message"};
   } catch (const Error& cause) {
-    return finding_of(Verdict::kProblem, "shared memory", cause);
+    return finding_of(Verdict::kProblem, subject, cause);
   }
+}
+
+Finding check_tcp(const Settings& settings, size_t rails) {
+  if (!settings.use_tcp && rails != 0)
+    return {Verdict::kOk, "TCP", "left out by FI_XFER_LINKS, so it cannot stand in for RDMA"};
+  if (!settings.use_tcp) {
+    return {Verdict::kWarning, "TCP", "left out by FI_XFER_LINKS, so no other host is reached",
+            "for a job on several hosts, export FI_XFER_LINKS=all on each"};
+  }
+  Finding finding = check_link("tcp", "TCP");
+  if (settings.auth_key.empty())
+    finding.details.emplace_back("with no FI_XFER_AUTH_KEY, whoever reaches its port may join");
+  return finding;
 }
 
 // Returns the number of rails that work.
@@ -174,11 +188,12 @@ size_t check_links(Report& report, const Settings& settings, bool has_plugin) {
   const std::vector<SurveyedPort> ports = settings.use_verbs ? survey_ports() : std::vector<SurveyedPort>{};
   size_t rails = 0;
   for (const SurveyedPort& port : ports) rails += check_port(report, port, usable, settings, has_plugin) ? 1 : 0;
-  if (!settings.use_shm && usable.empty()) throw why_no_verbs(settings);
+  if (settings.needs_rail() && usable.empty()) throw why_no_verbs(settings);
   if (!settings.use_verbs) report.add({Verdict::kOk, "RDMA", "left out by FI_XFER_LINKS"});
   if (settings.use_verbs && ports.empty()) report.add(finding_of(Verdict::kWarning, "RDMA", why_no_device()));
   if (!settings.use_shm) report.add({Verdict::kOk, "shared memory", "left out by FI_XFER_LINKS"});
-  if (settings.use_shm && has_plugin) report.add(check_shared_memory());
+  if (settings.use_shm && has_plugin) report.add(check_link("shm", "shared memory"));
+  if (has_plugin) report.add(check_tcp(settings, rails));
   if (usable.empty()) return rails;
   const LocalAddress& best = usable.front();
   const char* reason = !settings.devices.empty()              ? "the best of FI_XFER_DEVICES"
@@ -209,8 +224,11 @@ int check_host(Report& report) {
     report.add(finding_of(Verdict::kProblem, "xfer", cause));
   }
   if (report.failed()) return report.finish("summary", "xfer cannot run until each problem above is mended.");
-  if (rails == 0) return report.finish("summary", "xfer can run, within this host only.");
-  return report.finish("summary", format("xfer can run, with %zu RDMA %s.", rails, rails == 1 ? "rail" : "rails"));
+  const bool has_tcp = settings && settings->use_tcp;
+  if (rails == 0)
+    return report.finish("summary", has_tcp ? "xfer can run, over TCP." : "xfer can run, within this host only.");
+  return report.finish("summary", format("xfer can run, with %zu RDMA %s%s.", rails, rails == 1 ? "rail" : "rails",
+                                         has_tcp ? " and TCP" : ""));
 }
 
 }  // namespace xfer::info

@@ -5,6 +5,7 @@
 #include "base/settings.hpp"
 #include "commands.hpp"
 #include "library.hpp"
+#include "ping.hpp"
 #include "programs.hpp"
 
 namespace xfer::info {
@@ -13,6 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 using Version = std::array<unsigned, 3>;
+// One without a value is passed on from the environment, and not shown.
 using Variables = std::vector<std::pair<std::string, std::string>>;
 
 // The first that follows `lead`.
@@ -51,7 +53,8 @@ std::string advise_open_mpi(Report& report, const fs::path& launcher, const Vers
                 "use a later release"});
   }
   std::string options;
-  for (const auto& [name, value] : variables) options += " -x " + shell_word(format("%s=", name.c_str()) + value);
+  for (const auto& [name, value] : variables)
+    options += " -x " + shell_word(value.empty() ? name : format("%s=", name.c_str()) + value);
   options += " --mca opal_common_ofi_provider_include xfer --mca pml cm --mca mtl ofi";
   return lacks("mca:btl:ofi:") ? options : options + " --mca btl self,ofi --mca osc rdma,sm --mca osc_rdma_btls ofi";
 }
@@ -64,8 +67,28 @@ std::string advise_mpich(Report& report, const fs::path& launcher, const Version
                 "use one that was configured --with-device=ch4:ofi"});
   variables.insert(variables.end(), {{"MPIR_CVAR_CH4_NETMOD", "ofi"}, {"MPIR_CVAR_NOLOCAL", "1"}});
   std::string options;
-  for (const auto& [name, value] : variables) options += " -genv " + shell_word(name) + " " + shell_word(value);
+  for (const auto& [name, value] : variables) {
+    if (!value.empty()) options += " -genv " + shell_word(name) + " " + shell_word(value);
+  }
   return options;
+}
+
+// Without RDMA, only TCP leads to other hosts.
+void advise_links(Report& report, Variables& variables) {
+  try {
+    if (read_settings().use_tcp || !rdma_addresses().empty()) return;
+  } catch (const Error& cause) {
+    return report.add(finding_of(Verdict::kProblem, "settings", cause));
+  }
+  if (std::ranges::count(variables, "FI_XFER_LINKS", &Variables::value_type::first) != 0) {
+    return report.add({Verdict::kOk, "TCP", "left out by FI_XFER_LINKS, so this job has to stay on this host"});
+  }
+  variables.emplace_back("FI_XFER_LINKS", "all");
+  report.add({Verdict::kOk,
+              "TCP",
+              "this host has no RDMA, so the line has FI_XFER_LINKS=all. A job on one host can do without",
+              "",
+              {"export FI_XFER_AUTH_KEY first, or whoever reaches a rank's port may join"}});
 }
 
 }  // namespace
@@ -75,10 +98,11 @@ int advise_mpi(Report& report, const std::vector<std::string>& job) {
   // The path is always given, since the MPI may have a libfabric of its own.
   Variables variables{{"FI_PROVIDER", "xfer"}, {"FI_PROVIDER_PATH", fs::path(plugin.value_or("")).parent_path()}};
   for (const SettingText& setting : describe_settings()) {
-    if (!setting.given.empty()) variables.emplace_back(setting.variable, setting.given);
+    if (!setting.given.empty()) variables.emplace_back(setting.variable, setting.is_secret ? "" : setting.given);
   }
 
   report.begin_section("MPI");
+  advise_links(report, variables);
   std::optional<fs::path> launcher = find_on_path("mpirun");
   if (!launcher) launcher = find_on_path("mpiexec");
   const std::string answer = launcher ? output_of(*launcher, "--version") : "";

@@ -1,7 +1,7 @@
 // What the two ends of a ping share. Each line of the client's gets one answer: "ok" and more, or "error" and a text.
 //
 //   xfer-ping 1              ok, then DEVICE:PORT and ADDRESS for each of the server's RDMA addresses
-//   open RAIL ADDRESS PORT   ok ADDRESS PORT, which name the endpoints. RAIL is one of those addresses, or "shm"
+//   open RAIL ADDRESS PORT   ok ADDRESS PORT, which name the endpoints. RAIL is one of those addresses, "shm" or "tcp"
 //   run SIZE WINDOW ROUNDS   ok, once each round's messages have come, been checked, and had a short reply
 //   close                    ok. It also breaks off a run
 //   end                      ok

@@ -67,11 +67,11 @@ std::vector<Rail> pair_up(const std::vector<LocalAddress>& locals, const std::ve
 
 class Meter {
  public:
-  Meter(const Control& control, const std::optional<Rail>& rail)
-      : control_(control), confinement_(rail ? std::optional(rail->local.interface.address) : std::nullopt) {
+  Meter(const Control& control, const std::string& link, const std::optional<Rail>& rail)
+      : control_(control), confinement_(link, rail ? std::optional(rail->local.interface.address) : std::nullopt) {
     std::string address;
     uint16_t port = 0;
-    ask(control, "open " + (rail ? rail->remote.address.ip_text() : "shm") + " " + words_of(station_.name())) >>
+    ask(control, "open " + (rail ? rail->remote.address.ip_text() : link) + " " + words_of(station_.name())) >>
         address >> port;
     station_.meet(name_from(address, port));
   }
@@ -116,12 +116,14 @@ class Meter {
   Station station_;
 };
 
-Finding measure(const Control& control, const std::optional<Rail>& rail) {
-  const std::string subject = rail ? port_text(rail->local) + " to " + rail->remote.port : "shared memory";
+Finding measure(const Control& control, const std::string& link, const std::optional<Rail>& rail = std::nullopt) {
+  const std::string subject = rail            ? port_text(rail->local) + " to " + rail->remote.port
+                              : link == "tcp" ? "TCP"
+                                              : "shared memory";
   const std::string path =
       rail ? rail->local.interface.address.ip_text() + " to " + rail->remote.address.ip_text() + ": " : "";
   try {
-    Meter meter(control, rail);
+    Meter meter(control, link, rail);
     meter.make_contact();
     const double latency = meter.seconds_for_a_round(kShortSize, 1) / 2 * 1e6;
     const double bandwidth = kLongSize * kLongWindow / meter.seconds_for_a_round(kLongSize, kLongWindow) / 1e6;
@@ -141,13 +143,15 @@ void check_rails(Report& report, const Control& control) {
   const std::vector<Remote> remotes = greet(control);
   const std::vector<Rail> rails = pair_up(locals, remotes);
   const bool same_host = is_local(control.other_end()) && read_settings().use_shm;
-  if (same_host) report.add(measure(control, std::nullopt));
-  for (const Rail& rail : rails) report.add(measure(control, rail));
+  if (same_host) report.add(measure(control, "shm"));
+  for (const Rail& rail : rails) report.add(measure(control, "verbs", rail));
+  const bool has_tcp = read_settings().use_tcp;
+  if (has_tcp) report.add(measure(control, "tcp"));
   ask(control, "end");
 
   std::set<std::string> named;
   for (const Rail& rail : rails) named.insert({port_text(rail.local), "the server's " + rail.remote.port});
-  const Verdict verdict = rails.empty() && !same_host ? Verdict::kProblem : Verdict::kWarning;
+  const Verdict verdict = rails.empty() && !same_host && !has_tcp ? Verdict::kProblem : Verdict::kWarning;
   const auto report_unpaired = [&](const std::string& port, const Name& address) {
     if (named.insert(port).second)
       report.add({verdict, port, address.ip_text() + " has no route to an RDMA address of the other end",
@@ -160,6 +164,8 @@ void check_rails(Report& report, const Control& control) {
   if (locals.empty()) report.add(finding_of(verdict, "RDMA", why_no_rdma(read_settings())));
   if (remotes.empty() && !same_host)
     report.add({verdict, "RDMA", "the server has no RDMA address", "run xfer-info there"});
+  if (verdict == Verdict::kProblem)
+    report.add({Verdict::kWarning, "TCP", "left out by FI_XFER_LINKS", "export FI_XFER_LINKS=all at both ends"});
 }
 
 }  // namespace

@@ -53,9 +53,11 @@ class Server {
     words >> subject_ >> address >> port;
     const auto local = std::find_if(locals_.begin(), locals_.end(),
                                     [&](auto& each) { return each.interface.address.ip_text() == subject_; });
-    if (local == locals_.end() && subject_ != "shm")
+    if (subject_ == "tcp" && !read_settings().use_tcp)
+      throw Error(FI_EINVAL, "FI_XFER_LINKS leaves out TCP", "export FI_XFER_LINKS=all at both ends");
+    if (local == locals_.end() && subject_ != "shm" && subject_ != "tcp")
       throw Error(FI_EINVAL, "the client asked for a rail that was not offered");
-    confinement_.emplace(local != locals_.end() ? std::optional(local->interface.address) : std::nullopt);
+    local != locals_.end() ? confinement_.emplace("verbs", local->interface.address) : confinement_.emplace(subject_);
     station_.emplace().meet(name_from(address, port));
     return words_of(station_->name());
   }

@@ -34,8 +34,8 @@ void open(Owner& owner, const char* call, Open open_it) {
 
 }  // namespace
 
-Confinement::Confinement(const std::optional<Name>& rail) {
-  set("FI_XFER_LINKS", rail ? "verbs" : "shm");
+Confinement::Confinement(const std::string& link, const std::optional<Name>& rail) {
+  set("FI_XFER_LINKS", link);
   set("FI_XFER_PEER_DEADLINE", kPeerDeadline);
   if (rail) set("FI_XFER_DEVICES", rail->ip_text());
 }

@@ -14,10 +14,10 @@
 
 namespace xfer::info {
 
-// Confines the stations that are opened while it lives: to the rail with that address, or else to shared memory.
+// Confines the stations that are opened while it lives: to a link, and on verbs to the rail with that address.
 class Confinement {
  public:
-  explicit Confinement(const std::optional<Name>& rail);
+  explicit Confinement(const std::string& link, const std::optional<Name>& rail = std::nullopt);
   Confinement(const Confinement&) = delete;
   Confinement& operator=(const Confinement&) = delete;
   ~Confinement();

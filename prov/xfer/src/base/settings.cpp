@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "base/parse.hpp"
 
 namespace xfer {
@@ -92,15 +93,19 @@ constexpr Parser time() {
 
 bool store_links(std::string_view text, Settings& settings) {
   settings.use_shm = settings.use_verbs = false;
-  for (const std::string& link : split_list(text)) {
-    const bool both = equal_ignoring_case(link, "both");
-    const bool shm = both || equal_ignoring_case(link, "shm");
-    const bool verbs = both || equal_ignoring_case(link, "verbs");
-    if (!shm && !verbs) return false;
-    settings.use_shm = settings.use_shm || shm;
-    settings.use_verbs = settings.use_verbs || verbs;
+  for (const std::string& item : split_list(text)) {
+    const auto is = [&](const char* word) { return equal_ignoring_case(item, word); };
+    if (!is("shm") && !is("verbs") && !is("tcp") && !is("both") && !is("all")) return false;
+    settings.use_shm = settings.use_shm || is("shm") || is("both") || is("all");
+    settings.use_verbs = settings.use_verbs || is("verbs") || is("both") || is("all");
+    settings.use_tcp = settings.use_tcp || is("tcp") || is("all");
   }
-  return settings.use_shm || settings.use_verbs;
+  return settings.use_shm || settings.use_verbs || settings.use_tcp;
+}
+
+bool store_auth_key(std::string_view text, Settings& settings) {
+  settings.auth_key = text;
+  return text.size() <= kMaxAuthKeySize;
 }
 
 bool store_devices(std::string_view text, Settings& settings) {
@@ -122,12 +127,20 @@ constexpr auto kSettings = std::to_array<Setting>({
     {kGeneral,
      "LINKS",
      "both",
-     "The links that peers may be reached by.",
-     {store_links, [] { return std::string("shm, verbs or both"); }}},
+     "The links that peers may be reached by. Each pair uses shared memory if it can, then verbs, and then TCP. "
+     "Only with tcp does an endpoint listen on a TCP port.",
+     {store_links, [] { return std::string("a list of shm, verbs and tcp; both, which is shm and verbs; or all"); }}},
+    {kGeneral,
+     "AUTH_KEY",
+     "",
+     "The auth_key of endpoints that are given none, such as an MPI's. Only peers with the same key are accepted. "
+     "It is read from the environment alone, and travels unencrypted.",
+     {store_auth_key, [] { return format("any text of up to %zu bytes", kMaxAuthKeySize); }}},
     {kGeneral,
      "DEVICES",
      "",
      "Where endpoints may take their addresses from, best first, and so which ports may carry traffic. "
+     "With TCP, an interface without RDMA that comes first gives endpoints their address. "
      "An item that matches nothing is an error.",
      {store_devices,
       [] {
@@ -194,7 +207,8 @@ constexpr auto kSettings = std::to_array<Setting>({
      yes_or_no<&Settings::relaxed_ordering>()},
     {kVerbs, "MAX_CONNECTIONS", "0",
      "The connections that an endpoint keeps open. Beyond them the longest idle are closed, and made again at their "
-     "next use. 0 means half of the NIC's queue pairs divided by the host's CPUs, but from 64 to 4096.",
+     "next use. 0 means half of the NIC's queue pairs divided by the host's CPUs, but from 64 to 4096. "
+     "Connections on TCP count too, and once there is one, 0 means no more than half of ulimit -n.",
      size<&Settings::max_connections, 0, kMebi>()},
     {kVerbs, "RAILS", "8",
      "The most rails that carry traffic to one peer at a time. With 1, traffic still moves to another rail after a "
@@ -222,8 +236,12 @@ std::string_view environment(const std::string& variable) {
 
 std::string variable_of(const Setting& setting) { return std::string("FI_XFER_") + setting.name; }
 
-// libfabric also knows its configuration file, but only the settings that have been defined to it.
+bool is_secret(const Setting& setting) { return setting.parser.store == store_auth_key; }
+
+// libfabric also knows its configuration file, but only the settings that have been defined to it. It logs what it
+// reads.
 std::string_view given_value(const Setting& setting) {
+  if (is_secret(setting)) return environment(variable_of(setting));
   char* value = nullptr;
   const bool known = fi_param_get_str(&provider, setting.name, &value) == 0 && value != nullptr;
   return known ? value : environment(variable_of(setting));
@@ -250,7 +268,7 @@ std::vector<SettingText> describe_settings() {
   texts.reserve(kSettings.size());
   for (const Setting& setting : kSettings) {
     texts.push_back({variable_of(setting), setting.section, help_of(setting), default_of(setting),
-                     std::string(trimmed(given_value(setting)))});
+                     std::string(trimmed(given_value(setting))), is_secret(setting)});
   }
   return texts;
 }
@@ -268,8 +286,8 @@ Settings read_settings() {
     const std::string_view given = given_value(setting);
     const std::string_view text = trimmed(given).empty() ? setting.default_value : trimmed(given);
     if (!text.empty() && !setting.parser.store(text, settings)) {
-      throw Error(FI_EINVAL,
-                  variable_of(setting) + "=" + quoted(given) + " is not valid: it takes " + setting.parser.accepted());
+      throw Error(FI_EINVAL, variable_of(setting) + (is_secret(setting) ? "" : "=" + quoted(given)) +
+                                 " is not valid: it takes " + setting.parser.accepted());
     }
   }
   if (caches_are_disabled()) settings.cache_count = 0;

@@ -18,10 +18,19 @@ struct Settings {
   // How long a NIC repeats a packet that gets no answer.
   [[nodiscard]] Duration time_of_retries() const { return Duration(int64_t{4096} << ack_timeout) * (retry_count + 1); }
 
+  // The peer deadline, for the waits that need an end even where that has none.
+  [[nodiscard]] Duration patience() const {
+    return peer_deadline != Duration::zero() ? peer_deadline : std::chrono::seconds(10);
+  }
+  // Whether an endpoint without an RDMA device would have no link.
+  [[nodiscard]] bool needs_rail() const { return !use_shm && !use_tcp; }
+
   // FI_XFER_LINKS
   bool use_shm = true;
   bool use_verbs = true;
+  bool use_tcp = false;
 
+  std::string auth_key;              // for an endpoint that is given none
   std::vector<std::string> devices;  // devices, ports, interfaces or subnets; empty for all
   bool progress_thread = true;
   bool stats = false;
@@ -56,6 +65,7 @@ struct SettingText {
   std::string help;           // whole sentences, the last of which says what values it takes
   std::string default_value;  // or "unset"
   std::string given;          // by the environment or libfabric's configuration file; empty for none
+  bool is_secret = false;     // `given` is not to be shown
 };
 std::vector<SettingText> describe_settings();
 

@@ -77,8 +77,8 @@ auto rank_of(const AllowedAddress& allowed) {
   const LocalAddress& local = allowed.local;
   const Name& address = local.interface.address;
   const bool no_device = local.device.empty();
-  return std::tuple(no_device, address.is_loopback(), allowed.item, UINT64_MAX - local.details.speed,
-                    no_device && !allowed.on_default_route, address.ip_version);
+  return std::tuple(no_device && !allowed.is_named_for_tcp, address.is_loopback(), allowed.item, no_device,
+                    UINT64_MAX - local.details.speed, no_device && !allowed.on_default_route, address.ip_version);
 }
 
 bool share_subnet(const Interface& one, const Interface& other) {
@@ -139,9 +139,10 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
       local.port = candidate.port->number;
       local.details = candidate.port->details;
     }
-    if (local.device.empty() && !settings.use_shm) continue;
+    if (local.device.empty() && settings.needs_rail()) continue;
     const std::string& route = candidate.interface.address.ip_version == 6 ? route_v6 : route_v4;
-    allowed.push_back({local, item_of(candidate), candidate.interface.name == route});
+    allowed.push_back(
+        {local, item_of(candidate), candidate.interface.name == route, settings.use_tcp && !items.empty()});
   }
   return best_first(std::move(allowed), devices.size() > 1 ? numa_nodes_of_process() : std::vector<int>{});
 }

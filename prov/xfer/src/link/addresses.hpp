@@ -25,6 +25,7 @@ struct AllowedAddress {
   LocalAddress local;
   size_t item = 0;  // the first of FI_XFER_DEVICES that names it
   bool on_default_route = false;
+  bool is_named_for_tcp = false;  // so that its place in FI_XFER_DEVICES counts although it has no device
 };
 
 // Those with a device, fastest first; then the default route's, then the rest, and loopback last. The order of
@@ -32,7 +33,7 @@ struct AllowedAddress {
 // except that a card on one of `near_nodes` passes the first of them if the two are on one subnet.
 std::vector<LocalAddress> best_first(std::vector<AllowedAddress> allowed, const std::vector<int>& near_nodes);
 
-// Best first. Only those with a device if FI_XFER_LINKS leaves out shared memory, and only those that FI_XFER_DEVICES
+// Best first. Only those with a device if FI_XFER_LINKS allows only verbs, and only those that FI_XFER_DEVICES
 // names. A device counts only if it passes a trial. Throws an Error if one of its items names nothing on this host.
 std::vector<LocalAddress> local_addresses(const Settings& settings);
 

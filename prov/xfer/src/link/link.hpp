@@ -56,7 +56,7 @@ struct Path {
 
 struct Dial {
   Path path;
-  uint16_t port = 0;
+  uint16_t port = 0;              // on a link with rails, 0 only asks whether the path works, and is then refused
   std::optional<Name> expects{};  // the peer's own name, where the address might be another host's
   bool dumps = false;             // whether to write a dump if the path cannot be resolved
   Connection* primary = nullptr;  // if it is for a lane
@@ -127,7 +127,9 @@ class Channel {
   }
 
   ChannelEvents* events;
-  Path path;  // wildcards where no network is crossed
+  Path path;                 // wildcards where no network is crossed
+  bool is_fallback = false;  // as its link is
+  Duration silence{};        // for which it had no answer, if it has timed out by another rule than a NIC's
 
  protected:
   ~Channel() = default;
@@ -255,6 +257,8 @@ class Link {
   virtual Channel* dial(const Dial& dial, ChannelEvents& owner, Error& why_not) = 0;
   // Whether the session chooses among paths for it. Otherwise each dial goes to the peer's route.
   [[nodiscard]] virtual bool has_rails() const { return false; }
+  // Whether it stands in for the link with rails, where that fails.
+  [[nodiscard]] virtual bool is_fallback() const { return false; }
   // How many of its connections an endpoint should keep. 0 if they need no bound, and dials no pacing.
   [[nodiscard]] virtual size_t connection_limit() const { return 0; }
   // With a limit: how many there are, in any state. Lanes do not count.

@@ -4,6 +4,7 @@
 #include "link/diagnosis.hpp"
 #include "link/self/self_link.hpp"
 #include "link/shm/shm_link.hpp"
+#include "link/tcp/tcp_link.hpp"
 #include "link/verbs/verbs_link.hpp"
 
 namespace xfer {
@@ -27,7 +28,10 @@ class NoDevice final : public Link {
   Channel* dial(const Dial& dial, ChannelEvents& /*owner*/, Error& why_not) override {
     if (context_.is_local(dial.path.to)) return nullptr;
     if (!reason_) reason_ = why_no_rdma(context_.settings);
-    why_not = {FI_EHOSTUNREACH, format("it is on another host, and %s", reason_->what()), reason_->remedy()};
+    why_not = {FI_EHOSTUNREACH,
+               format("it is on another host, and %s; TCP could reach it, with FI_XFER_LINKS=all on both sides",
+                      reason_->what()),
+               reason_->remedy()};
     return nullptr;
   }
 
@@ -44,6 +48,7 @@ struct DomainNics::State : verbs::Nics {
   State(const Settings& settings, Reactor& reactor) : Nics(settings, reactor), watch(settings) {}
 
   NetworkWatch watch;
+  tcp::SoftNic soft_nic;
   std::atomic<const LocalNetwork*> seen{nullptr};
 };
 
@@ -63,6 +68,7 @@ NetworkWatch::Scan DomainNics::look(Time now) {
 struct LinkSet::Ports {
   std::optional<shm::Port> shm;
   std::optional<verbs::Port> verbs;
+  std::optional<tcp::Port> tcp;
 };
 
 LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& settings)
@@ -73,12 +79,14 @@ LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& settings)
       name_ = address.with_port(name_.port);
     if (!local.device.empty()) rails_.push_back(local);
   }
-  if (!settings.use_shm && rails_.empty()) throw why_no_verbs(settings);
+  if (settings.needs_rail() && rails_.empty()) throw why_no_verbs(settings);
   if (name_.is_wildcard()) throw Error(FI_EADDRNOTAVAIL, "this host has no address that an endpoint could use");
   if (!is_local(name_)) throw Error(FI_EADDRNOTAVAIL, name_.ip_text() + " is not an address of this host");
   const bool awaits_rail = rails_.empty() && settings.use_verbs && !rdma_device_names().empty();
   if (awaits_rail)
-    XFER_FALLBACK(FI_LOG_EP_CTRL, "no RDMA, so only this host is reached: %s", why_no_rdma(settings).what());
+    XFER_FALLBACK(FI_LOG_EP_CTRL, "no RDMA, so %s: %s",
+                  settings.use_tcp ? "other hosts are reached by TCP" : "only this host is reached",
+                  why_no_rdma(settings).what());
 
   const bool any_port = name_.port == 0;
   for (int tried = 1;; ++tried) {
@@ -86,6 +94,7 @@ LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& settings)
     try {
       ports_->shm.emplace(name_, settings.use_shm);
       if (!rails_.empty() || (awaits_rail && verbs::Port::is_possible())) ports_->verbs.emplace(name_);
+      if (settings.use_tcp) ports_->tcp.emplace(name_, ports_->verbs && ports_->verbs->tcp_port, !any_port);
       return;
     } catch (const Error& error) {
       if (!any_port || error.code() != FI_EADDRINUSE || tried == kMostPortsTried) throw;
@@ -100,7 +109,7 @@ LocalNetwork LinkSet::network() const { return {rails_, list_addresses()}; }
 bool LinkSet::is_held(const Name& name) { return shm::is_port_held(name); }
 
 void LinkSet::rebind(const Settings& settings) {
-  if (!settings.use_shm && rails_.empty())
+  if (settings.needs_rail() && rails_.empty())
     throw Error(FI_EOPNOTSUPP, "without shared memory this endpoint would have no link, since it has no RDMA device");
   ports_->shm.emplace(name_, settings.use_shm);
 }
@@ -114,7 +123,11 @@ std::vector<std::unique_ptr<Link>> LinkSet::open(LinkContext& context, DomainNic
     const verbs::LinkConfig config{name_, settings.tos ? settings.tos : tos_of(traffic_class)};
     links.push_back(verbs::make_link(*ports_->verbs, config, *nics.state_, context));
   }
-  if (rails_.empty()) links.push_back(std::make_unique<NoDevice>(context));
+  if (ports_->tcp) {
+    links.push_back(tcp::make_link(*ports_->tcp, nics.state_->soft_nic, context));
+  } else if (rails_.empty()) {
+    links.push_back(std::make_unique<NoDevice>(context));
+  }
   return links;
 }
 

@@ -14,6 +14,7 @@ namespace xfer {
 // An rkey works on one NIC of its owner's. On the wire a key has that NIC's number as its top byte.
 using NicSet = uint64_t;  // a bit for each number
 inline constexpr unsigned kMostNics = 64;
+inline constexpr unsigned kSoftNic = kMostNics - 1;  // the number of the one that a link makes up, for its own keys
 inline constexpr unsigned kNicShift = 56;
 constexpr NicSet nic_set(unsigned number) { return NicSet{1} << number % kMostNics; }
 constexpr NicSet nic_of(uint64_t key) { return nic_set(static_cast<unsigned>(key >> kNicShift)); }
@@ -45,6 +46,7 @@ class Nic {
   std::optional<RemoteMr> registration_of(Piece piece, Piece whole, unsigned access);
 
   const unsigned number;
+  bool holds_pages = true;  // so that a transfer cannot fault on memory that has been unmapped
 
  protected:
   ~Nic() = default;

@@ -70,9 +70,9 @@ bool RegionMemory::start_watching() {
 }
 
 void RegionMemory::pin(Pins& pins) {
-  if (!is_allocated_ && !linked() && !start_watching()) return;
+  if (!is_allocated_ && (!pins.nic.holds_pages || (!linked() && !start_watching()))) return;
   const auto work = [this, &pins] { pins.ranges = pin_whole(buffer_, pins.nic, pins.access, true, pins.abandoned); };
-  if (buffer_.length() <= kLargestQuickPin) return work();
+  if (buffer_.length() <= kLargestQuickPin || !pins.nic.holds_pages) return work();
   try {
     pins.job.emplace("xfer-pin", work);
   } catch (const Error& cause) {

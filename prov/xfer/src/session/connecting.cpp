@@ -28,19 +28,23 @@ void Session::look_for_lost_peer() {
   if (gone_ && !left_in_order_) begin();
 }
 
-Dial Session::choose_dial(const Link& link) {
-  // If a remote peer's route is also an address of this host, the address of its last connection is dialled.
+// If a remote peer's route is also an address of this host, the address of its last connection is dialled.
+Name Session::address_to_dial() const {
   const bool leads_astray = !context_.is_here(state_.remote) && context_.is_here(peer_.route());
-  const Name to = leads_astray ? state_.remote : peer_.route().with_port(0);
+  return leads_astray ? state_.remote : peer_.route().with_port(0);
+}
+
+Dial Session::choose_dial(const Link& link) {
+  const Name to = address_to_dial();
   Dial dial{{{}, to}, peer_.route().port};
   dial.deep = state_.wants_depth;
-  attempt_ = {};
+  attempt_ = {.is_fallback = link.is_fallback()};
   if (!link.has_rails() || to.is_loopback()) return dial;
 
-  const std::vector<Path> paths = context_.paths_.towards(to, state_.addresses);
+  const std::vector<Path> paths = rail_paths();
   dial.path = context_.paths_.best(paths);
   if (dial.path.to != to) dial.expects = peer_.own_name();
-  dial.dumps = paths.size() == 1 || state_.addresses.empty();
+  dial.dumps = (paths.size() == 1 || state_.addresses.empty()) && !can_fall_back();
   attempt_ = {now(), paths.size(), dial.path.to == to || dial.path.to == state_.remote};
   return dial;
 }
@@ -51,6 +55,7 @@ void Session::dial() {
   deadline_.on_dial();
   shelve(&context_.unsettled_);
   for (Link* link : context_.links_) {
+    if (link == context_.rails_ && passes_over_rails()) continue;
     const bool is_paced = link->connection_limit() != 0;
     if (is_paced && !context_.cache_.admit_dial(*this)) return shelve(nullptr);
     const int code_before = why_not.code();
@@ -103,7 +108,7 @@ void Session::retry(Ending ending, const Error& cause) {
   const bool known = has_been_open();
   if (ending == Ending::kFatal || (ending == Ending::kRefused && (known || gone_)) ||
       (ending == Ending::kNoRoute && !known))
-    return end({cause, context_.is_closing() || (gone_ && left_in_order_)});
+    return end({with_advice(cause), context_.is_closing() || (gone_ && left_in_order_)});
   XFER_DEBUG(FI_LOG_EP_CTRL, "will dial %s again: %s", peer_.name().text().c_str(), cause.what());
   context_.cache_.release(*this);
   if (ending == Ending::kBusy) deadline_.renew();
@@ -153,6 +158,7 @@ void Session::open(const Greeted& theirs) {
   context_.counts.replayed_frames += std::exchange(state_.replayable, 0) - arrived;
 
   const bool has_rested = std::exchange(state_.has_rested, false);
+  on_link(!has_been_open());
   if (!has_rested) ++(has_been_open() ? peer_.counts.reconnects : context_.counts.sessions);
   std::exchange(state_.has_been_open, true) ? on_resumed(theirs.has_forgotten != 0 || connection_->hides_rejections)
                                             : on_first_open(theirs.allowance);
@@ -206,19 +212,20 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
   refusals_ = ending == Ending::kRefusedOnPath ? refusals_ + 1 : 0;
   if (phase_ >= Phase::kOpen) {
     drain();
-    drained_by_ = {ending, cause};
+    drained_by_ = {ending, cause, channel.silence};
     channel_ = connection_ = nullptr;
     if (lanes_) lanes_->on_closed(channel, ending, cause);
     if (!lanes_ || lanes_->empty()) on_drained();
     return;
   }
 
-  if (phase_ == Phase::kGreeting) {
+  const bool was_established = phase_ == Phase::kGreeting;
+  if (ending == Ending::kBusy) {
+    ++context_.busy_replies_;
+  } else if (was_established) {
     // The peer may only have tired of waiting for our greeting. The next dial shows whether it is there.
     if (ending == Ending::kRefused) ending = Ending::kBroken;
-    if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(false);
-  } else if (ending == Ending::kBusy) {
-    ++context_.busy_replies_;
+    if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(false, channel.silence);
   } else if (attempt_.paths != 0) {
     if (ending == Ending::kRefusedOnPath) ending = refusals_ >= attempt_.paths ? Ending::kRefused : Ending::kBroken;
     // Only the peer's own answer, or the failure of the only path, is final.
@@ -228,23 +235,26 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
   }
   if (lanes_) lanes_->abandon();
   forget_channels();
-  retry(ending, cause);
+  on_failed_dial(ending, cause, was_established);
   context_.greeter_.admit_parked(*this);
 }
 
 void Session::on_drained() {
-  const auto [ending, cause] = drained_by_;
+  const auto [ending, cause, silence] = drained_by_;
   // Only a frame from the peer shows that it has had our greeting.
   if (state_.received != received_at_open_) state_.has_forgotten = false;
   const bool agreed = parting_.has_left && unconfirmed_.empty() && ending != Ending::kPathLost;
   forget_channels();
+  if (!state_.is_on_fallback && !agreed) choice_.rails_failure = cause;
+  // The peer may have closed it in order to move up.
+  if (state_.is_on_fallback && !agreed) choice_.next = Choice::kRails;
   // The frames that may not have arrived go back in front of those that wait.
   state_.replayable = unconfirmed_.size();
   state_.sent = state_.transmitted;
   for (; !state_.queued.empty(); state_.queued.pop()) unconfirmed_.push(state_.queued.front());
   state_.queued = std::exchange(unconfirmed_, {});
 
-  if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(true);
+  if (cause.code() == FI_ETIMEDOUT) deadline_.on_silence(true, silence);
   const bool parted = has_said_goodbye() && (is_lossless() || state_.transmitted >= state_.goodbye);
   if (is_ending()) {
     finish();
@@ -294,6 +304,7 @@ void Session::finish() {
   gone_ = gone_ || has_been_open();
   left_in_order_ = reason.orderly;
   state_ = {};
+  choice_ = {};
   unconfirmed_ = {};
   on_ended(reason);
 }
@@ -312,7 +323,8 @@ void Session::tick(Duration elapsed) {
   if (phase_ >= Phase::kGreeting) return deadline_.extend(elapsed);
   using Dialling = Deadline::Dialling;
   // After a rest nothing suggests a fault, so the dial is as patient as a first one.
-  const Dialling first = attempt_.paths > 1 ? Dialling::kFirstOfSeveralPaths : Dialling::kOnlyPath;
+  const Dialling first = attempt_.paths > 1 || (attempt_.paths != 0 && can_fall_back()) ? Dialling::kFirstOfSeveralPaths
+                                                                                        : Dialling::kOnlyPath;
   const Dialling dialling = has_been_open() && !state_.has_rested ? Dialling::kAgain : first;
   switch (deadline_.check(context_.time_, phase_ == Phase::kIdle ? Dialling::kNo : dialling)) {
     case Deadline::Due::kNothing:
@@ -322,8 +334,10 @@ void Session::tick(Duration elapsed) {
       return;
     case Deadline::Due::kDial: return dial();
     case Deadline::Due::kProbe: return channel_->probe();
-    case Deadline::Due::kGiveUp: return end({deadline_.expiry()});
-    case Deadline::Due::kAbandonDial: hang_up(); return retry(Ending::kBroken, {FI_ETIMEDOUT, "it did not answer"});
+    case Deadline::Due::kGiveUp: return end({with_advice(deadline_.expiry())});
+    case Deadline::Due::kAbandonDial:
+      hang_up();
+      return on_failed_dial(Ending::kBroken, {FI_ETIMEDOUT, "it did not answer"}, false);
   }
 }
 
@@ -340,6 +354,7 @@ void Session::sweep() {
   const auto rails = static_cast<uint8_t>(context_.network_.rails.size());
   if (std::exchange(state_.rails_told, rails) != rails && has_feature(wire::kLearnsRails) && !is_lossless())
     send(wire::kAddresses, std::as_bytes(std::span<const Name>(context_.own_addresses())));
+  if (connection_->is_fallback) return look_for_rail();
   if (connection_->cramped && can_rest()) {
     state_.wants_depth = true;
     on_evicted();

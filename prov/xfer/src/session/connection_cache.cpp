@@ -26,8 +26,15 @@ void ConnectionCache::move(Tenant& tenant, Tenant::Place place) {
   ++counts_[place];
 }
 
+size_t ConnectionCache::limit() const {
+  size_t lowest = links_.empty() ? 0 : SIZE_MAX;
+  for (const Link* link : links_) lowest = std::min(lowest, link->connection_limit());
+  return lowest;
+}
+
 size_t ConnectionCache::counted() const {
-  const size_t all = link_ != nullptr ? link_->connections() : 0;
+  size_t all = 0;
+  for (const Link* link : links_) all += link->connections();
   return all - std::min(all, counts_[Tenant::kUncounted] + slow_callers_);
 }
 

@@ -1,4 +1,4 @@
-// Which sessions may have a connection, on a link that limits them: it paces dials, and has idle connections closed.
+// Which sessions may have a connection, on the links that limit them: it paces dials, and has idle connections closed.
 //
 // A dial waits for its turn while many are under way or the cache is full. A caller is taken a little beyond the limit,
 // and one dial always is, so that neither kind can shut the other out.
@@ -51,7 +51,8 @@ class ConnectionCache {
 
   // A dial or a close that takes longer than `patience` no longer counts.
   ConnectionCache(Duration patience, uint64_t seed) : patience_(patience), random_(seed) {}
-  void set_link(const Link& link) { link_ = &link; }
+  // The links share the limit that is lowest.
+  void add_link(const Link& link) { links_.push_back(&link); }
 
   // Whether the tenant may dial now. If not, on_turn follows.
   bool admit_dial(Tenant& tenant);
@@ -68,7 +69,7 @@ class ConnectionCache {
   void tick(Time now);
   [[nodiscard]] bool has_work() const { return waiting() != 0 || excess() > 0; }
   [[nodiscard]] size_t waiting() const { return counts_[Tenant::kWaiting] + counts_[Tenant::kDue]; }
-  [[nodiscard]] size_t limit() const { return link_ != nullptr ? link_->connection_limit() : 0; }
+  [[nodiscard]] size_t limit() const;
 
  private:
   [[nodiscard]] size_t counted() const;
@@ -79,7 +80,7 @@ class ConnectionCache {
   void begin_round();
 
   const Duration patience_;
-  const Link* link_ = nullptr;
+  std::vector<const Link*> links_;
   std::minstd_rand random_;
   std::array<List<Tenant, Tenant>, Tenant::kNone> lists_;  // each with its oldest first, and kOpen by last use
   std::array<size_t, Tenant::kNone> counts_{};

@@ -10,6 +10,7 @@
 #include "session/connection_cache.hpp"
 #include "session/deadline.hpp"
 #include "session/paths.hpp"
+#include "session/scouts.hpp"
 #include "session/wire.hpp"
 
 namespace xfer {
@@ -52,6 +53,9 @@ class SessionContext {
   [[nodiscard]] const LocalNetwork& network() const { return network_; }
   // The connections of a listener or a connected endpoint are not cached.
   [[nodiscard]] bool has_room_for_caller() const { return config.is_connected || cache_.has_room_for_caller(); }
+  [[nodiscard]] uint32_t features() const {
+    return wire::kKnownFeatures & ~(fallback_ != nullptr ? 0U : wire::kTakesFallback);
+  }
   uint64_t random() { return random_(); }
 
   // Whether the address is one of this host's. A wildcard is, since it stands where no network is crossed.
@@ -82,8 +86,11 @@ class SessionContext {
   std::mt19937_64 random_;
   const uint64_t incarnation_;
   std::vector<Link*> links_;  // in order of preference
+  Link* rails_ = nullptr;     // two of those
+  Link* fallback_ = nullptr;
   LocalNetwork network_ = config.network;
   Paths paths_{config.name, network_.rails};
+  Scouts scouts_{paths_};
   ConnectionCache cache_{place_patience(settings()), config.seed};
 
   // A session is on the one of these that says what time may change for it, or else on none. So no timer walks them

@@ -24,7 +24,8 @@ Duration time_to_notice(const Settings& settings) { return 2 * sweep_interval(se
 
 Error past_deadline(const Settings& settings, int code, const char* what, const Error& latest) {
   const double seconds = std::chrono::duration<double>(settings.peer_deadline).count();
-  return {code, format("%s within %g s (FI_XFER_PEER_DEADLINE): %s", what, seconds, latest.what())};
+  return {code, format("%s within %g s (FI_XFER_PEER_DEADLINE): %s", what, seconds, latest.what()),
+          code == latest.code() ? latest.remedy() : nullptr};
 }
 
 }  // namespace
@@ -32,10 +33,6 @@ Error past_deadline(const Settings& settings, int code, const char* what, const 
 Duration sweep_interval(const Settings& settings) {
   const Duration deadline = settings.peer_deadline;
   return deadline == Duration::zero() ? 1s : std::clamp<Duration>(deadline / 40, 10ms, 1s);
-}
-
-Duration greeting_patience(const Settings& settings) {
-  return settings.peer_deadline != Duration::zero() ? settings.peer_deadline : 10s;
 }
 
 void Deadline::start() {
@@ -55,9 +52,10 @@ void Deadline::extend(Duration by) {
   if (give_up_at_) *give_up_at_ += by;
 }
 
-void Deadline::on_silence(bool was_open) {
-  if (!was_open) return extend(-settings_.time_of_retries());
-  silent_for_ = time_to_notice(settings_);
+void Deadline::on_silence(bool was_open, Duration silence) {
+  if (silence == Duration::zero()) silence = settings_.time_of_retries();
+  if (!was_open) return extend(-silence);
+  silent_for_ = 2 * sweep_interval(settings_) + silence;
 }
 
 void Deadline::on_dial() {
@@ -84,7 +82,7 @@ void Deadline::on_host_alive(Time now) {
   renew();
   has_host_answered_ = true;
   // The dial is kept, since each new one takes a place in the stopped listener's queue.
-  abandon_dial_at_ = now + greeting_patience(settings_) / 2;
+  abandon_dial_at_ = now + settings_.patience() / 2;
 }
 
 // A path that leads nowhere is passed over. The patience grows, since the peer may only be slow.
@@ -128,7 +126,7 @@ std::optional<Error> BreakHistory::on_break(const Settings& settings, Time now, 
                                             const Error& cause) {
   const Duration life = now - std::exchange(latest_, now);
   // A NIC may take four times as long as it is told to.
-  in_a_row_ = life < greeting_patience(settings) + 4 * settings.time_of_retries() ? in_a_row_ + 1 : 1;
+  in_a_row_ = life < settings.patience() + 4 * settings.time_of_retries() ? in_a_row_ + 1 : 1;
   const bool frames_stuck = std::exchange(transmitted_, transmitted) == transmitted && frames_wait;
   const bool transfers_stuck = transfer_interrupted_ && !transfer_ended_;
   transfer_interrupted_ = transfer_ended_ = false;

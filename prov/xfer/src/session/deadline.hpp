@@ -12,10 +12,8 @@ namespace xfer {
 
 // How often an endpoint looks at its open sessions.
 Duration sweep_interval(const Settings& settings);
-// How long a caller may take to greet.
-Duration greeting_patience(const Settings& settings);
 // How long a peer that does not answer may keep a place among the connections.
-inline Duration place_patience(const Settings& settings) { return greeting_patience(settings) / 4; }
+inline Duration place_patience(const Settings& settings) { return settings.patience() / 4; }
 
 class Deadline {
  public:
@@ -29,8 +27,9 @@ class Deadline {
   void renew();
   // For time in which the peer has held an established connection.
   void extend(Duration by);
-  // A connection has timed out, so the peer has been silent for a while already.
-  void on_silence(bool was_open);
+  // A connection has timed out, so the peer has been silent for a while already: `silence`, or with 0 for as long as a
+  // NIC tries.
+  void on_silence(bool was_open, Duration silence = {});
 
   void on_dial();
   void on_failed_dial(const Error& cause);

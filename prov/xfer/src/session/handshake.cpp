@@ -11,6 +11,13 @@ Error restarted() { return {FI_ECONNRESET, "it has been restarted, or has given 
 
 void log_dropped(const char* cause) { XFER_WARN(FI_LOG_EP_CTRL, "dropped an incoming connection: %s", cause); }
 
+// It takes the same time wherever they differ.
+bool has_key(const wire::Greeting& hello, std::span<const uint8_t> key) {
+  volatile size_t difference = hello.auth_key_size ^ key.size();
+  for (size_t index = 0; index < key.size(); ++index) difference = difference | (key[index] ^ hello.auth_key[index]);
+  return difference == 0;
+}
+
 Greeted read_greeting(wire::Type expected, HeaderWord header, wire::Reader reader) {
   wire::require(header.type() == expected, "its first frame is no greeting");
   const auto greeting = reader.take<wire::Greeting>();
@@ -24,7 +31,7 @@ wire::Greeting Handshake::greeting(const Session* session) const {
   wire::Greeting result{};
   result.incarnation = context_.incarnation();
   result.dial = dials_;
-  result.features = wire::kKnownFeatures;
+  result.features = context_.features();
   result.name = context_.config.name;
   if (session == nullptr) return result;
   result.session = session->id();
@@ -94,7 +101,7 @@ void Handshake::on_answer(Session& session, HeaderWord header, wire::Reader read
       return session.end({restarted(), session.has_said_goodbye()});
     case wire::kWrongKey:
       return session.end({{FI_EACCES, "it refused us, since the two auth_key values differ",
-                           "give every endpoint of the job the same auth_key"}});
+                           "give every endpoint of the job the same auth_key, or FI_XFER_AUTH_KEY"}});
     case wire::kWrongFeatures: return session.end({{FI_EOPNOTSUPP, "it lacks features that we need"}});
     default: wire::violated("its welcome has an unknown verdict");
   }
@@ -153,9 +160,9 @@ void Handshake::on_frame(Connection& connection, HeaderWord header, const std::b
   }
 }
 
-// The dialler closes the connection, so that it is sure to have read why.
+// The dialler closes the connection, so that it is sure to have read why. One without the key learns nothing else.
 void Handshake::refuse(Connection& connection, wire::Verdict verdict) {
-  wire::Greeting welcome = greeting(nullptr);
+  wire::Greeting welcome = verdict == wire::kWrongKey ? wire::Greeting{} : greeting(nullptr);
   welcome.verdict = verdict;
   // A dialler that has found an alias must tell this host from others that have the same name.
   send(connection, wire::kWelcome, welcome, verdict == wire::kAlias);
@@ -163,8 +170,7 @@ void Handshake::refuse(Connection& connection, wire::Verdict verdict) {
 
 void Handshake::on_hello(Connection& connection, const Greeted& hello) {
   const EndpointConfig& config = context_.config;
-  if (hello.auth_key_size != config.auth_key.size() ||
-      !std::equal(config.auth_key.begin(), config.auth_key.end(), hello.auth_key.begin())) {
+  if (!has_key(hello, config.auth_key)) {
     XFER_WARN(FI_LOG_EP_CTRL, "refused %s, whose auth_key is not ours", hello.name.text().c_str());
     return refuse(connection, wire::kWrongKey);
   }
@@ -246,7 +252,7 @@ size_t Handshake::drop_silent_callers(Time now) {
   for (auto& [channel, caller] : callers_) {
     if (!caller.since || caller.parked_for != nullptr) caller.since = now;
     if (now - *caller.since > place_patience(context_.settings()) && !channel->path.to.is_wildcard()) ++slow;
-    if (now - *caller.since < greeting_patience(context_.settings())) continue;
+    if (now - *caller.since < context_.settings().patience()) continue;
     if (!std::exchange(caller.has_greeted, true)) log_dropped("it did not greet within FI_XFER_PEER_DEADLINE");
     channel->close();
   }

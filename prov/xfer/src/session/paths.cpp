@@ -75,7 +75,7 @@ std::vector<Path> Paths::towards(const Name& first, std::span<const Name> others
 Path Paths::best(std::span<const Path> paths) const {
   const auto failed = [&](const Path& path) {
     const auto found = failures_.find(path);
-    return found != failures_.end() ? found->second.failed : Time::min();
+    return found != failures_.end() && !found->second.has_answered ? found->second.failed : Time::min();
   };
   return *std::min_element(paths.begin(), paths.end(),
                            [&](const Path& one, const Path& other) { return failed(one) < failed(other); });
@@ -85,6 +85,7 @@ bool Paths::mark(const Path& path, Failure failure, Time now) {
   const auto [place, is_new] = failures_.try_emplace(path);
   Record& record = place->second;
   record.failed = now;
+  record.has_answered = false;
   // The connections of many peers fail together, and count as one.
   if (is_new || now >= record.rests_until) {
     const unsigned doublings = failure == Failure::kDial ? std::min(record.dials++, kMostDoublingsForDials)
@@ -98,6 +99,18 @@ void Paths::mark_lost(const Path& path, const Error& cause) {
   if (!mark(path, Failure::kTraffic, now())) return;
   XFER_WARN(FI_LOG_EP_CTRL, "lost the rail from %s to %s: %s", path.from.ip_text().c_str(), path.to.ip_text().c_str(),
             cause.what());
+}
+
+void Paths::on_answer(const Path& path) {
+  Record& record = failures_[path];
+  record.has_answered = true;
+  record.rests_until = {};
+  record.dials = 0;
+}
+
+bool Paths::has_answered(const Path& path) const {
+  const auto found = failures_.find(path);
+  return found != failures_.end() && found->second.has_answered;
 }
 
 bool Paths::is_resting(const Path& path, Time now) const {

@@ -32,7 +32,10 @@ class Paths {
   bool mark(const Path& path, Failure failure, Time now);
   // For a connection that has ended with Ending::kPathLost.
   void mark_lost(const Path& path, const Error& cause);
-  // Whether it is too soon to open a lane there.
+  // A path that has failed has carried a question and its answer.
+  void on_answer(const Path& path);
+  [[nodiscard]] bool has_answered(const Path& path) const;
+  // Whether it is too soon to open a lane there, or to prefer it to another link.
   [[nodiscard]] bool is_resting(const Path& path, Time now) const;
   void forget_old_failures(Time now);
 
@@ -46,6 +49,7 @@ class Paths {
     Time rests_until;
     unsigned dials = 0;
     unsigned breaks = 0;
+    bool has_answered = false;  // since then
   };
 
   [[nodiscard]] std::vector<Name> sources(const Name& destination) const;

@@ -84,7 +84,7 @@ void Session::wake() {
 // Without a connection, only a dial shows that a peer has died.
 bool Session::is_overdue_for_visit() const {
   return is_resting() && need() >= Need::kAnswer &&
-         context_.time_ - *rests_since_ >= greeting_patience(context_.settings()) / 4;
+         context_.time_ - *rests_since_ >= context_.settings().patience() / 4;
 }
 
 std::optional<Session::Stored> Session::store() const {

@@ -109,13 +109,8 @@ void Session::on_unconfirmed(Bytes frame) {
     unconfirmed_.push(frame);
 }
 
-Link* Session::link_with_rails() const {
-  const auto found = std::ranges::find_if(context_.links_, &Link::has_rails);
-  return found != context_.links_.end() ? *found : nullptr;
-}
-
 Lanes& Session::lanes() {
-  if (!lanes_) lanes_ = std::make_unique<Lanes>(*connection_, *link_with_rails(), context_.paths_, context_.counts);
+  if (!lanes_) lanes_ = std::make_unique<Lanes>(*connection_, *context_.rails_, context_.paths_, context_.counts);
   return *lanes_;
 }
 

@@ -1,7 +1,8 @@
 // The session with one peer: frames that are numbered, and so take effect once although connections come and go.
 //
 // The object lasts as long as the peer is known, and holds one session after another. session.cpp carries its frames
-// and transfers, connecting.cpp dials, reconnects and ends it, and resting.cpp does without a connection by agreement.
+// and transfers, connecting.cpp dials, reconnects and ends it, resting.cpp does without a connection by agreement,
+// and moving.cpp moves it between the rails and the link that stands in for them.
 #pragma once
 
 #include <memory>
@@ -169,6 +170,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     return lanes_ ? lanes_->local_nics() : std::vector<Nic*>();
   }
   [[nodiscard]] std::string describe_rails() {
+    if (connection_->is_fallback) return context_.fallback_->medium();
     return connection_->nic != nullptr ? lanes().describe() : "this host's memory";
   }
 
@@ -263,6 +265,8 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     bool has_rested = false;     // since it was last open
     bool has_forgotten = false;  // it has been stored, and the peer may not have heard so
     bool wants_depth = false;
+    bool is_on_fallback = false;  // it was last open there
+    bool has_warned = false;      // of that
     uint8_t rails_told = 0;       // of ours, that the peer knows of
     FrameQueue queued;            // frames that found no room, and frames to send again; they go first
     size_t replayable = 0;        // the frames at its front that may have arrived
@@ -276,6 +280,21 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     Time began{};
     size_t paths = 0;     // from which it was chosen
     bool is_sure = true;  // the dialled address is known to be the peer's, so a refusal there is the peer's
+    bool is_fallback = false;
+  };
+
+  // Of the choice between the rails and the fallback.
+  struct Choice {
+    enum Next : uint8_t { kByPaths, kRails, kFallback };
+
+    Next next = kByPaths;
+    bool are_rails_hopeless = true;  // so that the fallback's failure may be final
+    unsigned failures = 0;           // in a row, on one of the two
+    unsigned climbs = 0;             // that have left it on the fallback
+    Error rails_failure;
+    Time opened{};
+    Time next_climb{};
+    uint64_t activity = 0;  // at the last look for a rail
   };
 
   // Of the connection.
@@ -304,7 +323,6 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   void send_waiting();
   void on_numbered_frame(HeaderWord header, wire::Reader reader);
   [[gnu::cold]] void on_bad_frame();
-  [[nodiscard]] Link* link_with_rails() const;
   Lanes& lanes();
   Connection::Start start_on_rails(Transfer& transfer, const Places& places);
 
@@ -339,6 +357,16 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   void continue_leaving();
   void rest();
 
+  [[nodiscard]] bool can_fall_back() const;
+  [[nodiscard]] std::vector<Path> rail_paths() const;
+  bool passes_over_rails();
+  void on_failed_dial(Ending ending, const Error& cause, bool was_established);
+  [[nodiscard]] Error with_advice(const Error& cause) const;
+  void on_link(bool is_first);
+  void warn_of_fallback();
+  void look_for_rail();
+
+  [[nodiscard]] Name address_to_dial() const;
   Dial choose_dial(const Link& link);
   void dial();
   void hang_up();
@@ -357,13 +385,14 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   std::unique_ptr<Lanes> lanes_;
   bool awaits_rail_ = false;  // a transfer waits for another to end
   bool greeting_unconfirmed_ = false;
-  FrameQueue unconfirmed_;               // collected while draining
-  std::pair<Ending, Error> drained_by_;  // kept until the lanes have closed too
+  FrameQueue unconfirmed_;                          // collected while draining
+  std::tuple<Ending, Error, Duration> drained_by_;  // and the silence. Kept until the lanes have closed too
   std::optional<CloseReason> end_;
   bool gone_ = false;
   bool left_in_order_ = false;
   uint64_t transfers_ended_ = 0;
   Attempt attempt_;
+  Choice choice_;
   size_t refusals_ = 0;  // dials in a row that ended with kRefusedOnPath
   Deadline deadline_{context_.settings()};
   Parting parting_;

@@ -12,7 +12,9 @@ constexpr size_t kMostDialsForGoodbyes = ConnectionCache::kMostDials;
 
 void SessionTable::add_link(Link& link) {
   links_.push_back(&link);
-  if (link.connection_limit() != 0) cache_.set_link(link);
+  if (link.connection_limit() != 0) cache_.add_link(link);
+  if (link.has_rails()) rails_ = &link;
+  if (link.is_fallback()) fallback_ = &link;
 }
 
 void SessionTable::on_network_changed(const LocalNetwork& network) {
@@ -40,6 +42,7 @@ void SessionTable::tick(Time now) {
 
 void SessionTable::sweep(Time now) {
   paths_.forget_old_failures(now);
+  scouts_.sweep(now);
   cache_.set_slow_callers(handshake_.drop_silent_callers(time_));
   for (Session& session : unsettled_) session.sweep();
   for (Session& session : open_) session.sweep();

@@ -61,7 +61,7 @@ class SessionTable : public SessionContext {
 
   PeerTable peers_;
   Handshake handshake_{*this, peers_};
-  RunningClock clock_{greeting_patience(settings()) / 10};
+  RunningClock clock_{settings().patience() / 10};
   CloseBacklog backlog_;
 };
 

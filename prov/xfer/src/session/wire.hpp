@@ -121,8 +121,10 @@ enum Feature : uint32_t {
   kLearnsRails = 4,
   kFencesWrites = 8,    // its fences hold although a NIC lets writes pass each other
   kChecksChanges = 16,  // it takes entries with kWatched, and the status kUnmapped
+  kTakesFallback = 32,  // it listens on TCP
 };
-inline constexpr uint32_t kKnownFeatures = kReclaims | kRests | kLearnsRails | kFencesWrites | kChecksChanges;
+inline constexpr uint32_t kKnownFeatures =
+    kReclaims | kRests | kLearnsRails | kFencesWrites | kChecksChanges | kTakesFallback;
 
 // A part of a message that the receiver may read directly. It starts where the receiver has got to.
 struct Extent {

@@ -1,7 +1,5 @@
 // Shared memory: the fuzzer calls a real link over its socket, and then writes what it likes into all that they share.
-#include <unistd.h>
-
-#include "fuzz/victim.hpp"
+#include "fuzz/own_port.hpp"
 #include "link/shm/segment.hpp"
 #include "link/shm/shm_link.hpp"
 
@@ -11,27 +9,10 @@ namespace {
 using namespace std::chrono_literals;
 using namespace shm;
 
-// A port that this process holds, so that it calls nobody but itself.
-const std::pair<Name, std::unique_ptr<Port>>& own_port() {
-  static const auto held = [] {
-    for (Name name{{127, 0, 0, 1}, static_cast<uint16_t>(20000 + getpid() % 10000), 4};; ++name.port) {
-      try {
-        return std::pair(name, std::make_unique<Port>(name, true));
-      } catch (const Error& cause) {
-        insist(cause.code() == FI_EADDRINUSE);
-      }
-    }
-  }();
+const std::pair<Name, std::unique_ptr<Port>>& held_port() {
+  static const auto held = own_port<Port>(true);
   return held;
 }
-
-// Stands before the real link, so that the victim dials nothing.
-struct NoWayOut final : Link {
-  Channel* dial(const Dial& /*dial*/, ChannelEvents& /*owner*/, Error& why_not) override {
-    why_not = {FI_ECONNREFUSED, "nobody is there"};
-    return nullptr;
-  }
-};
 
 class Caller {
  public:
@@ -71,7 +52,7 @@ class Caller {
   }
 
  private:
-  Descriptor socket_ = connect_to(own_port().first);
+  Descriptor socket_ = connect_to(held_port().first);
   Descriptor ready_file_ = make_shared_file(sizeof(ReadyBits));
   Descriptor segment_file_ = make_shared_file(sizeof(Segment));
   Mapping mapping_ = map_shared_file(segment_file_, sizeof(Segment));
@@ -82,9 +63,9 @@ class Caller {
 void play(Input input) {
   Settings settings = Victim::choose_settings(input);
   settings.single_copy = false;  // a sanitizer knows nothing of the addresses that the fuzzer would name
-  Victim victim({own_port().first, 1, settings}, {{127, 0, 0, 1}, 1, 4}, [](LinkContext& context, Links& links) {
+  Victim victim({held_port().first, 1, settings}, {{127, 0, 0, 1}, 1, 4}, [](LinkContext& context, Links& links) {
     links.push_back(std::make_unique<NoWayOut>());
-    links.push_back(make_link(*own_port().second, context));
+    links.push_back(make_link(*held_port().second, context));
   });
   Engine& engine = *victim.engine;
   Reactor& reactor = victim.reactor;

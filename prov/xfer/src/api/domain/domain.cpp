@@ -42,6 +42,7 @@ EndpointConfig Domain::config_of(const fi_info& endpoint) const {
     config.traffic_class = endpoint.tx_attr->tclass;
   if (const fi_ep_attr* attributes = endpoint.ep_attr; attributes != nullptr && attributes->auth_key_size != 0)
     config.auth_key.assign(attributes->auth_key, attributes->auth_key + attributes->auth_key_size);
+  if (config.auth_key.empty()) config.auth_key.assign(settings.auth_key.begin(), settings.auth_key.end());
   return config;
 }
 

@@ -80,8 +80,9 @@ Reach reach(const EntryAddresses& entry, const Name& destination, bool chosen, c
   if (destination.ip_version != entry.source.ip_version || destination.is_wildcard()) return Reach::kNone;
   if (source_for(destination) == entry.source.with_port(0)) return Reach::kRouted;
   if (entry.local.interface.subnet_contains(destination)) return Reach::kDirect;
-  if (settings.use_shm && is_local(destination)) return Reach::kLastResort;
-  if (!entry.local.device.empty() && has_route(entry.local.interface, destination)) return Reach::kDirect;
+  if (!settings.needs_rail() && is_local(destination)) return Reach::kLastResort;
+  if ((!entry.local.device.empty() || settings.use_tcp) && has_route(entry.local.interface, destination))
+    return Reach::kDirect;
   return chosen && !entry.source.is_loopback() && !destination.is_loopback() ? Reach::kLastResort : Reach::kNone;
 }
 

@@ -69,16 +69,18 @@ void warn_of_misspellings() {
   }
 }
 
-// Without a device xfer reaches no other host, so unless it was named it leaves such addresses to TCP.
+// Without a device xfer reaches no other host, so unless it or its TCP link was asked for, it leaves such addresses to
+// other providers.
 std::vector<LocalAddress> usable_addresses(const Settings& settings, bool named) {
   std::vector<LocalAddress> locals = local_addresses(settings);
   if (locals.empty()) {
-    if (!settings.use_shm) throw why_no_verbs(settings);
+    if (settings.needs_rail()) throw why_no_verbs(settings);
     const std::string among = settings.devices.empty() ? "" : " among FI_XFER_DEVICES";
     throw Error(FI_ENODEV, "no interface" + among + " is up and has an IP address",
                 "bring one up, or let the setting name another");
   }
-  if (!named) std::erase_if(locals, [](const LocalAddress& local) { return local.device.empty(); });
+  if (!named && !settings.use_tcp)
+    std::erase_if(locals, [](const LocalAddress& local) { return local.device.empty(); });
   if (locals.empty()) {
     throw Error(FI_ENODATA,
                 "with no usable RDMA device, xfer answers only if FI_PROVIDER or the prov_name hint names it");

@@ -5,7 +5,7 @@
 
 #include "link/verbs/pack.hpp"
 #include "link/verbs/send_queue.hpp"
-#include "link/verbs/wager.hpp"
+#include "link/wager.hpp"
 
 namespace xfer::verbs {
 

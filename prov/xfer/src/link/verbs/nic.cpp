@@ -139,7 +139,7 @@ VerbsNic& Nics::open(ibv_device* device) {
   for (const auto& nic : opened_) {
     if (nic->context() == context) return *nic;
   }
-  if (opened_.size() == kMostNics) throw Error(FI_ENODEV, format("a domain uses at most %u NICs", kMostNics));
+  if (opened_.size() == kSoftNic) throw Error(FI_ENODEV, format("a domain uses at most %u NICs", kSoftNic));
   return *opened_.emplace_back(std::make_unique<VerbsNic>(context, *this, opened_.size()));
 }
 

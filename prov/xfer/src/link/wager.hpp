@@ -1,12 +1,13 @@
-// Keeping a frame back saves a doorbell if the application calls again at once, and delays the frame if it goes
-// computing. So each wait is timed, and one that was too long is followed by ever more chances that are passed up.
+// Keeping a frame back saves a doorbell or a system call if the application calls again at once, and delays the frame
+// if it goes computing. So each wait is timed, and one that was too long is followed by ever more chances that are
+// passed up.
 #pragma once
 
 #include <algorithm>
 
 #include "base/clock.hpp"
 
-namespace xfer::verbs {
+namespace xfer {
 
 class Wager {
  public:
@@ -32,4 +33,4 @@ class Wager {
   unsigned passes_ = 0;
 };
 
-}  // namespace xfer::verbs
+}  // namespace xfer

@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# The batch script of docs/mpi.md, on a Slurm whose two nodes are hosts of scripts/net-hosts.
+
+declare -g root build results obtained # set by the script that sources this
+
+source "$root/scripts/lib/mpi.sh"
+
+prepare_slurm() {
+  local mpi
+  if [ "$(id -u)" != 0 ]; then
+    record SKIP slurm "it needs root"
+    return
+  fi
+  obtain slurm || return 0
+  for mpi in openmpi4 mpich; do
+    mkdir -p "$results/slurm-$mpi"
+    if obtain $mpi; then mpi_compile $mpi "$results/slurm-$mpi/app" "$root/fabtests/mpi/ring.c"; fi
+  done
+  quietly make -C "$build" install prefix="$results/slurm-prefix"
+}
+
+# All that it keeps is in /run, which goes with the hosts.
+start_slurm() {
+  local host
+  export SLURM_CONF=/run/slurm/slurm.conf
+  mkdir -p /run/slurm /run/munge
+  cat >$SLURM_CONF <<END
+ClusterName=test
+SlurmctldHost=host0
+SlurmUser=root
+StateSaveLocation=/run/slurm/state
+SlurmctldPidFile=/run/slurm/controller.pid
+SlurmdPidFile=/run/slurm/%n.pid
+SlurmdSpoolDir=/run/slurm/%n
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SlurmdParameters=config_overrides
+NodeName=host[0-1] CPUs=4
+PartitionName=all Nodes=ALL Default=yes
+END
+  mungekey --keyfile=/run/munge/key
+  munged --foreground --force --key-file=/run/munge/key --seed-file=/run/munge/seed &
+  until munge -n >/dev/null 2>&1; do sleep 0.1; done
+  slurmctld -D &
+  for host in host0 host1; do ssh $host exec slurmd -D & done
+  # shellcheck disable=SC2016 # that shell expands it
+  limited bash -c 'until [ "$(sinfo -h -t idle -o %D)" = 2 ]; do sleep 0.2; done'
+}
+
+# runs_the_batch_script MPI SLURMS-PLUGIN
+runs_the_batch_script() {
+  local status=0
+  cd "$results/slurm-$1" || exit
+  awk '/^```/ {inside = 0} /^#!\/bin\/sh/ {inside = 1} inside' "$root/docs/mpi.md" >job.sh
+  unset "${!FI_@}"
+  FI_XFER_STATS=1 limited sbatch --wait job.sh "$results/slurm-prefix" "$2" || status=$?
+  cat xfer-info.log slurm-*.out
+  [ $status = 0 ] || fail "the job's exit status is $status"
+  [ "$(grep -c 'xfer can run, over TCP' xfer-info.log)" = 2 ] || fail "xfer-info did not run on both nodes"
+  [ "$(grep -c 'counts of 10.77.0.[12]:.* tcp_sends=[1-9]' slurm-*.out)" -ge 8 ] || fail "not every rank sent on TCP"
+}
+
+run_slurm() (
+  local log status
+  among slurm "$obtained" || return 0
+  trap stop_jobs EXIT
+  log_of tcp/slurm/daemons
+  start_slurm >"$log" 2>&1
+  [ ! -x "$results/slurm-openmpi4/app" ] || check tcp/slurm/openmpi4 runs_the_batch_script openmpi4 pmix
+  [ ! -x "$results/slurm-mpich/app" ] || check tcp/slurm/mpich runs_the_batch_script mpich pmi2
+)
