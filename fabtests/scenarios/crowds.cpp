@@ -96,7 +96,9 @@ void serve_clients(uint64_t clients) {
   CHECK_EQ(server.counts().sessions - earlier_sessions, warm_up + clients);
 }
 
-SCENARIO(crowd_comes_and_goes_and_leaves_nothing, kMeasuresMemory) { serve_clients(on_verbs() ? 50 : on_tcp() ? 500 : 2000); }
+SCENARIO(crowd_comes_and_goes_and_leaves_nothing, kMeasuresMemory) {
+  serve_clients(on_verbs() ? 50 : on_tcp() ? 500 : 2000);
+}
 
 SCENARIO(crowd_of_2000_comes_and_goes_and_leaves_nothing, kMeasuresMemory | kVerbsOnly | kFullOnly) {
   serve_clients(2000);

@@ -124,7 +124,7 @@ void TcpConnection::on_error(int error) {
     return fail(Ending::kRefused,
                 {FI_ECONNREFUSED, "no endpoint listens on TCP at that address",
                  "check the address, and that the peer's process is running, with tcp in its FI_XFER_LINKS. "
-"On TCP it listens at its own address alone"});
+                 "On TCP it listens at its own address alone"});
   }
   if (error == 0) return fail(Ending::kBroken, {FI_ECONNRESET, "it disconnected"});
   if (error == ESTALE) return fail(Ending::kBroken, {FI_ECONNABORTED, "a region was closed while it was being read"});

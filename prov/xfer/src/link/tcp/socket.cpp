@@ -13,11 +13,13 @@ void turn_on(const Descriptor& socket, int level, int option) {
   setsockopt(socket.get(), level, option, &yes, sizeof yes);
 }
 
-// An accepted socket inherits the option.
+// An accepted socket inherits the options. Bytes that wait long in the kernel leave the CPU's cache, so it gets few.
 Descriptor make_socket(const Name& address) {
   const int family = address.to_sockaddr().any.sa_family;
   Descriptor made(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
   turn_on(made, IPPROTO_TCP, TCP_NODELAY);
+  const int most_unsent = 128 << 10;
+  setsockopt(made.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent, sizeof most_unsent);
   return made;
 }
 

@@ -11,7 +11,7 @@ struct Preamble {
   enum Flag : uint16_t {
     kShifted = 1,           // the dialled port is the one after that of the acceptor's name
     kLacksDescriptors = 2,  // so the acceptor hangs up
-    kBusy = 4,  // the same, but it may have room later
+    kBusy = 4,              // the same, but it may have room later
   };
 
   uint32_t magic = kWireMagic;
