@@ -11,7 +11,7 @@ static void check(int holds, const char* what) {
 
 static void swap_with_all(int rank, int ranks, int count) {
   const size_t total = (size_t)ranks * count;
-  int* out = malloc(total * sizeof *out);
+  int* out = calloc(total, sizeof *out);
   int* in = calloc(total, sizeof *in);
   if (!out || !in) abort();
   for (int i = 0; i < ranks * count; i++) out[i] = i * ranks + rank;

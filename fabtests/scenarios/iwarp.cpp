@@ -6,6 +6,7 @@
 
 #include "fixture/host.hpp"
 #include "fixture/stream.hpp"
+#include "fixture/strict.hpp"
 
 namespace scenarios {
 namespace {
@@ -26,6 +27,24 @@ SCENARIO(iwarp_endpoints_find_ports_that_tcp_has_left, kVerbsOnly | kIwarpOnly) 
     pair.round_trip();
     CHECK(!listen_on(ntohs(pair.a.name().v4.sin_port)));
   }
+}
+
+SCENARIO(iwarp_raises_no_signal_when_a_peer_hangs_up_in_a_stream, kTwoHosts | kIwarpOnly) {
+  wait_for_late_peers();
+  set("RAILS", "1");
+  Station station("47152", {.caps = kOneSidedCaps});
+  Buffer memory(kLarge, 1);
+  const Region region(station, memory, 1);
+  while (!station.both(station.counts().reconnects >= 40)) {
+    if (this_host() == 0) {
+      poll_for(5);
+      strict().raise_event(STRICT_VERBS_QP_FATAL);
+      continue;
+    }
+    for (int write = 0; write < 64; ++write) start_write(station, {memory.data(), 16 * kKiB}, region.at(station.other));
+    station.drain(64);
+  }
+  memory.check_holds(1);
 }
 
 // The sender's TCP takes these sends and writes, and then loses them with its connection.

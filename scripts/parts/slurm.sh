@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The batch script of docs/mpi.md, on a Slurm whose two nodes are hosts of scripts/net-hosts.
 
-declare -g root build results obtained # set by the script that sources this
+declare -g root build results # set by the script that sources this
 
 source "$root/scripts/lib/mpi.sh"
 
@@ -23,7 +23,7 @@ prepare_slurm() {
 start_slurm() {
   local host
   export SLURM_CONF=/run/slurm/slurm.conf
-  mkdir -p /run/slurm /run/munge
+  mkdir -p /run/slurm/{state,host0,host1} /run/munge
   cat >$SLURM_CONF <<END
 ClusterName=test
 SlurmctldHost=host0
@@ -32,12 +32,14 @@ StateSaveLocation=/run/slurm/state
 SlurmctldPidFile=/run/slurm/controller.pid
 SlurmdPidFile=/run/slurm/%n.pid
 SlurmdSpoolDir=/run/slurm/%n
+TmpFS=/run/slurm/%n
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SlurmdParameters=config_overrides
 NodeName=host[0-1] CPUs=4
 PartitionName=all Nodes=ALL Default=yes
 END
+  echo CgroupPlugin=cgroup/v1 >/run/slurm/cgroup.conf # this one makes no cgroup unless it is asked to
   mungekey --keyfile=/run/munge/key
   munged --foreground --force --key-file=/run/munge/key --seed-file=/run/munge/seed &
   until munge -n >/dev/null 2>&1; do sleep 0.1; done
@@ -60,12 +62,12 @@ runs_the_batch_script() {
   [ "$(grep -c 'counts of 10.77.0.[12]:.* tcp_sends=[1-9]' slurm-*.out)" -ge 8 ] || fail "not every rank sent on TCP"
 }
 
-run_slurm() (
-  local log status
-  among slurm "$obtained" || return 0
-  trap stop_jobs EXIT
-  log_of tcp/slurm/daemons
-  start_slurm >"$log" 2>&1
-  [ ! -x "$results/slurm-openmpi4/app" ] || check tcp/slurm/openmpi4 runs_the_batch_script openmpi4 pmix
-  [ ! -x "$results/slurm-mpich/app" ] || check tcp/slurm/mpich runs_the_batch_script mpich pmi2
-)
+runs_both_mpis() {
+  start_slurm
+  runs_the_batch_script openmpi4 pmix
+  runs_the_batch_script mpich pmi2
+}
+
+run_slurm() {
+  if [[ -x $results/slurm-openmpi4/app && -x $results/slurm-mpich/app ]]; then check tcp/slurm runs_both_mpis; fi
+}

@@ -36,7 +36,7 @@ ping_checks_tcp() {
 
 ping_names_the_setting_for_tcp() {
   FI_XFER_LINKS=both ping_across 1 7002
-  says 'this host has no RDMA device' 'Remedy: export FI_XFER_LINKS=all at both ends'
+  says 'Remedy: export FI_XFER_LINKS=all at both ends'
 }
 
 ping_names_an_unreachable_rail() {

@@ -59,8 +59,8 @@ run_unit() {
     session/connecting.cpp 's/theirs.received - state_.sent;/0;/'
   check sim/planted/skips_a_failed_slice finds_planted_bug failed_connections_lose_nothing \
     proto/tagged/pull.cpp 's/std::min(pull.redo_from, slice.offset)/slice.offset/'
-  check sim/planted/rests_with_work_to_do finds_planted_bug a_sound_lossy_link_loses_nothing \
-    session/resting.cpp 's/if (is_busy()) wake();//'
+  check sim/planted/sleeps_on_a_frame finds_planted_bug a_sound_lossy_link_loses_nothing \
+    session/session.cpp 's/^  wake();//'
   check sim/planted/matches_out_of_order finds_planted_bug a_sound_lossy_link_loses_nothing \
     proto/tagged/matcher.cpp 's/found->order < oldest->order/found->order > oldest->order/'
   check sim/planted/keeps_a_peer_across_a_poll finds_planted_bug injects_that_are_held_back_keep_their_order \

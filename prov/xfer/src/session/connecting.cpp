@@ -209,7 +209,7 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
   }
   peer_.set_medium(channel.describe_device());
   if (ending == Ending::kPathLost) context_.paths_.mark_lost(channel.path, cause);
-  refusals_ = ending == Ending::kRefusedOnPath ? refusals_ + 1 : 0;
+  refusals_ = ending == Ending::kRefusedOnPath || ending == Ending::kNoRoute ? refusals_ + 1 : 0;
   if (phase_ >= Phase::kOpen) {
     drain();
     drained_by_ = {ending, cause, channel.silence};

@@ -393,7 +393,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   uint64_t transfers_ended_ = 0;
   Attempt attempt_;
   Choice choice_;
-  size_t refusals_ = 0;  // dials in a row that ended with kRefusedOnPath
+  size_t refusals_ = 0;  // dials in a row that ended with kRefusedOnPath or kNoRoute
   Deadline deadline_{context_.settings()};
   Parting parting_;
   std::optional<Time> rests_since_;

@@ -84,7 +84,7 @@ class TcpLink final : public Link, Host, Polled {
       --stranger_count_;
     }
     members_.push_back(connection);
-    context.counts.most_connections = std::max<uint64_t>(context.counts.most_connections, ++member_count_);
+    ++member_count_;
     context.polled.add_once(*this);
     default_limit_ = std::clamp<size_t>(descriptors_ / 2, 1, kMostDefaultConnections);
   }
@@ -113,6 +113,7 @@ class TcpLink final : public Link, Host, Polled {
     bool any = !deferred_.empty() && do_deferred_work();
     if (read()) any = true;
     if (!deferred_.empty() && do_deferred_work()) any = true;
+    context.counts.most_connections = std::max<uint64_t>(context.counts.most_connections, member_count_);
     if (members_.empty() && deferred_.empty()) {
       List<Polled>::remove_if_held(*this);
       arm();

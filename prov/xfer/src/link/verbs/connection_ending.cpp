@@ -1,4 +1,5 @@
 #include "link/verbs/connection.hpp"
+#include "link/verbs/siw.hpp"
 
 namespace xfer::verbs {
 namespace {
@@ -43,6 +44,7 @@ void VerbsConnection::fail(Ending ending, Error cause) {
 }
 
 void VerbsConnection::disconnect() {
+  const NoPipeSignal guard(is_iwarp_);
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
   device_gone_ = ibv_modify_qp(negotiation_->queue_pair(), &attributes, IBV_QP_STATE) == EIO;

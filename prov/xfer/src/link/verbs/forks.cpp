@@ -9,6 +9,7 @@
 
 #include "base/per_process.hpp"
 #include "link/verbs/handles.hpp"
+#include "link/verbs/siw.hpp"
 
 namespace xfer::verbs {
 
@@ -22,10 +23,7 @@ ibv_context* own_context(ibv_device* device) {
   ibv_context*& context = contexts.by_device[device];
   if (context != nullptr) return context;
   context = check(ibv_open_device(device), "ibv_open_device");
-  // siw's library takes one offset, 576 KiB, for a failure, and the kernel would give that to every new queue from then
-  // on. This queue of 1 MiB covers it for as long as the context is open.
-  if (ibv_device_attr limits{}; ibv_query_device(context, &limits) == 0 && limits.vendor_id == kSiwVendor)
-    ibv_create_cq(context, 16384, nullptr, nullptr, 0);
+  adapt_if_siw(*context);
   return context;
 }
 

@@ -8,6 +8,7 @@
 #include "base/random.hpp"
 #include "link/verbs/further_queues.hpp"
 #include "link/verbs/ports.hpp"
+#include "link/verbs/siw.hpp"
 
 namespace xfer::verbs {
 
@@ -175,6 +176,7 @@ class VerbsLink final : public Link, Host {
   }
 
   void read_cm_events() {
+    const NoPipeSignal guard(static_cast<bool>(port_.tcp_port));
     while (const auto event = next_cm_event(port_.channel.get())) {
       if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
         keep(*event);

@@ -17,9 +17,10 @@ using test::Variable;
 using Texts = std::initializer_list<const char*>;
 
 auto fields(const Settings& s) {
-  return std::tie(s.use_shm, s.use_verbs, s.devices, s.progress_thread, s.stats, s.peer_deadline, s.eager_limit,
-                  s.unexpected_budget, s.single_copy, s.allow_ptrace, s.tos, s.max_inline, s.srq, s.ack_timeout,
-                  s.rails, s.retry_count, s.rnr_timer, s.cache_count, s.cache_size, s.mr_basic, s.dump, s.stall_dump);
+  return std::tie(s.use_shm, s.use_verbs, s.use_tcp, s.devices, s.progress_thread, s.stats, s.peer_deadline,
+                  s.eager_limit, s.unexpected_budget, s.single_copy, s.allow_ptrace, s.tos, s.max_inline, s.srq,
+                  s.ack_timeout, s.rails, s.retry_count, s.rnr_timer, s.cache_count, s.cache_size, s.mr_basic, s.dump,
+                  s.stall_dump);
 }
 
 // Each of `texts` gives `expected`, and so changes no other setting.
@@ -159,11 +160,12 @@ void the_deadline_is_in_seconds_unless_it_says(void**) {
       name, {"s", "-1", "0,5", "10k", "1m30s", "never", "1001h", "0.0000000001", "9223372037", "18446744074"}, "500ms");
 }
 
-void links_are_one_or_both(void**) {
+void links_are_a_list(void**) {
   assert_reads("FI_XFER_LINKS", {"shm", "SHM", " shm\r", "shm,"}, &Settings::use_verbs, false);
   assert_reads("FI_XFER_LINKS", {"verbs", "Verbs"}, &Settings::use_shm, false);
   assert_reads("FI_XFER_LINKS", {"both", "shm,verbs", "verbs, shm", "verbs;shm", "shm verbs"}, Settings{});
-  assert_refuses("FI_XFER_LINKS", {"tcp", "verb", "shm,tcp", "^shm", ",", "0"}, "shm, verbs or both");
+  assert_reads("FI_XFER_LINKS", {"all", "ALL", "both,tcp", "tcp verbs shm"}, &Settings::use_tcp, true);
+  assert_refuses("FI_XFER_LINKS", {"udp", "verb", "shm,tpc", "^shm", ",", "0"}, "a list of shm, verbs and tcp");
 }
 
 void devices_are_a_list(void**) {
@@ -220,7 +222,7 @@ int main() {
       cmocka_unit_test_setup(ranges_include_their_ends_and_no_more, clear),
       cmocka_unit_test_setup(switches_take_the_usual_words, clear),
       cmocka_unit_test_setup(the_deadline_is_in_seconds_unless_it_says, clear),
-      cmocka_unit_test_setup(links_are_one_or_both, clear),
+      cmocka_unit_test_setup(links_are_a_list, clear),
       cmocka_unit_test_setup(devices_are_a_list, clear),
       cmocka_unit_test_setup(libfabrics_own_switches_turn_the_cache_off, clear),
       cmocka_unit_test_setup(a_message_is_one_short_line_whatever_the_value, clear),
