@@ -9,7 +9,7 @@ dist_man_MANS = man/fi_xfer.7 man/xfer-info.1
 # The README's links lead to these, so they are installed in the same places beside it.
 nobase_dist_doc_DATA = README.md examples/hello.c man/fi_xfer.7 man/xfer-info.1 \
   docs/architecture.md docs/contributing.md docs/features.md docs/first-run.md docs/guarantees.md docs/mpi.md \
-  docs/performance.md docs/testing.md docs/troubleshooting.md docs/tuning.md docs/wire-format.md \
+  docs/performance.md docs/scale.md docs/testing.md docs/troubleshooting.md docs/tuning.md docs/wire-format.md \
   docs/bandwidth-shm.svg docs/bandwidth-verbs.svg docs/latency-shm.svg docs/latency-verbs.svg
 
 # The default source of NAME.test is NAME_test.cpp.

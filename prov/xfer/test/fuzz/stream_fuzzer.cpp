@@ -49,9 +49,9 @@ class Caller {
                    link_word);
     } else if (action < 6) {
       const auto kind = static_cast<uint8_t>(input.below(6));
-      const Range range{input.below(4) == 0 ? input.word() : key_, input.word(), input.word()};
-      std::vector<std::byte> body((kind == kData ? 0 : sizeof range) + input.word() % (kMaxFramePayload + 1));
-      if (kind != kData) store(body.data(), range);
+      const Span span{input.below(4) == 0 ? input.word() : key_, input.word(), input.word()};
+      std::vector<std::byte> body((kind == kData ? 0 : sizeof span) + input.word() % (kMaxFramePayload + 1));
+      if (kind != kData) store(body.data(), span);
       queue_record(kOwnType, kind, body, link_word);
     } else {
       std::vector<std::byte> frame = input.frame();

@@ -142,17 +142,17 @@ void TcpConnection::on_own_record(HeaderWord header, Bytes body) {
 }
 
 void TcpConnection::on_request(bool is_write, Bytes body) {
-  const Range range = body.size() >= sizeof(Range) ? load<Range>(body.data()) : Range{};
-  if (range.length == 0 || range.length > kLargestTransfer || (!is_write && answers_ == kMostReads))
+  const Span span = body.size() >= sizeof(Span) ? load<Span>(body.data()) : Span{};
+  if (span.length == 0 || span.length > kLargestTransfer || (!is_write && answers_ == kMostReads))
     return violated("a read or write is impossible");
   // A connection that is closing gives no more access. No frame may be delivered before a write that went ahead of it.
   if (state_ != State::kOpen) {
     is_deaf_ = is_write;
     return;
   }
-  const std::optional<Payload> payload = host_.nic.find(range, is_write ? kRemoteWrite : kRemoteRead);
+  const std::optional<Payload> payload = host_.nic.find(span, is_write ? kRemoteWrite : kRemoteRead);
   if (!payload) return reject();
-  if (is_write) return expect(*payload, body.subspan(sizeof range));
+  if (is_write) return expect(*payload, body.subspan(sizeof span));
   const auto answer = [&] {
     ++handled_;
     ++answers_;

@@ -62,7 +62,7 @@ Connection::Start TcpConnection::start(Transfer& transfer) {
     is_wanted_ = true;
     return Start::kBusy;
   }
-  append(transfer.write ? kWrite : kRead, bytes_of(Range{transfer.key, transfer.address, transfer.local.length}),
+  append(transfer.write ? kWrite : kRead, bytes_of(Span{transfer.key, transfer.address, transfer.local.length}),
          {transfer.write ? transfer.local : Piece{}});
   transfers.push_back(&transfer);
   moving_bytes_ += transfer.local.length;

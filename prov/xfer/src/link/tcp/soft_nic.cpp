@@ -22,13 +22,13 @@ std::optional<RemoteMr> SoftNic::pin(Piece piece, unsigned access, bool /*unique
   return RemoteMr{0, key, piece.length, {exposure, {}}};
 }
 
-std::optional<Payload> SoftNic::find(const Range& range, Access access) {
+std::optional<Payload> SoftNic::find(const Span& span, Access access) {
   const std::lock_guard lock(mutex_);
-  const auto found = exposures_.find(range.key);
+  const auto found = exposures_.find(span.key);
   if (found == exposures_.end() || (found->second->access_ & access) == 0) return std::nullopt;
   const Piece& whole = found->second->piece_;
-  if (range.offset > whole.length || range.length > whole.length - range.offset) return std::nullopt;
-  return Payload{{whole.start + range.offset, range.length}, found->second};
+  if (span.offset > whole.length || span.length > whole.length - span.offset) return std::nullopt;
+  return Payload{{whole.start + span.offset, span.length}, found->second};
 }
 
 }  // namespace xfer::tcp

@@ -70,8 +70,8 @@ class SoftNic final : public Nic {
     return pin(piece, access, true);
   }
 
-  // Empty unless the key stands, and covers the range with that access.
-  std::optional<Payload> find(const Range& range, Access access);
+  // Empty unless the key stands, and covers the span with that access.
+  std::optional<Payload> find(const Span& span, Access access);
 
  private:
   friend Exposure;

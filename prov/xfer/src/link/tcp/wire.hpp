@@ -26,18 +26,18 @@ inline constexpr uint8_t kOwnType = 0;
 // The flags of the link's own records. Payload is inside its record, or else follows that.
 enum Kind : uint8_t {
   kReceipt = 0,   // only a header, and the one record that is not counted
-  kRead = 1,      // a Range
-  kWrite = 2,     // a Range, and payload
+  kRead = 1,      // a Span
+  kWrite = 2,     // a Span, and payload
   kData = 3,      // the payload of the oldest kRead
   kRejected = 4,  // the sender could not perform the next record, and ignores all that follows that
 };
 
-struct Range {
+struct Span {
   uint64_t key;
   uint64_t offset;
   uint64_t length;
 };
-static_assert(sizeof(Range) == 24);
+static_assert(sizeof(Span) == 24);
 
 // A record's link_word has the count of records that its sender has handled, and this bit to ask for a receipt.
 inline constexpr uint32_t kWantsReceipt = uint32_t{1} << 31;

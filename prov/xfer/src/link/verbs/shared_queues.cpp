@@ -8,7 +8,8 @@ constexpr size_t kMostLargePackets = 1024;
 constexpr size_t kMostDeepQueues = 8;
 
 // Peers that have not outgrown their first window share receives, and so cost no buffers of their own. There are four
-// times as many whenever half of them were in use at once, and half as many after a calm.
+// times as many whenever half of them were in use at once, and half as many after a calm in which each has been used.
+// Time alone would forget an incast that recurs.
 constexpr uint32_t kLeastCommonPackets = 128;
 constexpr uint32_t kGrowth = 4;
 constexpr Duration kCalm = std::chrono::seconds(10);
@@ -118,6 +119,7 @@ bool SharedQueues::refill() {
     ibv_recv_wr* rejected = &refill_requests_[first];
     if (ibv_post_srq_recv(shared_queue(), rejected, &rejected) == 0) rejected = nullptr;
     shared_posted_ += count;
+    refilled_ += count;
     if (rejected == nullptr) continue;
     for (; rejected != nullptr; rejected = rejected->next, --shared_posted_)
       PacketPool::give_back(packet_of(rejected->wr_id));
@@ -153,9 +155,11 @@ void SharedQueues::on_async_events(Time now) {
   low_water_ = 0;
   next_halving_ = now + kCalm;
   const auto grown = std::min<size_t>({size_t{common_packets_} * kGrowth, first_windows(), shared_depth_});
-  if (grown <= common_packets_ || !nic.make_lock_room((grown - common_packets_) * kMaxFrame)) return;
-  common_packets_ = grown;
-  if (refill()) watch_low_water();
+  if (grown > common_packets_ && nic.make_lock_room((grown - common_packets_) * kMaxFrame)) {
+    common_packets_ = grown;
+    if (refill()) watch_low_water();
+  }
+  refilled_ = 0;
 }
 
 void SharedQueues::tick(Time now) {
@@ -163,7 +167,8 @@ void SharedQueues::tick(Time now) {
   for (PacketPool* pool : {&small_packets_, &large_packets_, &receive_packets_}) pool->allow_growth();
   nic.collect_cache();
   if (!shared_queue_) return;
-  if (now >= next_halving_) {
+  if (now >= next_halving_ && refilled_ >= common_packets_) {
+    refilled_ = 0;
     next_halving_ = now + kCalm;
     common_packets_ = std::max(common_packets_ / 2, kLeastCommonPackets);
   }

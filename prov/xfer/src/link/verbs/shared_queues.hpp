@@ -169,6 +169,7 @@ class SharedQueues {
   uint32_t common_packets_;  // shared by the peers in their first window
   uint32_t low_water_ = 0;   // at which the NIC is to raise an event; 0 if it is not
   Time next_halving_{};
+  size_t refilled_ = 0;           // receives, in this calm
   bool windows_may_grow_ = true;  // until the next tick, once memory has been short
 
   size_t receivers_ = 0;  // the members that are not lanes
