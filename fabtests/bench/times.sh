@@ -92,7 +92,7 @@ measure_pages() {
 
 time_uncached() {
   sample "uncached-$link" "$1" timing_fabric pingpong:4194304 stream:4194304:2
-  sample "uncached-$link" "$1" pages_fabric page:4194304:4:nodesc
+  sample "uncached-$link" "$1" pages_fabric page:4194304:64:nodesc
 }
 
 measure_uncached() { [ "$link" = shm ] || take_turns time_uncached no-cache xfer; }

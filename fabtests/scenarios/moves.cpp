@@ -21,19 +21,26 @@ void use_all_links(const char* devices) {
   set("DEVICES", devices);
 }
 
-// While this lives, this host's RoCE packets on the first rail go to a neighbour that is not there. TCP still passes.
-class DeadCard {
+// While this lives, this host's packets of one IP protocol go to a neighbour that is not there. Others still pass.
+class DeadEnd {
  public:
-  DeadCard() { change("add"); }
-  DeadCard(const DeadCard&) = delete;
-  DeadCard& operator=(const DeadCard&) = delete;
-  ~DeadCard() { change("del"); }
+  explicit DeadEnd(int protocol) : protocol_(std::to_string(protocol)) { change("add"); }
+  DeadEnd(const DeadEnd&) = delete;
+  DeadEnd& operator=(const DeadEnd&) = delete;
+  ~DeadEnd() { change("del"); }
 
  private:
-  static void change(const std::string& verb) {
+  void change(const std::string& verb) const {
     change_network("ip neighbour " + verb + " 10.77.0.99 lladdr 52:54:00:00:00:99 dev rail0; ip route " + verb +
-                   " default via 10.77.0.99 table 99; ip rule " + verb + " ipproto 17 table 99");
+                   " default via 10.77.0.99 table 99; ip rule " + verb + " ipproto " + protocol_ + " table 99");
   }
+
+  std::string protocol_;
+};
+
+// RoCE travels in UDP.
+struct DeadCard : DeadEnd {
+  DeadCard() : DeadEnd(IPPROTO_UDP) {}
 };
 
 // Until messages have lately taken only that link.
@@ -125,6 +132,65 @@ SCENARIO(moves_nowhere_between_hosts_with_and_without_a_card, kTwoHosts | kNoTra
     stream.check_whole();
   }
   CHECK(!contains(warnings.text(), kWentDown));
+}
+
+SCENARIO(moves_to_tcp_without_trying_each_of_many_paths, kTwoHosts | kNeedsRoot | kBothLinks | kNotOnIwarp) {
+  const auto change_addresses = [](const std::string& verb) {
+    change_network("for n in 1 2 3 4 5 6 7; do ip address " + verb + " 10.77.0.1${n}" + std::to_string(this_host()) +
+                   "/24 dev rail0; done");
+  };
+  use_all_links("rail0");
+  change_addresses("add");
+  Station witness("47193");
+  witness.barrier();
+  {
+    set("PEER_DEADLINE", nullptr);
+    Station station("47195", kOneSidedOptions);
+    Stream stream(station);
+    stream_until_on(station, stream, &fi_xfer_counts::verbs_sends);
+    const DeadCard fault;
+    stream_until_on(station, stream, &fi_xfer_counts::tcp_sends);
+    stream.check_whole();
+  }
+  witness.barrier();
+  change_addresses("del");
+}
+
+// The first dial on the rail is refused, since the peer is late.
+SCENARIO(moves_back_from_a_dial_that_a_firewall_drops, kTwoHosts | kNeedsRoot | kNotOnIwarp) {
+  set("DEVICES", "rail0");
+  wait_for_late_peers();
+  Station witness("47197");
+  const DeadEnd firewall(IPPROTO_TCP);
+  witness.barrier();
+  set("LINKS", "all");
+  set("PEER_DEADLINE", nullptr);
+  if (this_host() == 1) witness.barrier();
+  Station station("47199");
+  if (this_host() == 0) {
+    station.inject({}, station.other, 1);
+    poll_for(500);
+    witness.barrier();
+  } else {
+    station.await_arrivals(1);
+  }
+  witness.barrier();
+}
+
+// Only the sender's side learns that the path is to blame.
+SCENARIO(moves_ever_less_often_to_a_rail_that_keeps_breaking, kVerbsOnly | kBothLinks | kNotOnIwarp) {
+  set("LINKS", "verbs,tcp");
+  set("DEVICES", host_addresses(AF_INET, true).front().ip.c_str());
+  Pair pair;
+  pair.round_trip();
+  for (const int64_t end = now_ms() + 6000; now_ms() < end;) {
+    strict().fail_queue_pair_after(0);
+    pair.transfer(kSmall);
+    strict().clear_faults();
+    poll_for(20);
+  }
+  CHECK_GE(pair.a.counts().moves_down, 1);
+  CHECK_LE(pair.a.counts().moves_up, 3);
 }
 
 // Its host refuses TCP, which must not be taken for its death.

@@ -323,8 +323,7 @@ void Session::tick(Duration elapsed) {
   if (phase_ >= Phase::kGreeting) return deadline_.extend(elapsed);
   using Dialling = Deadline::Dialling;
   // After a rest nothing suggests a fault, so the dial is as patient as a first one.
-  const Dialling first = attempt_.paths > 1 || (attempt_.paths != 0 && can_fall_back()) ? Dialling::kFirstOfSeveralPaths
-                                                                                        : Dialling::kOnlyPath;
+  const Dialling first = attempt_.paths > 1 || has_other_link() ? Dialling::kFirstOfSeveralPaths : Dialling::kOnlyPath;
   const Dialling dialling = has_been_open() && !state_.has_rested ? Dialling::kAgain : first;
   switch (deadline_.check(context_.time_, phase_ == Phase::kIdle ? Dialling::kNo : dialling)) {
     case Deadline::Due::kNothing:

@@ -251,7 +251,8 @@ size_t Handshake::drop_silent_callers(Time now) {
   size_t slow = 0;
   for (auto& [channel, caller] : callers_) {
     if (!caller.since || caller.parked_for != nullptr) caller.since = now;
-    if (now - *caller.since > place_patience(context_.settings()) && !channel->path.to.is_wildcard()) ++slow;
+    const bool is_counted = !channel->path.to.is_wildcard() && !channel->is_fallback;
+    if (now - *caller.since > place_patience(context_.settings()) && is_counted) ++slow;
     if (now - *caller.since < context_.settings().patience()) continue;
     if (!std::exchange(caller.has_greeted, true)) log_dropped("it did not greet within FI_XFER_PEER_DEADLINE");
     channel->close();

@@ -11,8 +11,8 @@ class Handshake final : public Greeter {
 
   [[nodiscard]] bool has_callers() const { return !callers_.empty(); }
   [[nodiscard]] bool has_parked(const Session& session) const { return parked_.contains(&session); }
-  // Due at each sweep. A caller that was only stopped dials again. Returns how many others are slow, of those that have
-  // crossed a network.
+  // Due at each sweep. A caller that was only stopped dials again. Returns how many others are slow, of those that
+  // their link counts as connections.
   size_t drop_silent_callers(Time now);
 
  private:

@@ -1,6 +1,6 @@
 // Moving between the rails and the link that stands in for them. Either way it is a break and a replay like any other.
 //
-// A session without a connection dials each path, then the fallback, and so on in turn. One that is open on the
+// A session without a connection dials a few paths, then the fallback, and so on in turn. One that is open on the
 // fallback and in use sends scouts along the paths, and breaks its connection once one has answered.
 #include "session/session.hpp"
 
@@ -9,11 +9,17 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// All the paths between two hosts with many NICs would use up the deadline. The next turn takes others.
+constexpr size_t kMostPathsInTurn = 3;
 // A link may need a few dials to find the peer's listener.
 constexpr unsigned kMostHangUps = 3;
 // A first contact may take the fallback only because the peer was starting, or its name is on no rail.
 constexpr Duration kQuietStart = 2s;
+// A rail may answer and yet carry no connection, or none for long. Each try holds the traffic up, so they get rarer.
+constexpr Duration kLastingClimb = 1min;
 constexpr unsigned kMostDoublings = 8;
+
+Duration pause_after(unsigned climbs) { return 1s * ((1 << std::min(climbs, kMostDoublings)) - 1); }
 
 bool is_final(Ending ending) {
   return ending == Ending::kRefused || ending == Ending::kNoRoute || ending == Ending::kFatal;
@@ -23,6 +29,11 @@ bool is_final(Ending ending) {
 
 bool Session::can_fall_back() const {
   return context_.fallback_ != nullptr && (!has_been_open() || has_feature(wire::kTakesFallback));
+}
+
+// Than that of the dial which is under way.
+bool Session::has_other_link() const {
+  return attempt_.is_fallback ? !context_.network_.rails.empty() : attempt_.paths != 0 && can_fall_back();
 }
 
 // With a fallback, the peer's name need not be on a rail.
@@ -52,8 +63,8 @@ void Session::on_failed_dial(Ending ending, const Error& cause, bool was_establi
   ++choice_.failures;
   if (!attempt_.is_fallback) {
     choice_.rails_failure = cause;
-    choice_.are_rails_hopeless = is_final(ending);
-    const bool falls = is_final(ending) || choice_.failures >= attempt_.paths;
+    choice_.are_rails_hopeless = is_final(ending) && (ending != Ending::kNoRoute || !has_been_open());
+    const bool falls = is_final(ending) || choice_.failures >= std::min(attempt_.paths, kMostPathsInTurn);
     choice_.next = falls ? Choice::kFallback : Choice::kByPaths;
     if (falls) choice_.failures = 0;
     return retry(Ending::kBroken, cause);
@@ -82,12 +93,16 @@ void Session::on_link(bool is_first) {
   choice_.next = Choice::kByPaths;
   choice_.failures = 0;
   choice_.are_rails_hopeless = true;
-  if (!state_.is_on_fallback) choice_ = {};
-  if (was_on_fallback == state_.is_on_fallback) return;
-  choice_.opened = context_.time_;
+  if (!state_.is_on_fallback) choice_.rails_failure = {};
+  if (was_on_fallback == state_.is_on_fallback && !is_first) return;
+  const Duration stay = context_.time_ - std::exchange(choice_.moved, context_.time_);
   if (is_first) return;
   ++(was_on_fallback ? context_.counts.moves_up : context_.counts.moves_down);
-  if (!was_on_fallback) return warn_of_fallback();
+  if (!was_on_fallback) {
+    choice_.climbs = stay < kLastingClimb ? choice_.climbs + 1 : 0;
+    choice_.next_climb = context_.time_ + pause_after(choice_.climbs);
+    return warn_of_fallback();
+  }
   XFER_LOG(state_.has_warned ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_EP_CTRL,
            "peer %s is reached by %s from now on, and no longer by %s", peer_.name().text().c_str(),
            context_.rails_->medium(), context_.fallback_->medium());
@@ -109,11 +124,10 @@ void Session::look_for_rail() {
   Paths& paths = context_.paths_;
   const std::vector<Path> all = rail_paths();
   if (std::ranges::any_of(all, [&](const Path& path) { return paths.has_answered(path); })) {
-    // A path may answer and yet carry no connection, and each try holds the traffic up.
-    choice_.next_climb = context_.time_ + 1s * (1 << std::min(choice_.climbs++, kMostDoublings));
+    choice_.next_climb = context_.time_ + pause_after(++choice_.climbs);
     return drain();
   }
-  if (context_.time_ - choice_.opened >= kQuietStart) warn_of_fallback();
+  if (context_.time_ - choice_.moved >= kQuietStart) warn_of_fallback();
   for (const Path& path : all) {
     if (const Time time = now(); !paths.is_resting(path, time)) context_.scouts_.send(*context_.rails_, path, time);
   }

@@ -290,9 +290,9 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
     Next next = kByPaths;
     bool are_rails_hopeless = true;  // so that the fallback's failure may be final
     unsigned failures = 0;           // in a row, on one of the two
-    unsigned climbs = 0;             // that have left it on the fallback
+    unsigned climbs = 0;             // and falls, since it last stayed on the rails for long
     Error rails_failure;
-    Time opened{};
+    Time moved{};  // to the link that it is on
     Time next_climb{};
     uint64_t activity = 0;  // at the last look for a rail
   };
@@ -358,6 +358,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   void rest();
 
   [[nodiscard]] bool can_fall_back() const;
+  [[nodiscard]] bool has_other_link() const;
   [[nodiscard]] std::vector<Path> rail_paths() const;
   bool passes_over_rails();
   void on_failed_dial(Ending ending, const Error& cause, bool was_established);

@@ -141,19 +141,21 @@ void TcpConnection::probe() {
   const Backlog backlog = backlog_of(socket_);
   const bool has_answered = std::exchange(life_signs_, backlog.life_signs) != backlog.life_signs;
   if (has_answered || backlog.is_empty) since_ = now();
-  if (backlog.is_empty && !out_.has_unsent()) {
-    // The peer reads all that its kernel has before it closes, so frames need not wait for a process that is silent.
-    if (std::exchange(is_probing_, true) && reads_.empty() && writes_.empty()) {
-      at_peers_kernel_ = appended_;
-      host_.defer(*this);
-    }
-    send_receipt(true);
-    return flush();
+  const bool is_drained = backlog.is_empty && !out_.has_unsent();
+  // The peer reads all that its kernel has before it closes, so frames need not wait for a process that is silent.
+  if (is_drained && std::exchange(is_probing_, true) && reads_.empty() && writes_.empty()) {
+    at_peers_kernel_ = appended_;
+    host_.defer(*this);
   }
+  if (!is_blocked_ && (is_drained || appended_ != retired_)) send_receipt(true);
+  flush();
   const Duration silent_for = now() - since_;
   if (silent_for < host_.context.settings.patience() / (backlog.awaits_window ? 2 : 4)) return;
-  silence = silent_for;
   give_up_sending(socket_);
+  // Only these probes can have filled the socket of a peer that has yet to greet, and that must not use up its
+  // deadline.
+  if (backlog.awaits_window && !has_greeting_) return close();
+  silence = silent_for;
   fail(Ending::kBroken, {FI_ETIMEDOUT, "its host has stopped answering on TCP"});
 }
 
