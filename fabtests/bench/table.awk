@@ -1,6 +1,6 @@
 # Turns the lines of figures.awk into a Markdown table for each group, with the help of rows.awk. A ratio is of the
-# group's first peer to the best of the others but perftest and bare, which have no tags or guarantees, and tcp-open,
-# which is xfer. Of a sweep, only some sizes and the worst are shown, unless `every_row` is set.
+# group's first peer to the best of the others but perftest and bare, which have no tags or guarantees, and tcp-open and
+# mr-basic, which are xfer. Of a sweep, only some sizes and the worst are shown, unless `every_row` is set.
 BEGIN { FS = "\t" }
 
 function remember(list, key, item) {
@@ -14,7 +14,7 @@ function figure(value) { return sprintf(value >= 100 ? "%.0f" : value >= 10 ? "%
 function ratio(group, workload,    row, p, peer, best, value) {
   row = group SUBSEP workload SUBSEP
   for (p = 2; p <= peers[group]; p++) {
-    if ((peer = peers[group, p]) ~ /^(perftest|bare|tcp-open)$/ || text[row peer] == "") continue
+    if ((peer = peers[group, p]) ~ /^(perftest|bare|tcp-open|mr-basic)$/ || text[row peer] == "") continue
     value = median[row peer]
     if (best == "" || (better[group, workload] == "lower" ? value < best : value > best)) best = value
   }

@@ -72,12 +72,14 @@ time_matching() { sample "$link" "$1" matching_fabric reversed:10000{,:unexpecte
 measure_matching() { take_turns time_matching xfer; }
 
 time_mpich() {
-  sample_mpich "$1" timing_mpi pingpong:8 stream:8:64 pingpong:16384 stream:1048576:8
-  sample_mpich "$1" matching_mpi reversed:1000{,:unexpected}
+  if [ "$1" != mr-basic ]; then
+    sample_mpich "$1" timing_mpi pingpong:8 stream:8:64 pingpong:16384 stream:1048576:8
+    sample_mpich "$1" matching_mpi reversed:1000{,:unexpected}
+  fi
   sample_mpich "$1" windows_mpi put get fetchadd
 }
 
-measure_mpi() { take_turns time_mpich "${mpi_peers[@]}"; }
+measure_mpi() { take_turns time_mpich "${mpi_peers[@]}" mr-basic; }
 
 time_pages() {
   local pools=({4096,65536}:256)

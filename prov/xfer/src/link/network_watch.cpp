@@ -1,8 +1,11 @@
 #include "link/network_watch.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "base/bytes.hpp"
 
 namespace xfer {
 namespace {
@@ -18,10 +21,13 @@ constexpr unsigned kScansForChange = 2;
 size_t NetworkWatch::digest_of_devices() const {
   const int directory = settings_.use_verbs ? open("/sys/class/infiniband", O_RDONLY | O_CLOEXEC) : -1;
   if (directory < 0) return 0;
-  std::array<char, 4096> entries{};
-  syscall(SYS_getdents64, directory, entries.data(), entries.size());
+  std::array<std::byte, 8192> entries;
+  const ssize_t size = syscall(SYS_getdents64, directory, entries.data(), entries.size());
   close(directory);
-  return std::hash<std::string_view>()({entries.data(), entries.size()});
+  size_t digest = 0;
+  for (ssize_t at = 0; at < size; at += load<uint16_t>(&entries[at + offsetof(dirent64, d_reclen)]))
+    digest = digest * 31 + load<ino64_t>(&entries[at]);
+  return digest;
 }
 
 void NetworkWatch::scan() {

@@ -65,6 +65,9 @@ bool is_accessible(void* start, size_t length, bool writable) {
 bool can_touch(void* start, size_t length, bool writable) {
   const Range pages = pages_of(start, length);
   if (length == 0 || pages.empty()) return length == 0;
+  // For one page the word is the cheaper question, and takes no lock of the address space.
+  if (pages.length() == static_cast<size_t>(getpagesize()))
+    return can_touch_word(reinterpret_cast<uintptr_t>(start) & ~uintptr_t{3}, writable);
   if (can_populate()) return populate(pages.start, pages.length(), writable);
   for (uintptr_t at = pages.start; at != pages.end; at += getpagesize()) {
     if (!can_touch_word(at, writable)) return false;

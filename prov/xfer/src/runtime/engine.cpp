@@ -20,7 +20,7 @@ Engine::Engine(EndpointConfig config, AddressTable& addresses, const rma::Region
 
 void Engine::tick(Time now) {
   if (now >= next_network_look_) {
-    next_network_look_ = now + std::chrono::milliseconds(100);
+    next_network_look_ = now + std::chrono::milliseconds(250);
     if (const NetworkWatch::Scan scan = nics_.look(now); std::exchange(scan_, scan) != scan)
       sessions().on_network_changed(*scan);
   }

@@ -72,6 +72,10 @@ void ConnectionCache::release(Tenant& tenant) { move(tenant, Tenant::kNone); }
 
 // The longest idle go first. Busy ones go only once none has been idle for a turn, and they have had theirs.
 void ConnectionCache::evict() {
+  if (excess() <= 0) {
+    short_since_ = Time::max();
+    return;
+  }
   const bool is_starved = now_ - kTurn >= short_since_;
   List<Tenant, Tenant>& open = lists_[Tenant::kOpen];
   for (size_t looks = std::min(counts_[Tenant::kOpen], kMostLooks); looks != 0 && excess() > 0; --looks) {
@@ -97,6 +101,7 @@ void ConnectionCache::begin_round() {
 
 void ConnectionCache::tick(Time now) {
   now_ = now;
+  if (links_.empty()) return;
   for (const Tenant::Place slow : {Tenant::kDialling, Tenant::kClosing}) {
     for (List<Tenant, Tenant>& list = lists_[slow]; !list.empty() && now - list.front().since_ > patience_;)
       move(list.front(), Tenant::kUncounted);

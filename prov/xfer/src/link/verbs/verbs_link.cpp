@@ -147,6 +147,7 @@ class VerbsLink final : public Link, Host {
 
  private:
   void count_rails() {
+    if (std::exchange(counted_rails_, context.network.rails.size()) == context.network.rails.size()) return;
     for (const LocalAddress& local : context.network.rails) counts_of(local.device, local.port);
   }
 
@@ -239,6 +240,7 @@ class VerbsLink final : public Link, Host {
   std::deque<PolledQueues> queues_;
   std::unordered_map<uint64_t, std::unique_ptr<VerbsConnection>> connections_;
   FurtherQueues further_queues_;
+  size_t counted_rails_ = 0;
   size_t default_limit_ = kMostDefaultConnections;
   Time next_upkeep_{};
   Reactor::Watch watch_;
