@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # xfer on the kernel's software iWARP, in one guest and then in two.
 
-declare -g root results parts mpis obtained full match # set by the script that sources this
+declare -g root results parts mpis obtained full match RXE_HOSTS # set by the script that sources this
 
 source "$root/scripts/parts/scenarios.sh"
 source "$root/scripts/parts/upstream.sh"
