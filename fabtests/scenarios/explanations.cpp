@@ -35,7 +35,8 @@ SCENARIO(explains_another_host_that_no_link_leads_to, kShmOnly | kNoTraffic) {
   Address far = node.name();
   CHECK_EQ(inet_pton(AF_INET, "192.0.2.77", &far.v4.sin_addr), 1);
   check_says(failure_of_a_send(node, far, FI_EHOSTUNREACH),
-             "it is on another host, and FI_XFER_LINKS leaves out verbs. Remedy: unset FI_XFER_LINKS");
+             "it is on another host, and FI_XFER_LINKS leaves out verbs; TCP could reach it, with "
+             "FI_XFER_LINKS=all on both sides. Remedy: unset FI_XFER_LINKS");
 }
 
 SCENARIO(explains_another_auth_key_on_both_sides, kNoTraffic) {

@@ -16,6 +16,12 @@ struct Piece {
   std::byte* start = nullptr;
   size_t length = 0;
   Mr* mr = nullptr;  // null without a desc
+
+  // Sums are taken of integers, since a region may start at address 0.
+  [[nodiscard]] uintptr_t address() const { return reinterpret_cast<uintptr_t>(start); }
+  [[nodiscard]] Piece from(size_t offset, size_t most) const {
+    return {static_cast<std::byte*>(pointer_at(address() + offset)), std::min(length - offset, most), mr};
+  }
 };
 
 // Beyond this glibc copies with `rep movsb`. On AMD's cores that is 30% slower between a buffer and a frame, whose
@@ -79,7 +85,7 @@ class Buffer {
   // The contiguous bytes from `offset` on, `most` at most.
   [[nodiscard]] Piece piece_at(size_t offset, size_t most) const {
     for (const Piece& piece : pieces()) {
-      if (offset < piece.length) return {piece.start + offset, std::min(piece.length - offset, most), piece.mr};
+      if (offset < piece.length) return piece.from(offset, most);
       offset -= piece.length;
     }
     return {};
@@ -97,7 +103,7 @@ class Buffer {
   void write(size_t offset, Bytes bytes) const {
     if (offset + bytes.size() > pieces_[0].length) [[unlikely]]
       return scatter(offset, bytes);
-    copy_payload(pieces_[0].start + offset, bytes.data(), bytes.size());
+    copy_payload(pointer_at(pieces_[0].address() + offset), bytes.data(), bytes.size());
   }
 
   [[gnu::noinline]] void read(size_t offset, std::byte* to, size_t length) const {

@@ -54,7 +54,7 @@ std::string interface_in_sysfs(const std::string& directory, uint8_t port) {
     const std::string number = read_start_of(format("%s/device/net/%s/dev_port", directory.c_str(), name.c_str()));
     if (parse_number(trimmed(number)) == uint64_t{port} - 1) return name;
   }
-  const std::string parent(trimmed(read_start_of(directory + "/parent")));  // of Soft-RoCE
+  std::string parent(trimmed(read_start_of(directory + "/parent")));  // of Soft-RoCE
   if (if_nametoindex(parent.c_str()) != 0) return parent;
   // An iWARP port's one GID begins with its interface's hardware address.
   std::string gid = read_start_of(format("%s/ports/%u/gids/0", directory.c_str(), port));
