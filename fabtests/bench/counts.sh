@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The parts of fabtests/bench/measure that count. They need no idle machine, and each peer runs once.
 
-declare -g sources link address device seconds library output peers mpi_peers rows launcher # set by measure
+declare -g build sources link address device seconds library output peers mpi_peers rows launcher # set by measure
 
 # under_callgrind GROUP PEER [LAUNCHER...] -- COMMAND...: leaves each row's profiles as callgrind.GROUP.PEER.KEY.N.
 # With xfer's service thread on, that thread would do the work during the pauses, and it would go uncounted.
@@ -39,6 +39,13 @@ instructions_of_pages() {
   under_callgrind "$link" "$1" -- "./pages_$library" "$address" "$seconds" "${rows[@]}"
 }
 
+# The stand-in driver's memory is made readable, so that the NIC pins it with no layer in between.
+instructions_of_gpu_pages() {
+  pick instructions:gpupage:16384 || return 0
+  under_callgrind "GPU-$link" "$1" "LD_LIBRARY_PATH=$build/prov/xfer/test/cuda" CUDA_STAND_IN_PINNABLE=1 -- \
+    ./gpu "$address" "$seconds" "${rows[@]}"
+}
+
 instructions_below_mpich() {
   pick instructions:transport:{8,256,1024,4096,8192} || return 0
   choose_launcher
@@ -53,6 +60,7 @@ measure_instructions() {
   else
     once_each instructions_of_messages "${peers[@]}" bare tcp-open
     once_each instructions_of_pages xfer rxm bare
+    once_each instructions_of_gpu_pages xfer host
   fi
 }
 

@@ -20,6 +20,7 @@ function title(key,    counted, f) {
   if (f[1] ~ /^(inject|send)$/) return size_name(f[2]) " by `fi_t" f[1] "`, with an ignore bit"
   if (f[1] == "transport") return size_name(f[2]) " message, the transport's own"
   if (f[1] == "page") return page_title(key, f[2], f[3])
+  if (f[1] == "gpupage") return size_name(f[2]) " page from a registered pool, `FI_MORE` in 64s"
   if (f[1] == "reversed") {
     return f[2] " receives matched last first" (key ~ /:unexpected/ ? ", messages first" : "") \
       (key ~ /:ignore/ ? ", with an ignore bit" : "")

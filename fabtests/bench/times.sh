@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The parts of fabtests/bench/measure that take times. They need two idle cores, and the peers take turns.
 
-declare -g link address device time_limit library peers mpi_peers # set by measure
+declare -g build link address device time_limit library peers mpi_peers # set by measure
 
 rma_keys=(write:{16384,65536,262144,1048576}:8 read:1048576:8)
 
@@ -98,6 +98,21 @@ time_uncached() {
 }
 
 measure_uncached() { [ "$link" = shm ] || take_turns time_uncached no-cache xfer; }
+
+time_ipc() { sample GPU-IPC "$1" gpu stream:16777216:4; }
+
+time_staging() { sample GPU-staging "$1" gpu stream:16777216:4; }
+
+measure_gpu() {
+  [ "$link" = shm ] || return 0
+  if [[ ! -e /dev/nvidiactl && -z ${BENCH_STAND_IN-} ]]; then
+    say "There is no NVIDIA GPU here, so its rates are left out."
+    return
+  fi
+  [ -z "${BENCH_STAND_IN-}" ] || local -x LD_LIBRARY_PATH=$build/prov/xfer/test/cuda
+  take_turns time_ipc xfer copy
+  take_turns time_staging staged bounce
+}
 
 time_regions() { sample "$link" "$1" regions access:10000:{first,second}; }
 

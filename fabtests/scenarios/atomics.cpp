@@ -189,7 +189,7 @@ void try_operation(Pair& pair, Elements& window, const Datatype& type, fi_op op,
   check_blank(&results.bytes[kElements * type.size], type.size);
 }
 
-SCENARIO(atomics_of_every_operation_and_datatype, kOneSided | kNoRnr) {
+SCENARIO(atomics_of_every_operation_and_datatype, kOneSided | kNoRnr | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   Elements window{};
   const Region region(pair.b, {window.bytes.data(), window.bytes.size()}, kKey);
@@ -215,7 +215,7 @@ struct Words {
   Region region;
 };
 
-SCENARIO(nic_atomics_in_every_call_form, kOneSided) {
+SCENARIO(nic_atomics_in_every_call_form, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   const Words window(pair.b, 8);
   fid_ep* ep = pair.a.ep;
@@ -260,7 +260,7 @@ SCENARIO(nic_atomics_in_every_call_form, kOneSided) {
   CHECK_EQ(fi_cntr_read(pair.a.reads), 4);
 }
 
-SCENARIO(atomics_take_as_many_elements_as_they_say, kOneSided) {
+SCENARIO(atomics_take_as_many_elements_as_they_say, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   size_t most = 0;
   CHECK_OK(fi_compare_atomicvalid(pair.a.ep, FI_UINT64, FI_CSWAP, &most));
@@ -280,7 +280,7 @@ SCENARIO(atomics_take_as_many_elements_as_they_say, kOneSided) {
   CHECK_EQ(std::count(results.begin(), results.end(), 0), most);
 }
 
-SCENARIO(atomics_keep_their_order, kOneSided | kNoRnr) {
+SCENARIO(atomics_keep_their_order, kOneSided | kNoRnr | kAlsoOnGpu) {
   Pair pair({.caps = kOneSidedCaps});
   const Words window(pair.b, 1);
   constexpr uint64_t kCount = 300;
@@ -328,11 +328,13 @@ void contend(const std::vector<const char*>& links_of_peers) {
   for (size_t i = 0; i < seen.size(); ++i) CHECK_EQ(seen[i], i);
 }
 
-SCENARIO(atomics_are_exact_under_contention, kShmOnly | kOneSided) { contend({"shm", "shm", "shm"}); }
+SCENARIO(atomics_are_exact_under_contention, kShmOnly | kOneSided | kAlsoOnGpu) { contend({"shm", "shm", "shm"}); }
 
-SCENARIO(atomics_are_exact_across_links, kVerbsOnly | kOneSided | kBothLinks) { contend({"verbs", "verbs", "shm"}); }
+SCENARIO(atomics_are_exact_across_links, kVerbsOnly | kOneSided | kBothLinks | kAlsoOnGpu) {
+  contend({"verbs", "verbs", "shm"});
+}
 
-SCENARIO(nic_atomics_take_effect_once_across_a_reconnect, kVerbsOnly | kOneSided) {
+SCENARIO(nic_atomics_take_effect_once_across_a_reconnect, kVerbsOnly | kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   const Words window(pair.b, 1);
   pair.round_trip();
@@ -356,7 +358,7 @@ SCENARIO(nic_atomics_take_effect_once_across_a_reconnect, kVerbsOnly | kOneSided
   CHECK_GE(pair.a.counts().reconnects, 1);
 }
 
-SCENARIO(atomics_with_a_mistake_fail_alone_and_change_nothing, kOneSided) {
+SCENARIO(atomics_with_a_mistake_fail_alone_and_change_nothing, kOneSided | kAlsoOnGpu) {
   set("DUMP", "0");
   Pair pair(kOneSidedOptions);
   Words window(pair.b, 4);

@@ -107,9 +107,9 @@ void try_every_form(uint64_t kind) {
   }
 }
 
-SCENARIO(forms_untagged, kAnyLink) { try_every_form(FI_MSG); }
+SCENARIO(forms_untagged, kAlsoOnGpu) { try_every_form(FI_MSG); }
 
-SCENARIO(nic_forms_tagged, kAnyLink) { try_every_form(FI_TAGGED); }
+SCENARIO(nic_forms_tagged, kAlsoOnGpu) { try_every_form(FI_TAGGED); }
 
 // Pieces of random sizes, the first and perhaps others empty, each in an allocation of its own.
 struct Scattered {
@@ -166,7 +166,7 @@ SCENARIO(nic_vectors_are_cut_differently_at_each_end, kAnyLink) {
   }
 }
 
-SCENARIO(zero_bytes_need_no_buffer, kAnyLink) {
+SCENARIO(zero_bytes_need_no_buffer, kAlsoOnGpu) {
   Pair pair({.counters = true});
   for (uint64_t i = 0; i < 2; ++i) CHECK_OK(fi_recv(pair.b.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, context(i)));
   CHECK_OK(fi_recvv(pair.b.ep, nullptr, nullptr, 0, FI_ADDR_UNSPEC, context(2)));
@@ -185,7 +185,7 @@ SCENARIO(zero_bytes_need_no_buffer, kAnyLink) {
   CHECK_EQ(fi_cntr_read(pair.b.received), 4);
 }
 
-SCENARIO(contexts_may_be_null_and_descriptors_garbage, kAnyLink) {
+SCENARIO(contexts_may_be_null_and_descriptors_garbage, kAlsoOnGpu) {
   Pair pair;
   CHECK_EQ(pair.a.info->mode, 0);
   CHECK_EQ(pair.a.info->domain_attr->mr_mode & FI_MR_LOCAL, 0);
@@ -201,7 +201,7 @@ SCENARIO(contexts_may_be_null_and_descriptors_garbage, kAnyLink) {
   }
 }
 
-SCENARIO(registered_buffers_may_bring_their_descriptors, kAnyLink) {
+SCENARIO(registered_buffers_may_bring_their_descriptors, kAlsoOnGpu) {
   Pair pair;
   Buffer source(kLarge, 1);
   Buffer target(kLarge);
@@ -221,7 +221,7 @@ SCENARIO(registered_buffers_may_bring_their_descriptors, kAnyLink) {
 }
 
 // One buffer is rewritten after each call: before there is a connection, and then over one.
-SCENARIO(nic_injects_copy_before_they_return, kAnyLink) {
+SCENARIO(nic_injects_copy_before_they_return, kAlsoOnGpu) {
   set("PROGRESS_THREAD", "0");
   Pair pair;
   constexpr uint64_t kRounds = 20;
@@ -242,7 +242,7 @@ SCENARIO(nic_injects_copy_before_they_return, kAnyLink) {
   }
 }
 
-SCENARIO(nic_a_reused_buffer_carries_its_new_contents, kAnyLink) {
+SCENARIO(nic_a_reused_buffer_carries_its_new_contents, kAlsoOnGpu) {
   Pair pair;
   for (const size_t size : kTierSizes) {
     Buffer source(size);
@@ -255,7 +255,7 @@ SCENARIO(nic_a_reused_buffer_carries_its_new_contents, kAnyLink) {
   }
 }
 
-SCENARIO(more_is_only_a_hint, kAnyLink) {
+SCENARIO(more_is_only_a_hint, kAlsoOnGpu) {
   set("PROGRESS_THREAD", "0");
   Pair pair;
   pair.round_trip();

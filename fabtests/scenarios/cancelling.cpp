@@ -5,7 +5,7 @@ namespace scenarios {
 namespace {
 
 // Nothing leaves before the first poll, since there is no connection yet.
-SCENARIO(queued_operations_can_be_cancelled_one_by_one, kAnyLink) {
+SCENARIO(queued_operations_can_be_cancelled_one_by_one, kAlsoOnGpu) {
   set("PROGRESS_THREAD", "0");
   Pair pair(kOneSidedOptions);
   Buffer memory(kLarge);
@@ -35,7 +35,7 @@ SCENARIO(queued_operations_can_be_cancelled_one_by_one, kAnyLink) {
   read.check_untouched();
 }
 
-SCENARIO(cancelling_a_fence_frees_the_queue_behind_it, kAnyLink) {
+SCENARIO(cancelling_a_fence_frees_the_queue_behind_it, kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   Buffer unmatched(kLarge, 1);
   Buffer fenced(kSmall, 2);

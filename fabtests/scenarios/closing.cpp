@@ -132,12 +132,12 @@ void end_amid_transfers(fi_ep_type type, bool shut_down) {
   pair.a.completions.clear();  // any of them may have ended first
 }
 
-SCENARIO(closing_amid_transfers_leaves_their_buffers_alone, kAnyLink) {
+SCENARIO(closing_amid_transfers_leaves_their_buffers_alone, kAlsoOnGpu) {
   set("PEER_DEADLINE", "2s");
   for (const fi_ep_type type : {FI_EP_RDM, FI_EP_MSG}) end_amid_transfers(type, false);
 }
 
-SCENARIO(shutting_down_amid_transfers_leaves_their_buffers_alone, kAnyLink) { end_amid_transfers(FI_EP_MSG, true); }
+SCENARIO(shutting_down_amid_transfers_leaves_their_buffers_alone, kAlsoOnGpu) { end_amid_transfers(FI_EP_MSG, true); }
 
 // The leaks_ cases also run under Valgrind.
 void use_and_abandon(fi_ep_type type) {
@@ -168,9 +168,9 @@ void use_and_abandon(fi_ep_type type) {
   CHECK_GE(pair.a.outcome(source.data()).err, 1);
 }
 
-SCENARIO(leaks_none_from_rdm_endpoints, kShmOnly) { use_and_abandon(FI_EP_RDM); }
+SCENARIO(leaks_none_from_rdm_endpoints, kShmOnly | kAlsoOnGpu) { use_and_abandon(FI_EP_RDM); }
 
-SCENARIO(leaks_none_from_connected_endpoints, kShmOnly) { use_and_abandon(FI_EP_MSG); }
+SCENARIO(leaks_none_from_connected_endpoints, kShmOnly | kAlsoOnGpu) { use_and_abandon(FI_EP_MSG); }
 
 SCENARIO(leaks_none_from_requests_rejected_or_unread, kShmOnly | kNoTraffic) {
   const Node rejected(kConnected);

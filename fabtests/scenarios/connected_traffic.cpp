@@ -23,7 +23,7 @@ void send_untagged(Node& from, Node& to, size_t size) {
   target.check_prefix(size, size);
 }
 
-SCENARIO(nic_connected_messages_of_every_tier_go_both_ways, kNoRnr) {
+SCENARIO(nic_connected_messages_of_every_tier_go_both_ways, kNoRnr | kAlsoOnGpu) {
   Pair pair(kConnected);
   for (const size_t size : kTierSizes) {
     const Note note("size", size);
@@ -36,7 +36,7 @@ SCENARIO(nic_connected_messages_of_every_tier_go_both_ways, kNoRnr) {
   CHECK_EQ(pair.a.counts().rendezvous_sends, 3);
 }
 
-SCENARIO(connected_multi_receive_packs_every_tier, kAnyLink) {
+SCENARIO(connected_multi_receive_packs_every_tier, kAlsoOnGpu) {
   Pair pair(kConnected);
   size_t total = 0;
   for (const size_t size : kTierSizes) total += size;
@@ -94,7 +94,7 @@ SCENARIO(nic_connected_rma_and_atomics_go_both_ways, kOneSided) {
   use_memory_of(pair.a, pair.b);
 }
 
-SCENARIO(connected_endpoints_take_nothing_from_an_rdm_endpoint, kAnyLink) {
+SCENARIO(connected_endpoints_take_nothing_from_an_rdm_endpoint, kAlsoOnGpu) {
   set("PEER_DEADLINE", "500ms");
   Node outsider(kOneSidedOptions);
   set("PEER_DEADLINE", nullptr);
@@ -121,7 +121,7 @@ SCENARIO(connected_endpoints_take_nothing_from_an_rdm_endpoint, kAnyLink) {
   target.check_holds(1);
 }
 
-SCENARIO(connected_peer_with_automatic_progress_needs_no_call, kAnyLink) {
+SCENARIO(connected_peer_with_automatic_progress_needs_no_call, kAlsoOnGpu) {
   constexpr Options kAutomatic = {.type = FI_EP_MSG, .caps = kOneSidedCaps, .progress = FI_PROGRESS_AUTO};
   const Process peer([&](const Wire& wire) {
     Address name{};

@@ -38,7 +38,7 @@ void send_page(Pair& pair, uint8_t* from, void* from_desc, uint8_t* to, void* to
 
 uint64_t cache_uses(const Node& node) { return node.counts().cache_hits + node.counts().cache_misses; }
 
-SCENARIO(with_a_desc_no_transfer_pins_or_asks_the_cache, kVerbsOnly | kNotOnIwarp) {
+SCENARIO(with_a_desc_no_transfer_pins_or_asks_the_cache, kVerbsOnly | kNotOnIwarp | kAlsoOnGpu) {
   set("RAILS", "1");  // a new lane would pin buffers of its own
   Pair pair(kOneSidedOptions);
   Buffer remote(2 * kPage);
@@ -73,7 +73,7 @@ SCENARIO(with_a_desc_no_transfer_pins_or_asks_the_cache, kVerbsOnly | kNotOnIwar
   CHECK_EQ(pair.a.counts().rma_direct, 1 + 2 * kPages);
 }
 
-SCENARIO(a_desc_unpins_when_its_region_closes, kVerbsOnly) {
+SCENARIO(a_desc_unpins_when_its_region_closes, kVerbsOnly | kAlsoOnGpu) {
   Pair pair;
   pair.round_trip();
   const uint64_t before = strict_stats().registrations_live;
@@ -84,7 +84,7 @@ SCENARIO(a_desc_unpins_when_its_region_closes, kVerbsOnly) {
   CHECK_LE(strict_stats().registrations_live, before + 1);  // a NIC that was opened for it keeps one byte pinned
 }
 
-SCENARIO(a_desc_that_does_not_fit_its_buffer_is_ignored, kAnyLink) {
+SCENARIO(a_desc_that_does_not_fit_its_buffer_is_ignored, kAlsoOnGpu) {
   Pair pair;
   Buffer from(kPage);
   Buffer to(kPage);
@@ -100,7 +100,7 @@ SCENARIO(a_desc_that_does_not_fit_its_buffer_is_ignored, kAnyLink) {
   send_page(pair, from.data(), fi_mr_desc(half.mr), to.data(), fi_mr_desc(other_half.mr), ++seed);
 }
 
-SCENARIO(a_desc_serves_a_use_that_its_region_did_not_name, kNotOnIwarp) {
+SCENARIO(a_desc_serves_a_use_that_its_region_did_not_name, kNotOnIwarp | kAlsoOnGpu) {
   Pair pair;
   const Pool source(pair.a, FI_RECV);
   const Pool sink(pair.b, FI_WRITE);
@@ -108,7 +108,7 @@ SCENARIO(a_desc_serves_a_use_that_its_region_did_not_name, kNotOnIwarp) {
   CHECK_EQ(cache_uses(pair.a) + cache_uses(pair.b), 0);
 }
 
-SCENARIO(a_desc_that_cannot_be_pinned_still_carries_its_bytes, kVerbsOnly) {
+SCENARIO(a_desc_that_cannot_be_pinned_still_carries_its_bytes, kVerbsOnly | kAlsoOnGpu) {
   Pair pair;
   pair.round_trip();
   strict().fail_registrations(2 * kPage, STRICT_VERBS_FOREVER);

@@ -40,7 +40,7 @@ bool mentions(const std::string& text, uint64_t number) {
   return contains(text, hex.data()) || contains(text, std::to_string(number));
 }
 
-SCENARIO(directory_hits_cost_no_round_trip, kOneSided) {
+SCENARIO(directory_hits_cost_no_round_trip, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   Buffer window(kSmall);
   const Region region(pair.b, window, 1);
@@ -75,7 +75,7 @@ SCENARIO(directory_misses_share_one_fetch_and_keep_their_order, kOneSided) {
   CHECK_EQ(gains.lookups(), 1);
 }
 
-SCENARIO(directory_learns_a_new_region_in_silence, kOneSided) {
+SCENARIO(directory_learns_a_new_region_in_silence, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   std::array<Buffer, 2> windows = {Buffer(kSmall), Buffer(kSmall)};
   const Region first(pair.b, windows[0], 1);
@@ -125,15 +125,15 @@ void reuse_key(bool told, size_t size) {
   bystander.check_holds(3);
 }
 
-SCENARIO(directory_stale_then_valid_is_one_refresh_and_no_dump, kOneSided) {
+SCENARIO(directory_stale_then_valid_is_one_refresh_and_no_dump, kOneSided | kAlsoOnGpu) {
   for (const size_t size : {kSmall, kLarge}) reuse_key(true, size);
 }
 
-SCENARIO(nic_directory_invalidation_loses_the_race, kOneSided) {
+SCENARIO(nic_directory_invalidation_loses_the_race, kOneSided | kAlsoOnGpu) {
   for (const size_t size : {kSmall, kLarge}) reuse_key(false, size);
 }
 
-SCENARIO(directory_entry_too_small_for_the_keys_new_region, kOneSided) {
+SCENARIO(directory_entry_too_small_for_the_keys_new_region, kOneSided | kAlsoOnGpu) {
   set("PROGRESS_THREAD", "0");
   Pair pair(kOneSidedOptions);
   Buffer window(kLarge);
@@ -175,7 +175,7 @@ std::string log_of_a_bad_key(size_t region_count, bool dumped) {
   return text;
 }
 
-SCENARIO(directory_bad_key_is_one_refresh_and_one_dump, kOneSided) {
+SCENARIO(directory_bad_key_is_one_refresh_and_one_dump, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   Node& initiator = pair.a;
   Buffer window(kSmall);
@@ -190,7 +190,7 @@ SCENARIO(directory_bad_key_is_one_refresh_and_one_dump, kOneSided) {
   CHECK(!log.text().empty());
 }
 
-SCENARIO(directory_dump_shows_the_request_and_the_regions, kOneSided) {
+SCENARIO(directory_dump_shows_the_request_and_the_regions, kOneSided | kAlsoOnGpu) {
   const std::string text = log_of_a_bad_key(3, true);
   for (const uint64_t number : {kBadKey, uint64_t{789}, kFirstKey, kFirstKey + 1, kFirstKey + 2, uint64_t{4321}}) {
     const Note note("number", number);
@@ -199,7 +199,7 @@ SCENARIO(directory_dump_shows_the_request_and_the_regions, kOneSided) {
   CHECK(!contains(text, "rkey"));
 }
 
-SCENARIO(directory_dump_shows_the_64_nearest_regions_a_line_at_a_time, kOneSided) {
+SCENARIO(directory_dump_shows_the_64_nearest_regions_a_line_at_a_time, kOneSided | kAlsoOnGpu) {
   constexpr size_t kRegions = 151;
   const std::string text = log_of_a_bad_key(kRegions, true);
   CHECK(mentions(text, kRegions));
@@ -210,12 +210,12 @@ SCENARIO(directory_dump_shows_the_64_nearest_regions_a_line_at_a_time, kOneSided
   CHECK_GE(std::count(text.begin(), text.end(), '\n'), 64);
 }
 
-SCENARIO(directory_dump_can_be_silenced, kOneSided) {
+SCENARIO(directory_dump_can_be_silenced, kOneSided | kAlsoOnGpu) {
   set("DUMP", "0");
   CHECK(log_of_a_bad_key(3, false).empty());
 }
 
-SCENARIO(directory_dumps_are_rate_limited_and_counted, kOneSided) {
+SCENARIO(directory_dumps_are_rate_limited_and_counted, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   Buffer window(kSmall);
   const Region region(pair.b, window, 1);
@@ -230,7 +230,7 @@ SCENARIO(directory_dumps_are_rate_limited_and_counted, kOneSided) {
   CHECK_LE(counts.dumps, kCount / 2);
 }
 
-SCENARIO(nic_directory_a_wrong_range_or_right_fails_that_operation_alone, kOneSided) {
+SCENARIO(nic_directory_a_wrong_range_or_right_fails_that_operation_alone, kOneSided | kAlsoOnGpu) {
   set("DUMP", "0");
   Pair pair(kOneSidedOptions);
   Buffer window(kLarge);
@@ -268,7 +268,7 @@ SCENARIO(nic_directory_a_wrong_range_or_right_fails_that_operation_alone, kOneSi
   CHECK_EQ(pair.a.counts().reconnects, 0);  // none of them reached the NIC
 }
 
-SCENARIO(directory_a_vector_with_one_bad_piece_changes_nothing, kOneSided) {
+SCENARIO(directory_a_vector_with_one_bad_piece_changes_nothing, kOneSided | kAlsoOnGpu) {
   set("DUMP", "0");
   Pair pair(kOneSidedOptions);
   Buffer window(kLarge);
@@ -288,7 +288,7 @@ SCENARIO(directory_a_vector_with_one_bad_piece_changes_nothing, kOneSided) {
   pair.b.check_quiet();
 }
 
-SCENARIO(nic_directory_a_closed_region_cannot_be_touched, kOneSided) {
+SCENARIO(nic_directory_a_closed_region_cannot_be_touched, kOneSided | kAlsoOnGpu) {
   set("DUMP", "0");
   set("PROGRESS_THREAD", "0");
   Pair pair(kOneSidedOptions);
@@ -353,7 +353,7 @@ void churn(uint64_t rounds, uint64_t race_period) {
   CHECK_LE(pair.a.counts().reconnects, rounds / race_period + 1);
 }
 
-SCENARIO(directory_survives_churn, kOneSided) { churn(100, 3); }
+SCENARIO(directory_survives_churn, kOneSided | kAlsoOnGpu) { churn(100, 3); }
 
 SCENARIO(directory_stays_flat_over_100000_registrations, kOneSided | kFullOnly) { churn(100000, 101); }
 

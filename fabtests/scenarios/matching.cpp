@@ -29,7 +29,7 @@ struct Trio {
   std::array<fi_addr_t, 2> from = {receiver.insert(senders[0].name()), receiver.insert(senders[1].name())};
 };
 
-SCENARIO(every_bit_of_a_tag_counts, kAnyLink) {
+SCENARIO(every_bit_of_a_tag_counts, kAlsoOnGpu) {
   Pair pair;
   for (uint64_t bit = 0; bit < 64; ++bit) {
     CHECK_OK(pair.b.recvmsg({.tag = uint64_t{1} << bit, .context = context(bit)}, 0));
@@ -39,7 +39,7 @@ SCENARIO(every_bit_of_a_tag_counts, kAnyLink) {
   for (const uint64_t tag : {uint64_t{0}, ~uint64_t{0}}) transfer(pair.a, pair.to_b, pair.b, kSmall, tag);
 }
 
-SCENARIO(ignored_bits_are_ignored_on_both_sides, kAnyLink) {
+SCENARIO(ignored_bits_are_ignored_on_both_sides, kAlsoOnGpu) {
   Pair pair;
   CHECK_OK(pair.b.recvmsg({.tag = 0x12ff, .ignore = 0x00ff, .context = context(0)}, 0));
   pair.a.inject({}, pair.to_b, 0x1334);
@@ -49,7 +49,7 @@ SCENARIO(ignored_bits_are_ignored_on_both_sides, kAnyLink) {
   CHECK_EQ(pair.b.done(context(1)).tag, 0x1334);
 }
 
-SCENARIO(tagged_and_untagged_never_meet, kAnyLink) {
+SCENARIO(tagged_and_untagged_never_meet, kAlsoOnGpu) {
   Pair pair;
   CHECK_OK(pair.b.recvmsg({.ignore = kAnyTag, .context = context(0)}, 0));
   CHECK_OK(fi_inject(pair.a.ep, nullptr, 0, pair.to_b));
@@ -66,7 +66,7 @@ SCENARIO(tagged_and_untagged_never_meet, kAnyLink) {
   pair.b.check_quiet();
 }
 
-SCENARIO(exact_and_wildcard_receives_match_in_posting_order, kAnyLink) {
+SCENARIO(exact_and_wildcard_receives_match_in_posting_order, kAlsoOnGpu) {
   Trio trio;
   const std::array<Message, 4> kinds = {{{.peer = trio.from[0], .tag = 5},
                                          {.peer = FI_ADDR_UNSPEC, .tag = 5},
@@ -86,7 +86,7 @@ SCENARIO(exact_and_wildcard_receives_match_in_posting_order, kAnyLink) {
 }
 
 // Compares with the plainest implementation of the rules: two lists, searched from the front.
-SCENARIO(random_matching_agrees_with_a_model, kAnyLink) {
+SCENARIO(random_matching_agrees_with_a_model, kAlsoOnGpu) {
   struct Arrival {
     size_t sender;
     uint64_t tag;
@@ -144,7 +144,7 @@ SCENARIO(random_matching_agrees_with_a_model, kAnyLink) {
   }
 }
 
-SCENARIO(directed_receives_pass_over_other_peers, kAnyLink) {
+SCENARIO(directed_receives_pass_over_other_peers, kAlsoOnGpu) {
   Trio trio;
   trio.deliver(0, 1, 10);
   trio.deliver(1, 1, 11);
@@ -161,7 +161,7 @@ SCENARIO(directed_receives_pass_over_other_peers, kAnyLink) {
   CHECK_EQ(value, 'b');
 }
 
-SCENARIO(the_source_is_ignored_without_directed_recv, kAnyLink) {
+SCENARIO(the_source_is_ignored_without_directed_recv, kAlsoOnGpu) {
   Node receiver({.caps = FI_MSG | FI_TAGGED});
   Node sender;
   const fi_addr_t other = receiver.insert(receiver.name());
@@ -190,7 +190,7 @@ void send_many(Pair& pair) {
   }
 }
 
-SCENARIO(ten_thousand_posted_receives, kNoRnr) {
+SCENARIO(ten_thousand_posted_receives, kNoRnr | kAlsoOnGpu) {
   Pair pair({.cq_size = 100});
   std::vector<uint64_t> values(kMany);
   post_many(pair, values);
@@ -200,7 +200,7 @@ SCENARIO(ten_thousand_posted_receives, kNoRnr) {
   CHECK_EQ(pair.b.counts().unexpected_messages, 0);
 }
 
-SCENARIO(ten_thousand_unexpected_messages, kNoRnr) {
+SCENARIO(ten_thousand_unexpected_messages, kNoRnr | kAlsoOnGpu) {
   Pair pair({.cq_size = 100});
   std::vector<uint64_t> values(kMany);
   send_many(pair);
@@ -211,7 +211,7 @@ SCENARIO(ten_thousand_unexpected_messages, kNoRnr) {
   CHECK_EQ(pair.b.counts().unexpected_messages, kMany);
 }
 
-SCENARIO(a_peek_that_misses_is_an_error_entry, kAnyLink) {
+SCENARIO(a_peek_that_misses_is_an_error_entry, kAlsoOnGpu) {
   Trio trio;
   fi_context claim{};
   trio.deliver(0, 1, 10);
@@ -242,7 +242,7 @@ void check_describes(const Completion& entry, size_t length, uint64_t tag) {
   CHECK_EQ(entry.flags & kFlags, kFlags);
 }
 
-SCENARIO(a_peek_finds_only_what_an_earlier_call_has_taken_in, kShmOnly) {
+SCENARIO(a_peek_finds_only_what_an_earlier_call_has_taken_in, kShmOnly | kAlsoOnGpu) {
   set("PROGRESS_THREAD", "0");
   Pair pair;
   pair.round_trip();
@@ -254,7 +254,7 @@ SCENARIO(a_peek_finds_only_what_an_earlier_call_has_taken_in, kShmOnly) {
   pair.b.receive_and_check(kSmall, 1);
 }
 
-SCENARIO(a_peek_describes_the_message_and_leaves_it, kAnyLink) {
+SCENARIO(a_peek_describes_the_message_and_leaves_it, kAlsoOnGpu) {
   Pair pair;
   for (const size_t size : kTierSizes) {
     Buffer source(size, size);
@@ -274,7 +274,7 @@ SCENARIO(a_peek_describes_the_message_and_leaves_it, kAnyLink) {
   }
 }
 
-SCENARIO(nic_a_claim_is_found_by_its_context_alone, kAnyLink) {
+SCENARIO(nic_a_claim_is_found_by_its_context_alone, kAlsoOnGpu) {
   Node decoy;
   Pair pair;
   const fi_addr_t wrong_source = pair.b.insert(decoy.name());
@@ -300,7 +300,7 @@ SCENARIO(nic_a_claim_is_found_by_its_context_alone, kAnyLink) {
   }
 }
 
-SCENARIO(a_discard_drops_the_message_and_releases_its_sender, kAnyLink) {
+SCENARIO(a_discard_drops_the_message_and_releases_its_sender, kAlsoOnGpu) {
   Pair pair;
   for (const size_t size : kTierSizes) {
     for (const bool claimed_first : {false, true}) {
@@ -326,7 +326,7 @@ SCENARIO(a_discard_drops_the_message_and_releases_its_sender, kAnyLink) {
   }
 }
 
-SCENARIO(a_cancelled_receive_ends_once_and_matches_nothing, kAnyLink) {
+SCENARIO(a_cancelled_receive_ends_once_and_matches_nothing, kAlsoOnGpu) {
   Pair pair;
   Buffer cancelled(kSmall);
   for (const fi_addr_t source : {pair.to_a, FI_ADDR_UNSPEC}) {
@@ -345,7 +345,7 @@ SCENARIO(a_cancelled_receive_ends_once_and_matches_nothing, kAnyLink) {
   cancelled.check_untouched();
 }
 
-SCENARIO(cancel_takes_one_receive_of_those_that_share_a_context, kAnyLink) {
+SCENARIO(cancel_takes_one_receive_of_those_that_share_a_context, kAlsoOnGpu) {
   Pair pair;
   for (const uint64_t number : {0, 1, 1, 2}) CHECK_OK(pair.b.recvmsg({.tag = 1, .context = context(number)}, 0));
   CHECK_OK(fi_cancel(&pair.b.ep->fid, context(1)));
@@ -359,7 +359,7 @@ SCENARIO(cancel_takes_one_receive_of_those_that_share_a_context, kAnyLink) {
   pair.b.check_quiet();
 }
 
-SCENARIO(a_receive_that_has_matched_outlives_its_cancel, kAnyLink) {
+SCENARIO(a_receive_that_has_matched_outlives_its_cancel, kAlsoOnGpu) {
   set("PROGRESS_THREAD", "0");
   Pair pair;
   Buffer source(kMiB, 1);
@@ -388,7 +388,7 @@ void truncate_message(Pair& pair, size_t size, size_t room, bool posted_first) {
   target.check_holds(size);
 }
 
-SCENARIO(nic_truncation_in_each_tier, kAnyLink) {
+SCENARIO(nic_truncation_in_each_tier, kAlsoOnGpu) {
   Pair pair;
   for (const size_t size : kTierSizes) {
     for (const size_t room : {size_t{0}, size_t{5}, size / 2, size - 1}) {
@@ -404,7 +404,7 @@ SCENARIO(truncation_on_the_copying_path, kShmOnly) {
   CHECK_EQ(pair.b.counts().direct_bytes, 0);
 }
 
-SCENARIO(truncation_of_a_claimed_message, kAnyLink) {
+SCENARIO(truncation_of_a_claimed_message, kAlsoOnGpu) {
   Pair pair;
   for (const size_t size : kTierSizes) {
     Buffer source(size, 1);

@@ -83,7 +83,8 @@ void move_down_and_up(Station& station, Stream& stream, Arguments... arguments) 
   stream.check_whole();
 }
 
-SCENARIO(moves_to_tcp_when_the_only_card_dies_and_back, kTwoHosts | kNeedsRoot | kBothLinks | kNotOnIwarp) {
+SCENARIO(moves_to_tcp_when_the_only_card_dies_and_back,
+         kTwoHosts | kNeedsRoot | kBothLinks | kNotOnIwarp | kAlsoOnGpu) {
   use_all_links("rail0");
   Station station("47181", kOneSidedOptions);
   Stream stream(station);

@@ -57,7 +57,7 @@ class Feed {
   size_t checked_ = 0;
 };
 
-SCENARIO(multi_receive_keeps_a_buffer_while_the_minimum_is_free, kAnyLink) {
+SCENARIO(multi_receive_keeps_a_buffer_while_the_minimum_is_free, kAlsoOnGpu) {
   Pair pair;
   Feed feed(pair);
   set_minimum(pair.b, 101);
@@ -76,7 +76,7 @@ SCENARIO(multi_receive_keeps_a_buffer_while_the_minimum_is_free, kAnyLink) {
 }
 
 // A small message ends before the large one ahead of it, and the release must wait for both.
-SCENARIO(nic_multi_receive_takes_every_tier, kAnyLink) {
+SCENARIO(nic_multi_receive_takes_every_tier, kAlsoOnGpu) {
   Pair pair;
   Feed feed(pair);
   set_minimum(pair.b, 8);
@@ -94,7 +94,7 @@ SCENARIO(nic_multi_receive_takes_every_tier, kAnyLink) {
   }
 }
 
-SCENARIO(multi_receive_leaves_unexpected_messages_for_the_next_buffer, kAnyLink) {
+SCENARIO(multi_receive_leaves_unexpected_messages_for_the_next_buffer, kAlsoOnGpu) {
   Pair pair({.rx_flags = FI_MULTI_RECV});
   Feed feed(pair);
   set_minimum(pair.b, 50);
@@ -107,7 +107,7 @@ SCENARIO(multi_receive_leaves_unexpected_messages_for_the_next_buffer, kAnyLink)
   }
 }
 
-SCENARIO(multi_receive_releases_a_used_buffer_that_is_too_small, kAnyLink) {
+SCENARIO(multi_receive_releases_a_used_buffer_that_is_too_small, kAlsoOnGpu) {
   Pair pair;
   Feed feed(pair);
   set_minimum(pair.b, 10);
@@ -121,7 +121,7 @@ SCENARIO(multi_receive_releases_a_used_buffer_that_is_too_small, kAnyLink) {
   feed.check_released_with(second, 1);
 }
 
-SCENARIO(multi_receive_truncates_what_no_room_could_hold, kAnyLink) {
+SCENARIO(multi_receive_truncates_what_no_room_could_hold, kAlsoOnGpu) {
   Pair pair;
   Feed feed(pair);
   set_minimum(pair.b, 10);
@@ -136,7 +136,7 @@ SCENARIO(multi_receive_truncates_what_no_room_could_hold, kAnyLink) {
   pair.a.next();
 }
 
-SCENARIO(multi_receive_reports_its_release_under_selective_completion, kAnyLink) {
+SCENARIO(multi_receive_reports_its_release_under_selective_completion, kAlsoOnGpu) {
   Pair pair({}, {.rx_bind = FI_SELECTIVE_COMPLETION, .counters = true});
   Feed feed(pair);
   set_minimum(pair.b, 64);
@@ -149,7 +149,7 @@ SCENARIO(multi_receive_reports_its_release_under_selective_completion, kAnyLink)
   pair.a.drain(3);
 }
 
-SCENARIO(multi_receive_can_be_cancelled_when_partly_used, kAnyLink) {
+SCENARIO(multi_receive_can_be_cancelled_when_partly_used, kAlsoOnGpu) {
   Pair pair;
   Feed feed(pair);
   set_minimum(pair.b, 8);

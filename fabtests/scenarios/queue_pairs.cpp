@@ -69,7 +69,7 @@ SCENARIO(first_contact_with_512_inline_bytes, kVerbsOnly | kNoRnr | kNotOnIwarp)
 
 SCENARIO(connected_with_48_inline_bytes, kVerbsOnly | kNoRnr) { check_inline_after_first_contact(48, kConnected); }
 
-SCENARIO(first_contact_on_shared_memory, kShmOnly) {
+SCENARIO(first_contact_on_shared_memory, kShmOnly | kAlsoOnGpu) {
   set("PROGRESS_THREAD", "0");
   Pair pair;
   send_every_size_as_first_contact(pair);
@@ -86,7 +86,7 @@ SCENARIO(a_nic_that_refuses_the_inline_size_is_asked_for_less, kVerbsOnly) {
   CHECK_EQ(strict_stats().shared_queues_live, 0);
 }
 
-SCENARIO(the_shared_receive_queue_is_used_unless_turned_off, kVerbsOnly | kNotOnIwarp) {
+SCENARIO(the_shared_receive_queue_is_used_unless_turned_off, kVerbsOnly | kNotOnIwarp | kAlsoOnGpu) {
   CHECK_OK(strict().set_model("mlx5"));
   for (const bool shared : {true, false}) {
     set("SRQ", shared ? nullptr : "no");
@@ -100,7 +100,7 @@ SCENARIO(the_shared_receive_queue_is_used_unless_turned_off, kVerbsOnly | kNotOn
   }
 }
 
-SCENARIO(nic_a_stream_of_injects_is_signalled_selectively, kVerbsOnly | kNoRnr) {
+SCENARIO(nic_a_stream_of_injects_is_signalled_selectively, kVerbsOnly | kNoRnr | kAlsoOnGpu) {
   Pair pair;
   pair.round_trip();
   const fi_xfer_counts before = pair.a.counts();
@@ -122,14 +122,14 @@ std::array<strict_verbs_connection, 2> connect_with(const Options& options) {
   return sides;
 }
 
-SCENARIO(the_traffic_class_is_set_at_both_ends, kVerbsOnly | kNotOnIwarp) {
+SCENARIO(the_traffic_class_is_set_at_both_ends, kVerbsOnly | kNotOnIwarp | kAlsoOnGpu) {
   for (const auto& side : connect_with({})) CHECK_LE(side.applied_tos, 0);
   for (const auto& side : connect_with({.tclass = fi_tc_dscp_set(26)})) CHECK_EQ(side.applied_tos, 26 << 2);
   set("TOS", "106");
   for (const auto& side : connect_with({.tclass = fi_tc_dscp_set(10)})) CHECK_EQ(side.applied_tos, 106);
 }
 
-SCENARIO(the_retry_timers_are_set_at_both_ends, kVerbsOnly | kNotOnIwarp) {
+SCENARIO(the_retry_timers_are_set_at_both_ends, kVerbsOnly | kNotOnIwarp | kAlsoOnGpu) {
   for (const auto& side : connect_with({})) {
     CHECK_LE(side.retry_count, 6);  // 7 is for ever on some devices
     CHECK_GE(side.rnr_timer, 1);    // 0 is 655 ms
@@ -205,15 +205,15 @@ void ride_out(void (*fault)(uint64_t sends), fi_ep_type type = FI_EP_RDM) {
   CHECK_GE(pair.a.counts().replayed_frames + pair.b.counts().replayed_frames, 1);
 }
 
-SCENARIO(nic_a_failed_queue_pair_is_replaced, kVerbsOnly) { ride_out(strict().fail_queue_pair_after); }
+SCENARIO(nic_a_failed_queue_pair_is_replaced, kVerbsOnly | kAlsoOnGpu) { ride_out(strict().fail_queue_pair_after); }
 
-SCENARIO(nic_a_lost_acknowledgement_doubles_nothing, kVerbsOnly) { ride_out(strict().lose_ack_after); }
+SCENARIO(nic_a_lost_acknowledgement_doubles_nothing, kVerbsOnly | kAlsoOnGpu) { ride_out(strict().lose_ack_after); }
 
-SCENARIO(connected_endpoints_ride_out_a_failed_queue_pair, kVerbsOnly) {
+SCENARIO(connected_endpoints_ride_out_a_failed_queue_pair, kVerbsOnly | kAlsoOnGpu) {
   ride_out(strict().fail_queue_pair_after, FI_EP_MSG);
 }
 
-SCENARIO(a_failure_during_the_handshake_is_survived, kVerbsOnly) {
+SCENARIO(a_failure_during_the_handshake_is_survived, kVerbsOnly | kAlsoOnGpu) {
   uint64_t faults = 0;
   for (const auto fault : {strict().fail_queue_pair_after, strict().lose_ack_after}) {
     for (const uint64_t sends : {0, 1, 2}) {
@@ -228,7 +228,7 @@ SCENARIO(a_failure_during_the_handshake_is_survived, kVerbsOnly) {
   }
 }
 
-SCENARIO(an_unmatched_large_send_survives_a_fatal_queue_pair_event, kVerbsOnly) {
+SCENARIO(an_unmatched_large_send_survives_a_fatal_queue_pair_event, kVerbsOnly | kAlsoOnGpu) {
   Pair pair;
   Buffer source(kMiB, 1);
   pair.a.send(source, pair.to_b, 1);

@@ -65,7 +65,7 @@ SCENARIO(rails_share_a_batch_of_pages_whose_cq_data_comes_last, kTwoHosts) {
 }
 
 // The lane opens, and its keys come, while these are under way: the first rail alone would take seven seconds.
-SCENARIO(rails_share_even_the_first_transfer, kTwoHosts | kNeedsRoot) {
+SCENARIO(rails_share_even_the_first_transfer, kTwoHosts | kNeedsRoot | kAlsoOnGpu) {
   wait_for_late_peers();
   const PoorCable narrow(0, "rate 20mbit");
   for (const bool message : {true, false}) {
@@ -245,7 +245,7 @@ void lose_for_good(int port, int rail, bool whole_device) {
 SCENARIO(rails_ride_out_link_down_of_the_second, kTwoHosts | kNeedsRoot | kDevicesChange) {
   lose_for_good(47119, 1, false);
 }
-SCENARIO(rails_ride_out_link_down_of_the_first, kTwoHosts | kNeedsRoot | kDevicesChange) {
+SCENARIO(rails_ride_out_link_down_of_the_first, kTwoHosts | kNeedsRoot | kDevicesChange | kAlsoOnGpu) {
   lose_for_good(47120, 0, false);
 }
 SCENARIO(rails_ride_out_removal_of_the_second_device, kTwoHosts | kNeedsRoot | kDevicesChange) {

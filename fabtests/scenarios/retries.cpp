@@ -40,7 +40,7 @@ void retry_until_the_killed_peer_is_missed(const std::function<ssize_t(const Nod
   while (caller.poll()) caller.completions.clear();
 }
 
-SCENARIO(retried_injects_learn_that_the_connection_has_ended, kAnyLink) {
+SCENARIO(retried_injects_learn_that_the_connection_has_ended, kAlsoOnGpu) {
   retry_until_the_killed_peer_is_missed(
       [](const Node& node, Bytes bytes) { return fi_tinject(node.ep, bytes.data, bytes.size, kConnectedPeer, 1); });
 }
@@ -51,7 +51,7 @@ SCENARIO(retried_injected_writes_learn_that_the_connection_has_ended, kNoTraffic
   });
 }
 
-SCENARIO(retried_injects_keep_their_order_when_an_alias_is_found_out, kShmOnly) {
+SCENARIO(retried_injects_keep_their_order_when_an_alias_is_found_out, kShmOnly | kAlsoOnGpu) {
   constexpr uint64_t kMessages = 3000;
   set("PROGRESS_THREAD", "0");
   Process peer([](const Wire& wire) {

@@ -37,7 +37,7 @@ void check_notice(const Completion& entry, size_t length, uint64_t data) {
   CHECK_EQ(entry.data, data);
 }
 
-SCENARIO(nic_rma_writes_in_every_form, kOneSided | kNoRnr) {
+SCENARIO(nic_rma_writes_in_every_form, kOneSided | kNoRnr | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   constexpr size_t kOffset = 5;
   Buffer window(kOffset + kSizes.back());
@@ -67,7 +67,7 @@ SCENARIO(nic_rma_writes_in_every_form, kOneSided | kNoRnr) {
   CHECK_EQ(fi_cntr_read(pair.a.reads) + fi_cntr_read(pair.a.sent) + fi_cntr_read(pair.b.received), 0);
 }
 
-SCENARIO(nic_rma_reads_in_every_form, kOneSided | kNoRnr) {
+SCENARIO(nic_rma_reads_in_every_form, kOneSided | kNoRnr | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   constexpr size_t kOffset = 3;
   Buffer window(kOffset + kSizes.back());
@@ -125,7 +125,7 @@ SCENARIO(nic_rma_vectors_on_both_sides_span_regions, kOneSided) {
   CHECK_EQ(fi_cntr_read(pair.a.reads), 3);
 }
 
-SCENARIO(rma_of_zero_bytes_completes_counts_and_carries_data, kOneSided) {
+SCENARIO(rma_of_zero_bytes_completes_counts_and_carries_data, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   Buffer window(kSmall);
   const Region region(pair.b, window, kKey);
@@ -163,7 +163,7 @@ void write_every_size_as_first_contact() {
   }
 }
 
-SCENARIO(rma_as_first_contact, kShmOnly | kOneSided) { write_every_size_as_first_contact(); }
+SCENARIO(rma_as_first_contact, kShmOnly | kOneSided | kAlsoOnGpu) { write_every_size_as_first_contact(); }
 
 SCENARIO(rma_as_first_contact_with_the_inline_limit_clamped, kVerbsOnly | kOneSided) {
   set("MAX_INLINE", "512");
@@ -175,7 +175,7 @@ SCENARIO(rma_as_first_contact_with_the_inline_limit_clamped, kVerbsOnly | kOneSi
   }
 }
 
-SCENARIO(rma_notice_follows_all_of_its_data, kOneSided) {
+SCENARIO(rma_notice_follows_all_of_its_data, kOneSided | kAlsoOnGpu) {
   Pair pair({.caps = kOneSidedCaps});
   Buffer window(2 * kMiB);
   const Region region(pair.b, window, kKey);
@@ -188,7 +188,7 @@ SCENARIO(rma_notice_follows_all_of_its_data, kOneSided) {
   }
 }
 
-SCENARIO(nic_rma_fence_holds_back_what_follows, kOneSided) {
+SCENARIO(nic_rma_fence_holds_back_what_follows, kOneSided | kAlsoOnGpu) {
   Pair pair({.caps = kOneSidedCaps});
   Buffer window(kMiB);
   const Region region(pair.b, window, kKey);
@@ -216,7 +216,7 @@ SCENARIO(nic_rma_fence_holds_back_what_follows, kOneSided) {
 }
 
 // MPICH flushes a window by comparing one counter with the number of operations that it has issued.
-SCENARIO(rma_counters_alone_can_flush_a_window, kOneSided) {
+SCENARIO(rma_counters_alone_can_flush_a_window, kOneSided | kAlsoOnGpu) {
   Options options = kOneSidedOptions;
   options.tx_bind = FI_SELECTIVE_COMPLETION;
   Pair pair(options, kOneSidedOptions);
@@ -241,7 +241,7 @@ SCENARIO(rma_counters_alone_can_flush_a_window, kOneSided) {
   CHECK_EQ(fi_cntr_read(pair.a.writes), kCount);
 }
 
-SCENARIO(rma_events_count_at_the_target_endpoint, kOneSided) {
+SCENARIO(rma_events_count_at_the_target_endpoint, kOneSided | kAlsoOnGpu) {
   Options options = kOneSidedOptions;
   options.caps |= FI_RMA_EVENT;
   Pair pair(kOneSidedOptions, options);
@@ -264,7 +264,7 @@ SCENARIO(rma_events_count_at_the_target_endpoint, kOneSided) {
   CHECK_EQ(fi_cntr_read(pair.b.remote_reads), count);
 }
 
-SCENARIO(rma_events_count_at_their_own_region, kOneSided) {
+SCENARIO(rma_events_count_at_their_own_region, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions, {.caps = kOneSidedCaps | FI_RMA_EVENT});
   fi_cntr_attr attributes{};
   fid_cntr* counter = nullptr;
@@ -304,7 +304,7 @@ Remote find_target(const Node& node, const Wire& target) {
   return {node.insert(name), 0, kKey};
 }
 
-SCENARIO(rma_reaches_a_computing_target_that_does_not_know_the_initiator, kOneSided) {
+SCENARIO(rma_reaches_a_computing_target_that_does_not_know_the_initiator, kOneSided | kAlsoOnGpu) {
   const Process target(computing_target);
   Node node(kOneSidedOptions);
   const Remote remote = find_target(node, target);
@@ -321,7 +321,7 @@ SCENARIO(rma_reaches_a_computing_target_that_does_not_know_the_initiator, kOneSi
   target.signal();
 }
 
-SCENARIO(nic_rma_needs_no_cpu_at_the_target, kVerbsOnly | kOneSided) {
+SCENARIO(nic_rma_needs_no_cpu_at_the_target, kVerbsOnly | kOneSided | kAlsoOnGpu) {
   const Process target(computing_target);
   Node node(kOneSidedOptions);
   const Remote remote = find_target(node, target);
@@ -338,7 +338,7 @@ SCENARIO(nic_rma_needs_no_cpu_at_the_target, kVerbsOnly | kOneSided) {
   target.signal();
 }
 
-SCENARIO(rma_to_a_killed_target_fails_without_a_dump, kOneSided) {
+SCENARIO(rma_to_a_killed_target_fails_without_a_dump, kOneSided | kAlsoOnGpu) {
   Process target(computing_target);
   set("PEER_DEADLINE", "1s");
   Node node(kOneSidedOptions);
@@ -370,7 +370,7 @@ SCENARIO(rma_to_self, kNoTraffic) {
   }
 }
 
-SCENARIO(nic_rma_events_happen_once_across_a_reconnect, kVerbsOnly | kOneSided) {
+SCENARIO(nic_rma_events_happen_once_across_a_reconnect, kVerbsOnly | kOneSided | kAlsoOnGpu) {
   Options options = kOneSidedOptions;
   options.caps |= FI_RMA_EVENT;
   Pair pair(options);
@@ -405,7 +405,7 @@ SCENARIO(nic_rma_events_happen_once_across_a_reconnect, kVerbsOnly | kOneSided) 
   CHECK_EQ(pair.a.counts().dumps, 0);
 }
 
-SCENARIO(rma_with_bad_arguments_is_refused_at_once, kOneSided) {
+SCENARIO(rma_with_bad_arguments_is_refused_at_once, kOneSided | kAlsoOnGpu) {
   Pair pair(kOneSidedOptions);
   Buffer window(2 * kInjectSize);
   const Region region(pair.b, window, kKey);

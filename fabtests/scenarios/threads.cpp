@@ -57,11 +57,13 @@ void share_endpoints(fi_ep_type type, uint64_t rounds) {
   }
 }
 
-SCENARIO(threads_share_endpoints_queues_and_avs, kNoRnr) { share_endpoints(FI_EP_RDM, on_verbs() ? 50 : 200); }
+SCENARIO(threads_share_endpoints_queues_and_avs, kNoRnr | kAlsoOnGpu) {
+  share_endpoints(FI_EP_RDM, on_verbs() ? 50 : 200);
+}
 
-SCENARIO(threads_share_connected_endpoints, kNoRnr) { share_endpoints(FI_EP_MSG, on_verbs() ? 8 : 200); }
+SCENARIO(threads_share_connected_endpoints, kNoRnr | kAlsoOnGpu) { share_endpoints(FI_EP_MSG, on_verbs() ? 8 : 200); }
 
-SCENARIO(threads_blocked_in_sread_hold_up_no_other, kAnyLink) {
+SCENARIO(threads_blocked_in_sread_hold_up_no_other, kAlsoOnGpu) {
   Pair pair({.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE}, {});
   pair.a.polled = false;
   constexpr uint64_t kCount = 20;
@@ -79,7 +81,7 @@ SCENARIO(threads_blocked_in_sread_hold_up_no_other, kAnyLink) {
   reader.join();
 }
 
-SCENARIO(threads_may_open_their_own_domains, kAnyLink) {
+SCENARIO(threads_may_open_their_own_domains, kAlsoOnGpu) {
   const auto work = [](uint64_t /*thread*/) {
     Pair pair;
     for (const size_t size : kTierSizes) pair.transfer(size);
@@ -88,7 +90,7 @@ SCENARIO(threads_may_open_their_own_domains, kAnyLink) {
 }
 
 // Under FI_THREAD_DOMAIN the application serialises its calls, but need not make them from one thread.
-SCENARIO(threads_may_pass_a_domain_to_each_other, kAnyLink) {
+SCENARIO(threads_may_pass_a_domain_to_each_other, kAlsoOnGpu) {
   Pair pair;
   for (uint64_t round = 0; round < 12; ++round) {
     const size_t size = kTierSizes[round % kTierSizes.size()];
@@ -100,7 +102,7 @@ SCENARIO(threads_may_pass_a_domain_to_each_other, kAnyLink) {
   }
 }
 
-SCENARIO(threads_all_asleep_on_one_queue_get_an_entry_each, kAnyLink) {
+SCENARIO(threads_all_asleep_on_one_queue_get_an_entry_each, kAlsoOnGpu) {
   set("PROGRESS_THREAD", "0");
   Pair pair({}, {.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE});
   pair.round_trip();
@@ -127,7 +129,7 @@ SCENARIO(threads_all_asleep_on_one_queue_get_an_entry_each, kAnyLink) {
   for (const auto& count : seen) CHECK_EQ(count.load(), 1);
 }
 
-SCENARIO(threads_register_memory_and_share_one_sided_operations, kOneSided) {
+SCENARIO(threads_register_memory_and_share_one_sided_operations, kOneSided | kAlsoOnGpu) {
   Pair pair({.caps = kOneSidedCaps, .threading = FI_THREAD_SAFE});
   constexpr uint64_t kRounds = 8;
   constexpr uint64_t kOne = 1;
@@ -164,7 +166,7 @@ SCENARIO(threads_register_memory_and_share_one_sided_operations, kOneSided) {
 }
 
 // Each thread has two endpoints and their queues to itself, which all of these models allow without a lock.
-SCENARIO(threads_use_endpoints_of_one_domain_under_each_model, kAnyLink) {
+SCENARIO(threads_use_endpoints_of_one_domain_under_each_model, kAlsoOnGpu) {
   for (const fi_threading model : {FI_THREAD_FID, FI_THREAD_ENDPOINT, FI_THREAD_COMPLETION}) {
     const Node owner({.threading = model, .enable = false});
     CHECK_EQ(owner.info->domain_attr->threading, model);
@@ -180,7 +182,7 @@ SCENARIO(threads_use_endpoints_of_one_domain_under_each_model, kAnyLink) {
   }
 }
 
-SCENARIO(threads_open_and_close_endpoints_of_one_domain, kAnyLink) {
+SCENARIO(threads_open_and_close_endpoints_of_one_domain, kAlsoOnGpu) {
   const Node owner({.threading = FI_THREAD_SAFE, .progress = FI_PROGRESS_AUTO});
   in_threads([&](uint64_t thread) {
     for (uint64_t round = 0; round < (on_verbs() ? 1 : 10); ++round) {
@@ -193,7 +195,7 @@ SCENARIO(threads_open_and_close_endpoints_of_one_domain, kAnyLink) {
 }
 
 // Any thread may take any thread's request, so each serves one connection while it makes another.
-SCENARIO(threads_connect_accept_and_shut_down_at_one_listener, kAnyLink) {
+SCENARIO(threads_connect_accept_and_shut_down_at_one_listener, kAlsoOnGpu) {
   constexpr Options kShared = {.type = FI_EP_MSG, .wait = FI_WAIT_FD, .threading = FI_THREAD_SAFE};
   const Listener listener(kShared);
   const auto work = [&](uint64_t /*thread*/) {

@@ -50,7 +50,7 @@ SCENARIO(nic_every_tier_boundary, kNoRnr) {
   CHECK_EQ(pair.b.counts().copied_bytes, 0);
 }
 
-SCENARIO(the_eager_limit_can_be_moved, kAnyLink) {
+SCENARIO(the_eager_limit_can_be_moved, kAlsoOnGpu) {
   for (const auto& [text, limit] : {std::pair{"8k", 8 * kKiB}, {"256k", 256 * kKiB}}) {
     set("EAGER_LIMIT", text);
     Pair pair;
@@ -59,7 +59,7 @@ SCENARIO(the_eager_limit_can_be_moved, kAnyLink) {
   }
 }
 
-SCENARIO(ends_may_disagree_on_the_eager_limit, kAnyLink) {
+SCENARIO(ends_may_disagree_on_the_eager_limit, kAlsoOnGpu) {
   set("EAGER_LIMIT", "256k");
   Node generous;
   set("EAGER_LIMIT", "8k");
@@ -69,7 +69,7 @@ SCENARIO(ends_may_disagree_on_the_eager_limit, kAnyLink) {
   CHECK_EQ(frugal.counts().rendezvous_sends, 1);
 }
 
-SCENARIO(buffers_need_no_alignment, kAnyLink) {
+SCENARIO(buffers_need_no_alignment, kAlsoOnGpu) {
   Pair pair;
   for (const size_t size : kTierSizes) {
     for (const size_t shift : {1, 7, 4095}) {
@@ -87,7 +87,7 @@ SCENARIO(buffers_need_no_alignment, kAnyLink) {
   }
 }
 
-SCENARIO(nic_order_holds_across_tiers, kNoRnr) {
+SCENARIO(nic_order_holds_across_tiers, kNoRnr | kAlsoOnGpu) {
   Pair pair;
   Random random(2);
   constexpr size_t kCount = 80;
@@ -112,7 +112,7 @@ SCENARIO(nic_order_holds_across_tiers, kNoRnr) {
   }
 }
 
-SCENARIO(large_messages_cross_in_both_directions_at_once, kNoRnr) {
+SCENARIO(large_messages_cross_in_both_directions_at_once, kNoRnr | kAlsoOnGpu) {
   Pair pair;
   constexpr size_t kSize = 3 * kMiB + 5;
   Buffer from_a(kSize, 1);
@@ -129,7 +129,7 @@ SCENARIO(large_messages_cross_in_both_directions_at_once, kNoRnr) {
   at_b.check_holds(1);
 }
 
-SCENARIO(read_only_memory_can_be_sent, kAnyLink) {
+SCENARIO(read_only_memory_can_be_sent, kAlsoOnGpu) {
   Pair pair;
   const Pages source(kLarge);
   fill(source.data(), kLarge, 1);
@@ -186,7 +186,7 @@ SCENARIO(single_copy_refused_by_the_kernel, kShmOnly) {
   CHECK_EQ(receive_from_process(2 * kMiB + 1, refuse, refuse).direct_bytes, 0);
 }
 
-SCENARIO(single_copy_refused_to_the_sender_alone, kShmOnly) {
+SCENARIO(single_copy_refused_to_the_sender_alone, kShmOnly | kAlsoOnGpu) {
   CHECK_GE(receive_from_process(2 * kMiB + 1, refuse_copies_between_processes, as_is).direct_bytes, 1);
 }
 
@@ -194,20 +194,20 @@ SCENARIO(single_copy_refused_to_the_sender_alone, kShmOnly) {
 constexpr size_t kLockedLimit = 8 * kMiB;
 void limit_pinning() { limit_locked_memory(kLockedLimit); }
 
-SCENARIO(a_sender_that_cannot_pin_copies, kVerbsOnly | kNoRnr) {
+SCENARIO(a_sender_that_cannot_pin_copies, kVerbsOnly | kNoRnr | kAlsoOnGpu) {
   uint64_t pin_failures = 0;
   CHECK_GE(receive_from_process(kLockedLimit + kMiB, limit_pinning, as_is, &pin_failures).copied_bytes, 1);
   CHECK_GE(pin_failures, 1);
 }
 
-SCENARIO(a_receiver_that_cannot_pin_copies, kVerbsOnly | kNoRnr) {
+SCENARIO(a_receiver_that_cannot_pin_copies, kVerbsOnly | kNoRnr | kAlsoOnGpu) {
   set("RAILS", "1");  // slices would fit
   const fi_xfer_counts counts = receive_from_process(kLockedLimit + kMiB, as_is, limit_pinning);
   CHECK_GE(counts.pin_failures, 1);
   CHECK_GE(counts.copied_bytes, 1);
 }
 
-SCENARIO(shared_memory_pins_nothing, kShmOnly) {
+SCENARIO(shared_memory_pins_nothing, kShmOnly | kAlsoOnGpu) {
   const auto forbid_pinning = [] { limit_locked_memory(0); };
   CHECK_EQ(receive_from_process(kMiB, forbid_pinning, forbid_pinning).copied_bytes, 0);
 }

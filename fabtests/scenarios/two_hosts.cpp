@@ -61,7 +61,7 @@ SCENARIO(hosts_stream_over_a_lossy_cable, kTwoHosts | kAlsoOnTcp | kNeedsRoot) {
   stream.check_whole();
 }
 
-SCENARIO(hosts_stream_rides_out_a_cut_cable, kTwoHosts | kNeedsRoot) {
+SCENARIO(hosts_stream_rides_out_a_cut_cable, kTwoHosts | kNeedsRoot | kAlsoOnGpu) {
   wait_for_late_peers();
   // A queue pair then gives up after 0.3 s, or up to four times that.
   set("ACK_TIMEOUT", "14");

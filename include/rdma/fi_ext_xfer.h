@@ -86,6 +86,11 @@ struct fi_xfer_counts {
   uint64_t tcp_sends;  /* messages sent by the TCP link */
   uint64_t moves_down; /* sessions that were resumed on TCP after RDMA */
   uint64_t moves_up;   /* and on RDMA after TCP */
+
+  /* GPU memory that this endpoint has moved or offered, by path. What a peer's NIC does to a region is not seen. */
+  uint64_t gpu_direct_bytes; /* between the GPU and a peer, by a NIC */
+  uint64_t gpu_ipc_bytes;    /* between two GPU buffers on this host, counted by the side that makes the copy */
+  uint64_t gpu_staged_bytes; /* between the GPU and host memory */
 };
 
 /* One peer's share of the fields with the same names, over all sessions since its address was inserted. */

@@ -47,7 +47,7 @@ count_packets() {
 within_nic_rules() {
   [ -z "${strict_report-}" ] || : >"$strict_report"
   "$@"
-  [ ! -s "${strict_report-}" ] || fail "a real NIC would not allow this: $(<"$strict_report")"
+  [ ! -s "${strict_report-}" ] || fail "a real NIC or GPU would not allow this: $(<"$strict_report")"
 }
 
 # with_traffic COMMAND...: the same, and beyond shared memory the device must have sent packets meanwhile.

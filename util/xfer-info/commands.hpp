@@ -6,11 +6,14 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
 #include "report.hpp"
 
 namespace xfer::info {
 
 int check_host(Report& report);
+// One of its sections.
+void check_gpus(Report& report, const Settings& settings);
 
 // `job` follows the launcher's options.
 int advise_mpi(Report& report, const std::vector<std::string>& job);

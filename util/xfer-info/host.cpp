@@ -219,6 +219,7 @@ int check_host(Report& report) {
       report.add(check_cross_memory_attach(*settings));
       report.add(check_userfaultfd(*settings, has_rdma));
       rails = check_links(report, *settings, has_plugin);
+      check_gpus(report, *settings);
     }
   } catch (const Error& cause) {
     report.add(finding_of(Verdict::kProblem, "xfer", cause));

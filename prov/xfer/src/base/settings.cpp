@@ -103,6 +103,13 @@ bool store_links(std::string_view text, Settings& settings) {
   return settings.use_shm || settings.use_verbs || settings.use_tcp;
 }
 
+bool store_gpu(std::string_view text, Settings& settings) {
+  const auto is = [&](const char* word) { return equal_ignoring_case(text, word); };
+  const std::optional<bool> on = is("always") ? true : is("never") ? false : parse_switch(text);
+  settings.gpu = !on ? Settings::Gpu::kIfAsked : *on ? Settings::Gpu::kAlways : Settings::Gpu::kNever;
+  return on || is("auto");
+}
+
 bool store_auth_key(std::string_view text, Settings& settings) {
   settings.auth_key = text;
   return text.size() <= kMaxAuthKeySize;
@@ -167,6 +174,12 @@ constexpr auto kSettings = std::to_array<Setting>({
      yes_or_no<&Settings::progress_thread>()},
     {kGeneral, "MR_BASIC", "no", "Whether RMA and atomics require FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY.",
      yes_or_no<&Settings::mr_basic>()},
+    {kGeneral,
+     "GPU",
+     "auto",
+     "When FI_HMEM is granted, where CUDA's driver loads. With auto, to hints that ask for it. "
+     "With always, also to hints with no capabilities, as MPICH needs.",
+     {store_gpu, [] { return std::string("auto, always or never, where yes means always and no means never"); }}},
 
     {kLookingInside, "STATS", "no",
      "Whether an endpoint that closes logs its counts that are not 0, and those of its rails and its 32 busiest peers, "
@@ -291,6 +304,7 @@ Settings read_settings() {
     }
   }
   if (caches_are_disabled()) settings.cache_count = 0;
+  settings.gpu_peer_to_peer = parse_switch(trimmed(environment("FI_HMEM_DISABLE_P2P"))) != true;
   return settings;
 }
 

@@ -41,6 +41,8 @@ struct Settings {
   size_t unexpected_messages = size_t{16} << 20;
   bool mr_basic = false;  // only fi_getinfo needs it: a domain goes by the mr_mode of its fi_info
   bool dump = true;
+  enum class Gpu : uint8_t { kIfAsked, kAlways, kNever } gpu = Gpu::kIfAsked;
+  bool gpu_peer_to_peer = true;  // libfabric's FI_HMEM_DISABLE_P2P
 
   bool single_copy = true;
   bool allow_ptrace = false;

@@ -172,7 +172,10 @@ class Connection : public Channel {
   virtual std::optional<RemoteMr> expose(Piece piece) {
     return nic != nullptr ? nic->registration_of(piece, {}, kRemoteRead) : std::nullopt;
   }
+  // GPU memory is given to these two only where there is a `nic`, which may refuse it.
   virtual Start start(Transfer& transfer) = 0;
+  // Whether a peer on this host has given up its side, and with it the memory that it has offered.
+  [[nodiscard]] virtual bool has_peer_closed() const { return false; }
   // Whether start() can use the key.
   [[nodiscard]] bool reaches(uint64_t key) const { return nic == nullptr || nic_of(key) == peer_nic; }
 

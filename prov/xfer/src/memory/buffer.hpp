@@ -1,4 +1,4 @@
-// The application's memory for one operation. The CPU copies payload only through this file.
+// The application's memory for one operation. The CPU copies payload only through this file, and never a GPU's.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@ class Mr;
 struct Piece {
   std::byte* start = nullptr;
   size_t length = 0;
-  Mr* mr = nullptr;  // null without a desc
+  Mr* mr = nullptr;  // null without a desc, but GPU memory always has one
 
   // Sums are taken of integers, since a region may start at address 0.
   [[nodiscard]] uintptr_t address() const { return reinterpret_cast<uintptr_t>(start); }

@@ -23,6 +23,9 @@ std::vector<RemoteMr> pin_whole(const Buffer& buffer, Nic& nic, unsigned access,
       offset += piece.length;
     } else if (piece.length > smallest) {
       size = std::max(piece.length / 2, smallest);
+    } else if (is_on_gpu(piece)) {
+      XFER_FALLBACK(FI_LOG_MR, "a NIC cannot pin GPU memory, so that is staged through host memory; see xfer-info");
+      return {};
     } else {
       XFER_FALLBACK(FI_LOG_MR, "a region of %zu bytes cannot be pinned, so this host's CPU serves it; see ulimit -l",
                     buffer.length());
@@ -34,7 +37,7 @@ std::vector<RemoteMr> pin_whole(const Buffer& buffer, Nic& nic, unsigned access,
 
 std::optional<RemoteMr> Nic::registration_of(Piece piece, Piece whole, unsigned access) {
   const RemoteMr* range = range_of(piece, access);
-  if (range == nullptr) return pin_cached(piece, whole, access);
+  if (range == nullptr) return is_on_gpu(piece) ? std::nullopt : pin_cached(piece, whole, access);
   return RemoteMr{reinterpret_cast<uintptr_t>(piece.start), range->key, piece.length, piece.mr->lend(*range)};
 }
 
@@ -50,12 +53,19 @@ const Mr::Pinned& Mr::pinned_on(Nic& nic, unsigned access) {
 }
 
 const Mr::Pinned* Mr::pin_for(Nic& nic, const Piece& piece, unsigned access) {
-  const auto address = reinterpret_cast<uintptr_t>(piece.start);
-  const auto holds = [&](const Piece& own) { return address - reinterpret_cast<uintptr_t>(own.start) < own.length; };
+  // A GPU's pages are large, and so quick to pin.
+  if (gpu != nullptr) return nic.holds_pages && holds(piece) ? &pinned_on(nic, kLocalGpuAccess) : nullptr;
+  const auto has_start = [&](const Piece& own) { return piece.address() - own.address() < own.length; };
   if (buffer_.length() <= kLargestBounce || buffer_.length() > kLargestQuickPin ||
-      std::ranges::none_of(buffer_.pieces(), holds))
+      std::ranges::none_of(buffer_.pieces(), has_start))
     return nullptr;
   return &pinned_on(nic, access);
+}
+
+std::unique_ptr<Mr::Pinned> Mr::close() {
+  buffer_.assign({});
+  newest_ = nullptr;
+  return std::move(owned_);
 }
 
 Mr& MrTable::open(const Buffer& buffer) {
@@ -65,15 +75,13 @@ Mr& MrTable::open(const Buffer& buffer) {
   }
   Mr& mr = *free_.back();
   free_.pop_back();
-  mr.buffer_ = buffer;
+  mr.open(buffer);
   return mr;
 }
 
 std::unique_ptr<Mr::Pinned> MrTable::close(Mr& mr) {
   free_.push_back(&mr);
-  mr.buffer_.assign({});
-  mr.newest_ = nullptr;
-  return std::move(mr.owned_);
+  return mr.close();
 }
 
 }  // namespace xfer

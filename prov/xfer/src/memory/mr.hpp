@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "memory/buffer.hpp"
+#include "memory/gpu/gpu.hpp"
 #include "memory/registration.hpp"
 
 namespace xfer {
@@ -45,7 +46,14 @@ class Nic {
   // The start of a payload, for one transfer: from its Mr if it has one, and else from the cache. It may be shorter.
   std::optional<RemoteMr> registration_of(Piece piece, Piece whole, unsigned access);
 
+  // Copies between staging memory and a GPU by this NIC, with no call of the GPU's driver. Throws an Error.
+  virtual std::unique_ptr<Stream> open_loopback() { throw Error(FI_EOPNOTSUPP, "this link has no NIC"); }
+  // Whether that can work, and whether its driver takes a dmabuf.
+  [[nodiscard]] virtual bool has_loopback() const { return false; }
+  [[nodiscard]] virtual bool takes_dmabuf() const { return false; }
+
   const unsigned number;
+  PciPlace place;
   bool holds_pages = true;  // so that a transfer cannot fault on memory that has been unmapped
 
  protected:
@@ -61,7 +69,7 @@ std::vector<RemoteMr> pin_whole(const Buffer& buffer, Nic& nic, unsigned access,
                                 const std::atomic<bool>& abandoned = false);
 
 // Workers use it at the same time. It is opened and closed only while they are all locked.
-class Mr final : Registration::Source {
+class Mr : Registration::Source {
  public:
   // The whole Mr on one NIC, in order. Empty if it could not be pinned.
   struct Pinned {
@@ -71,19 +79,37 @@ class Mr final : Registration::Source {
     std::unique_ptr<Pinned> older;
   };
 
-  explicit Mr(uintptr_t desc) : desc_(desc) {}
+  explicit Mr(uintptr_t desc, Gpu* on = nullptr) : gpu(on), desc_(desc) {}
+  virtual ~Mr() = default;
+
+  void open(const Buffer& buffer) { buffer_ = buffer; }
+  // Returns the pins, for the caller to drop once it holds no lock.
+  std::unique_ptr<Pinned> close();
 
   [[nodiscard]] void* desc() const { return pointer_at(desc_); }
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
+  // Within its first piece.
+  [[nodiscard]] bool holds(const Piece& piece) const {
+    const Piece& own = buffer_.front();
+    return piece.address() - own.address() < own.length &&
+           piece.length <= own.length - (piece.address() - own.address());
+  }
 
+  [[nodiscard]] bool is_pinned() const {
+    const Pinned* pinned = newest_.load(std::memory_order_acquire);
+    while (pinned != nullptr && pinned->ranges.empty()) pinned = pinned->older.get();
+    return pinned != nullptr;
+  }
   // Pins at the first call for each NIC and access, and takes no lock after that.
   const Pinned& pinned_on(Nic& nic, unsigned access);
   // For a transfer, which only borrows it.
   Registration lend(const RemoteMr& range) { return {*this, {nullptr, range.registration.local_key(), 0}}; }
 
+  // Null for host memory. An Mr is reused only for the same GPU, so this holds even for one that has been closed.
+  Gpu* const gpu;
+
  private:
   friend class Nic;
-  friend class MrTable;
 
   void release() override {}
   [[nodiscard]] const Pinned* find_pinned(const Nic& nic, unsigned access) const {
@@ -101,6 +127,19 @@ class Mr final : Registration::Source {
   std::mutex pinning_;
 };
 
+[[gnu::always_inline]] inline bool is_on_gpu(const Piece& piece) {
+  return piece.mr != nullptr && piece.mr->gpu != nullptr;
+}
+// Whether any of it is.
+[[gnu::always_inline]] inline bool is_on_gpu(const Buffer& buffer) {
+  if (buffer.pieces().size() == 1) [[likely]]
+    return is_on_gpu(buffer.front());
+  return std::ranges::any_of(buffer.pieces(), [](const Piece& piece) { return is_on_gpu(piece); });
+}
+
+// One pin serves every local use of GPU memory, since programs that name only remote rights use it locally too.
+inline constexpr unsigned kLocalGpuAccess = kLocalWrite | kRemoteRead;
+
 inline const RemoteMr* Nic::range_of(Piece& piece, unsigned access) {
   // A peer may write to no more than the piece, so that right never comes from a whole Mr.
   if (piece.mr == nullptr || (access & kRemoteWrite) != 0) return nullptr;
@@ -115,12 +154,12 @@ inline const RemoteMr* Nic::range_of(Piece& piece, unsigned access) {
   return nullptr;
 }
 
-// The Mrs of a domain. A desc is an index here, and an Mr is reused but never freed. So a desc that is stale or made up
-// leads to no Mr, or to one that does not hold the payload, and the transfer goes on as if it had none.
+// A domain's Mrs of host memory. A desc is an index here, and an Mr is reused but never freed. So a desc that is stale
+// or made up leads to no Mr, or to one that does not hold the payload, and the transfer goes on as if it had none.
 class MrTable {
  public:
   Mr& open(const Buffer& buffer);
-  // Returns the pins, for the caller to drop once it holds no lock.
+  // As for an Mr.
   std::unique_ptr<Mr::Pinned> close(Mr& mr);
 
   [[nodiscard]] bool empty() const { return by_desc_.size() == free_.size(); }

@@ -14,6 +14,7 @@ Core::Core(EndpointConfig config, AddressTable& addresses, const rma::RegionTabl
       }) {}
 
 Core::~Core() {
+  if (copier() != nullptr) copier()->stop();
   bind({}, false);
   sessions_.discard();
   protocols_.inbox.clear();
@@ -54,6 +55,7 @@ Posted Core::receive(fi_addr_t from, const tagged::RxAttr& attr, const Buffer& b
   tagged::Source* source = source_at(from);
   tagged::Receive& receive = protocols_.inbox.make(source, attr);
   receive.buffer = buffer;
+  if (is_on_gpu(buffer)) receive.manner |= tagged::Receive::kOnGpu;
   tagged::post_against_unexpected(protocols_.inbox, receive);
   return is_connecting() ? Posted::kAwaitsConnection : Posted::kQueued;
 }

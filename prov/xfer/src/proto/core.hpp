@@ -69,6 +69,8 @@ class Core {
   void receive_claimed(const tagged::RxAttr& attr, const Buffer* buffer);
   // Cancels a posted receive, or an operation of which nothing has left.
   void cancel(void* context);
+  // Null without FI_HMEM.
+  [[nodiscard]] Copier* copier() const { return sessions_.copier.get(); }
   // The region with that key has changed or gone.
   void invalidate(uint64_t key) { protocols_.exports.invalidate(key); }
 

@@ -4,7 +4,7 @@
 #include "base/list.hpp"
 #include "memory/buffer.hpp"
 #include "proto/completion.hpp"
-#include "session/wire.hpp"
+#include "proto/gpu_paths.hpp"
 
 namespace xfer {
 
@@ -76,9 +76,11 @@ class Operation : public ListNode<> {
   TxAttr attr;
   const uint64_t action;
   bool has_begun = false;  // some of it has left, so it cannot be cancelled
+  bool is_lent = false;    // the peer may write to its buffer, and closing the connection would not stop that
   size_t offset = 0;       // of the next byte to send
   Buffer buffer;
   Copy copy;
+  GpuWork::Pointer gpu;
 
  protected:
   ~Operation() = default;

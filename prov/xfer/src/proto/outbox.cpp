@@ -135,7 +135,7 @@ Session::Need Outbox::need() const {
   if (!at(Stage::kBacklog).empty() || !at(Stage::kLookingUp).empty()) return Session::Need::kSession;
   if (session_.context().is_closing()) {
     for (const Operation& operation : at(Stage::kIssued)) {
-      if (operation.attr.inject) return Session::Need::kDelivery;
+      if (operation.attr.inject || operation.is_lent) return Session::Need::kDelivery;
     }
   }
   return std::ranges::all_of(stages_, &List<Operation>::empty) ? Session::Need::kNothing : Session::Need::kAnswer;

@@ -46,6 +46,7 @@ void ProtocolStack::on_protocol_frame(HeaderWord header, wire::Reader reader) {
     case wire::kRefusal: return initiator_.on_answer(initiator_.directory().on_refusal(reader));
     case wire::kInvalidate: return initiator_.directory().on_invalidate(reader.take<uint64_t>());
     case wire::kReply: return initiator_.on_reply(reader);
+    case wire::kHandle: return gpu_.on_handle(reader.take<SharedAllocation>());
     default:
       // A closing endpoint takes no message. RMA goes on, since two that close together may have injects for each
       // other.
@@ -63,6 +64,7 @@ void ProtocolStack::on_tagged_frame(HeaderWord header, wire::Reader reader) {
     case wire::kWindow: return receiver_.puller().on_window(reader);
     case wire::kKeys: return receiver_.puller().on_keys(reader);
     case wire::kData: return receiver_.puller().on_data(reader);
+    case wire::kWithdraw: return receiver_.puller().on_withdraw(reader);
     case wire::kWant: return receiver_.account().on_want(reader.take<uint64_t>());
     case wire::kReturn: return receiver_.account().on_return(reader.take<uint64_t>());
     case wire::kRequest: return sender_.on_request(reader.take<wire::Request>());
@@ -85,6 +87,14 @@ bool ProtocolStack::on_room() {
   target_.serve_reads();
   receiver_.puller().resume();
   return outbox_.at(Stage::kBacklog).empty() && !sender_.is_paused();
+}
+
+bool ProtocolStack::defers_ack() {
+  if (gpu_.is_settled()) return false;
+  gpu_.after_arrivals([this, count = received(), session = id()] {
+    if (id() == session && !has_said_goodbye()) send(wire::kAck, bytes_of(count));
+  });
+  return true;
 }
 
 void ProtocolStack::on_resumed(bool views_are_doubtful) {
@@ -114,6 +124,7 @@ void ProtocolStack::on_ended(const CloseReason& reason) {
   sender_.restart(0);
   receiver_.on_ended(reason);
   target_.on_ended();
+  gpu_.on_ended();
   if (shared_.cm != nullptr && !context().is_closing()) shared_.cm->on_session_ended(peer(), reason);
 }
 
@@ -131,12 +142,13 @@ void ProtocolStack::on_closing() {
 
 Session::Need ProtocolStack::need() const {
   const bool connects = shared_.cm != nullptr && shared_.cm->awaits(peer());
-  return std::max({outbox_.need(), receiver_.need(), connects ? Need::kAnswer : Need::kNothing});
+  return std::max({outbox_.need(), receiver_.need(), connects ? Need::kAnswer : Need::kNothing,
+                   gpu_.has_copies() ? Need::kRecord : Need::kNothing});
 }
 
 Session::Work ProtocolStack::work() const {
   const Work receiving = receiver_.work();
-  if (receiving == Work::kTransfers || initiator_.has_transfers()) return Work::kTransfers;
+  if (receiving == Work::kTransfers || initiator_.has_transfers() || gpu_.has_copies()) return Work::kTransfers;
   return outbox_.is_busy() || target_.has_reads() ? Work::kSome : receiving;
 }
 
@@ -145,6 +157,7 @@ size_t ProtocolStack::describe_pending(PendingText& text) {
   if (sender_.awaits_grant()) obstacle = "the peer to grant room for unexpected payload";
   if (outbox_.is_fencing()) obstacle = "the operations before its fence";
   if (initiator_.directory().is_waiting()) obstacle = "the peer to look up a key";
+  if (gpu_.has_copies()) obstacle = "a copy to or from a GPU";
   if (!is_open()) obstacle = "the connection";
   const size_t operations = outbox_.describe(text, obstacle);
   return operations + receiver_.describe(text);

@@ -86,17 +86,20 @@ class ProtocolStack final : public Session {
   void on_sweep() override;
   [[nodiscard]] Need need() const override;
   [[nodiscard]] Work work() const override;
+  [[nodiscard]] bool has_copies() const override { return gpu_.has_copies(); }
+  bool defers_ack() override;
 
   void on_any_frame(Connection& connection, HeaderWord header, const std::byte* frame);
   void on_eager(HeaderWord header, wire::Reader reader);
   void on_tagged_frame(HeaderWord header, wire::Reader reader);
 
   EndpointProtocols& shared_;
+  GpuPaths gpu_{*this};
   Outbox outbox_{*this};
-  tagged::Sender sender_{shared_.sends, *this, outbox_};
-  tagged::Receiver receiver_{shared_.inbox, shared_.budget, shared_.pulls, *this};
-  rma::Initiator initiator_{shared_.rma, *this, outbox_};
-  rma::Target target_{shared_.exports, *this};
+  tagged::Sender sender_{shared_.sends, *this, outbox_, gpu_};
+  tagged::Receiver receiver_{shared_.inbox, shared_.budget, shared_.pulls, *this, gpu_};
+  rma::Initiator initiator_{shared_.rma, *this, outbox_, gpu_};
+  rma::Target target_{shared_.exports, *this, gpu_};
 };
 
 }  // namespace xfer

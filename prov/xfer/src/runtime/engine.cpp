@@ -16,6 +16,22 @@ Engine::Engine(EndpointConfig config, AddressTable& addresses, const rma::Region
                [this] { return nics_.is_current(scan_); }},
       links_(links.open(context_, nics, this->config().traffic_class)) {
   for (const auto& link : links_) sessions().add_link(*link);
+  if (copier() != nullptr) copy_watch_.emplace(*copier(), context_);
+}
+
+// A call may begin a copy while another thread sleeps.
+Engine::CopyWatch::CopyWatch(Copier& copier, LinkContext& context)
+    : copier_(copier), watch_(context.reactor, bell_.fd(), [this] { bell_.clear(); }) {
+  copier.on_work = [this, &context] {
+    context.polled.add_once(*this);
+    if (std::exchange(is_armed_, false)) bell_.ring();
+  };
+}
+
+bool Engine::CopyWatch::poll() {
+  const bool any = copier_.poll();
+  if (!copier_.is_busy()) unlink();
+  return any;
 }
 
 void Engine::tick(Time now) {
@@ -30,13 +46,16 @@ void Engine::tick(Time now) {
 }
 
 Duration Engine::tick_interval() const {
-  Duration interval = Core::tick_interval();
+  // No descriptor tells of a copy's end.
+  constexpr Duration kCopyingTick = std::chrono::microseconds(50);
+  Duration interval = copier() != nullptr && copier()->is_busy() ? kCopyingTick : Core::tick_interval();
   for (const auto& link : links_) interval = std::min(interval, link->tick_interval());
   return interval;
 }
 
 void Engine::arm() {
   for (const auto& link : links_) link->arm();
+  if (copy_watch_) copy_watch_->arm();
 }
 
 fi_xfer_counts Engine::counts() const {

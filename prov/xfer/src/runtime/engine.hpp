@@ -115,11 +115,27 @@ class Engine final : public Core {
       sessions().send_acks();
   }
 
+  // Has a Copier polled while it is busy.
+  class CopyWatch final : Polled {
+   public:
+    CopyWatch(Copier& copier, LinkContext& context);
+    void arm() { is_armed_ = true; }
+
+   private:
+    bool poll() override;
+
+    Copier& copier_;
+    Doorbell bell_;
+    Reactor::Watch watch_;
+    bool is_armed_ = false;
+  };
+
   DomainNics& nics_;
   NetworkWatch::Scan scan_;  // the last that it has taken
   Time next_network_look_{};
   LinkContext context_;
   std::vector<std::unique_ptr<Link>> links_;
+  std::optional<CopyWatch> copy_watch_;
 };
 
 }  // namespace xfer

@@ -15,7 +15,7 @@ constexpr std::array kEndpointFields{
     "cache_misses", "cache_invalidations", "pin_failures", "service_polls", "rma_direct", "rma_served", "atomics",
     "lookups", "refreshes", "dumps", "dumps_suppressed", "lanes_opened", "lane_bytes", "packed_frames", "bytes_sent",
     "bytes_received", "rma_bytes", "connections", "most_connections", "agreed_closes", "tcp_sends", "moves_down",
-    "moves_up"};
+    "moves_up", "gpu_direct_bytes", "gpu_ipc_bytes", "gpu_staged_bytes"};
 constexpr std::array kPeerFields{
     "inline_sends", "eager_sends", "rendezvous_sends", "bytes_sent", "messages_received", "bytes_received",
     "rma_direct", "rma_served", "atomics", "rma_bytes", "refreshes", "dumps", "reconnects", "peer_failures"};

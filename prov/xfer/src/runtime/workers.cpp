@@ -117,6 +117,9 @@ void Workers::stop(const WorkerRef& worker, std::optional<Engine>& engine,
       engine->begin_closing(true);
     }
     await_closing(worker, *engine);
+    // What is left after that is waited for with the lock.
+    if (const Copier* copier = engine->copier())
+      Wait(worker, nullptr).polling_until([&] { return !copier->is_busy(); }, engine->config().settings.patience());
     last_look(*Locked(worker));
   } catch (...) {
     XFER_WARN(FI_LOG_EP_CTRL, "%s", current_error().what());

@@ -205,7 +205,7 @@ void Session::drain() {
 void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
   if (&channel != channel_) {
     lanes_->on_closed(channel, ending, cause);
-    return channel_ == nullptr && lanes_->empty() ? on_drained() : pump();
+    return has_drained() ? on_drained() : pump();
   }
   peer_.set_medium(channel.describe_device());
   if (ending == Ending::kPathLost) context_.paths_.mark_lost(channel.path, cause);
@@ -215,7 +215,7 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
     drained_by_ = {ending, cause, channel.silence};
     channel_ = connection_ = nullptr;
     if (lanes_) lanes_->on_closed(channel, ending, cause);
-    if (!lanes_ || lanes_->empty()) on_drained();
+    if (has_drained()) on_drained();
     return;
   }
 
@@ -237,6 +237,14 @@ void Session::on_closed(Channel& channel, Ending ending, const Error& cause) {
   forget_channels();
   on_failed_dial(ending, cause, was_established);
   context_.greeter_.admit_parked(*this);
+}
+
+bool Session::has_drained() const {
+  return phase_ == Phase::kDraining && channel_ == nullptr && (!lanes_ || lanes_->empty()) && !has_copies();
+}
+
+void Session::on_copies_ended() {
+  if (has_drained()) on_drained();
 }
 
 void Session::on_drained() {

@@ -7,6 +7,7 @@
 #include <map>
 #include <random>
 
+#include "memory/gpu/copier.hpp"
 #include "session/connection_cache.hpp"
 #include "session/deadline.hpp"
 #include "session/paths.hpp"
@@ -27,6 +28,8 @@ struct EndpointConfig {
   bool is_connected = false;  // it is of type FI_EP_MSG, or a listener
   LocalNetwork network{};     // at first
   bool (*host_has_endpoint)(const Name&) = [](const Name&) { return true; };
+  GpuMemory* gpus = nullptr;  // the domain's, if that has FI_HMEM
+  GpuOptions gpu_options{};
 };
 
 // The handshake, as a session sees it. As ChannelEvents it owns the connections that peers have made.
@@ -43,7 +46,9 @@ class Greeter : public ChannelEvents {
 class SessionContext {
  public:
   SessionContext(EndpointConfig configured, Greeter& greeter)
-      : config(std::move(configured)), greeter_(greeter), random_(config.seed), incarnation_(random()) {}
+      : config(std::move(configured)), greeter_(greeter), random_(config.seed), incarnation_(random()) {
+    if (config.gpus != nullptr) copier = std::make_unique<Copier>(*config.gpus, config.gpu_options, counts);
+  }
 
   [[nodiscard]] const Settings& settings() const { return config.settings; }
   [[nodiscard]] uint64_t incarnation() const { return incarnation_; }
@@ -54,7 +59,8 @@ class SessionContext {
   // The connections of a listener or a connected endpoint are not cached.
   [[nodiscard]] bool has_room_for_caller() const { return config.is_connected || cache_.has_room_for_caller(); }
   [[nodiscard]] uint32_t features() const {
-    return wire::kKnownFeatures & ~(fallback_ != nullptr ? 0U : wire::kTakesFallback);
+    return wire::kKnownFeatures & ~(fallback_ != nullptr ? 0U : wire::kTakesFallback) &
+           ~(copier && copier->options.uses_handles() ? 0U : wire::kOpensHandles);
   }
   uint64_t random() { return random_(); }
 
@@ -77,6 +83,7 @@ class SessionContext {
   const EndpointConfig config;
   fi_xfer_counts counts{};  // but for those that peers, rails and protocols keep
   Dumps dumps{config.settings.dump, counts};
+  std::unique_ptr<Copier> copier;  // null without FI_HMEM
 
  private:
   friend class Session;

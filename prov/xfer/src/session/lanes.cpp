@@ -16,18 +16,26 @@ constexpr size_t kRunOfPages = size_t{32} << 10;
 
 }  // namespace
 
-// Whether the path's NIC is on another NUMA node than the buffer.
+// Whether the path's NIC is on another NUMA node than the buffer, or another NIC is nearer to its GPU.
 bool Lanes::is_far(const Path& path) const {
-  const LocalAddress* local = buffer_node_ >= 0 ? paths_.local(path.from) : nullptr;
-  return local != nullptr && local->details.numa_node >= 0 && local->details.numa_node != buffer_node_;
+  const LocalAddress* local = buffer_node_ >= 0 || gpu_ != nullptr ? paths_.local(path.from) : nullptr;
+  if (local == nullptr) return false;
+  if (gpu_ == nullptr) return local->details.numa_node >= 0 && local->details.numa_node != buffer_node_;
+  const auto nearness = [&](const LocalAddress& rail) { return rail.details.place.nearness_to(gpu_->place); };
+  return std::ranges::any_of(paths_.usable(), [&](const auto& other) { return nearness(other) > nearness(*local); });
+}
+
+bool Lanes::is_nearest_to_gpu(Lane& lane) const {
+  if (std::exchange(lane.judged_for, gpu_) != gpu_) lane.is_nearest = !is_far(lane.connection->path);
+  return lane.is_nearest;
 }
 
 // It costs a system call, which only a host with NICs on several nodes pays.
-void Lanes::locate(const std::byte* buffer) {
-  if (std::exchange(located_, buffer) == buffer) return;
+void Lanes::locate(const Piece& buffer) {
+  if (std::exchange(located_, buffer.start) == buffer.start) return;
   const auto rails = paths_.usable();
   const auto differs = [&](const LocalAddress& each) { return each.details.numa_node != rails[0].details.numa_node; };
-  if (std::ranges::any_of(rails, differs)) buffer_node_ = numa_node_of(buffer);
+  if (std::ranges::any_of(rails, differs)) buffer_node_ = numa_node_of(buffer.start);
 }
 
 // A second lane on one port, or to one address, would only share it.
@@ -86,7 +94,8 @@ Start Lanes::start(Transfer& transfer, const Places& places, std::span<const Nam
   }
   run_left_ = 0;
   const Time time = now();
-  if (!is_page) locate(transfer.whole.start);
+  gpu_ = is_on_gpu(transfer.local) ? transfer.local.mr->gpu : nullptr;
+  if (!is_page && gpu_ == nullptr) locate(transfer.whole);
   if (time >= next_look_) dial(addresses, port, time);
   // What is posted whole cannot be shared with a lane that opens later.
   if (ours_.size() == 1 && !has_spare_path_) return primary().start(transfer);
@@ -94,10 +103,15 @@ Start Lanes::start(Transfer& transfer, const Places& places, std::span<const Nam
   std::array<Contender, kMostRails> contenders;
   std::array<Lane*, kMostRails> lanes;
   size_t count = 0;
+  const auto is_usable = [&](Lane& lane) { return lane.open && places.reached_by(*lane.connection) != nullptr; };
+  // A far NIC reaches a GPU through the CPU, slowly, and takes that way from the GPU beside it.
+  const bool only_nearest = gpu_ != nullptr && std::ranges::any_of(ours_, [&](Lane& lane) {
+                              return is_usable(lane) && is_nearest_to_gpu(lane);
+                            });
   for (Lane& lane : ours_) {
-    if (!lane.open || places.reached_by(*lane.connection) == nullptr) continue;
+    if (!is_usable(lane) || (only_nearest && !is_nearest_to_gpu(lane))) continue;
     lanes[count] = &lane;
-    contenders[count++] = {&lane.pace, !is_page && is_far(lane.connection->path)};
+    contenders[count++] = {&lane.pace, !is_page && gpu_ == nullptr && is_far(lane.connection->path)};
   }
   const std::optional<Share> share = next_share({contenders.data(), count}, transfer.local.length, time);
   if (!share) return Start::kBusy;
@@ -109,7 +123,7 @@ Start Lanes::start(Transfer& transfer, const Places& places, std::span<const Nam
   }
   const Start started = start_on(chosen, transfer, places, time);
   // Memory that is pinned for one NIC may be too much to pin for another.
-  return started == Start::kRefused && share->contender != 0 ? start_on(ours_[0], transfer, places, time) : started;
+  return started == Start::kRefused && &chosen != ours_.data() ? start_on(ours_[0], transfer, places, time) : started;
 }
 
 void Lanes::release() {
@@ -179,6 +193,17 @@ std::vector<Nic*> Lanes::local_nics() const {
   for (const Lane& lane : theirs_) {
     Nic* nic = lane.connection->nic;
     if (lane.open && nic != primary().nic && std::ranges::count(nics, nic) == 0) nics.push_back(nic);
+  }
+  return nics;
+}
+
+std::vector<Nic*> Lanes::nics() const {
+  std::vector<Nic*> nics;
+  for (const std::vector<Lane>* side : {&ours_, &theirs_}) {
+    for (const Lane& lane : *side) {
+      if (lane.open && lane.connection != nullptr && std::ranges::count(nics, lane.connection->nic) == 0)
+        nics.push_back(lane.connection->nic);
+    }
   }
   return nics;
 }

@@ -67,6 +67,8 @@ class Lanes {
   [[nodiscard]] NicSet remote_nics() const;
   // Our NICs, besides the primary's, that the peer's lanes lead to.
   [[nodiscard]] std::vector<Nic*> local_nics() const;
+  // Those of the primary and of every open lane.
+  [[nodiscard]] std::vector<Nic*> nics() const;
   // For a dump.
   [[nodiscard]] std::string describe() const;
 
@@ -76,13 +78,16 @@ class Lanes {
     bool open = false;
     Time dialled{};
     Pace pace{};
+    const Gpu* judged_for = nullptr;
+    bool is_nearest = false;  // to that GPU
   };
 
   [[nodiscard]] Connection& primary() const { return *ours_.front().connection; }
   void dial(std::span<const Name> addresses, uint16_t port, Time now);
   [[nodiscard]] bool is_taken(const Path& path) const;
   [[nodiscard]] bool is_far(const Path& path) const;
-  void locate(const std::byte* buffer);
+  void locate(const Piece& buffer);
+  bool is_nearest_to_gpu(Lane& lane) const;
   Connection::Start start_on(Lane& lane, Transfer& transfer, const Places& places, Time now);
 
   Link& link_;
@@ -98,6 +103,7 @@ class Lanes {
   bool has_spare_path_ = false;  // at the last look
   const std::byte* located_ = nullptr;
   int buffer_node_ = -1;
+  const Gpu* gpu_ = nullptr;  // that holds the buffer
 };
 
 }  // namespace xfer

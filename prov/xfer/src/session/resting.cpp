@@ -43,7 +43,7 @@ void Session::on_rest() {
 void Session::leave() {
   if (List<Session, AckDue>::holds(*this)) {
     context_.acks_due_.remove(*this);
-    send(wire::kAck, bytes_of(received()));
+    if (!defers_ack()) send(wire::kAck, bytes_of(received()));
   }
   if (!context_.is_closing()) on_leaving();
   phase_ = Phase::kLeaving;

@@ -88,6 +88,8 @@ void Session::learn_addresses(std::vector<Name> addresses) {
 }
 
 void Session::acknowledge() {
+  if (context_.copier && defers_ack()) [[unlikely]]
+    return;
   const auto send_ack = [&] { send(wire::kAck, bytes_of(received())); };
   can_send() && connection_->delays_ack() ? batch(true, send_ack) : send_ack();
 }
@@ -112,6 +114,12 @@ void Session::on_unconfirmed(Bytes frame) {
 Lanes& Session::lanes() {
   if (!lanes_) lanes_ = std::make_unique<Lanes>(*connection_, *context_.rails_, context_.paths_, context_.counts);
   return *lanes_;
+}
+
+std::vector<Nic*> Session::nics() const {
+  std::vector<Nic*> all = lanes_ ? lanes_->nics() : std::vector<Nic*>();
+  if (!lanes_ && connection_ != nullptr && connection_->nic != nullptr) all.push_back(connection_->nic);
+  return all;
 }
 
 void Session::on_lane(Connection& lane) {

@@ -169,6 +169,8 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   [[nodiscard]] std::vector<Nic*> local_lane_nics() const {
     return lanes_ ? lanes_->local_nics() : std::vector<Nic*>();
   }
+  // Our NICs on which a connection of this session ends.
+  [[nodiscard]] std::vector<Nic*> nics() const;
   [[nodiscard]] std::string describe_rails() {
     if (connection_->is_fallback) return context_.fallback_->medium();
     return connection_->nic != nullptr ? lanes().describe() : "this host's memory";
@@ -186,6 +188,8 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   void end(CloseReason reason);
   // Nothing may follow it in the session.
   void say_goodbye();
+  // has_copies() has become false.
+  void on_copies_ended();
 
  protected:
   // The interface to the protocols.
@@ -211,7 +215,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   virtual void on_receipts() = 0;
   // What is posted from now on is for the next session.
   virtual void on_ending() = 0;
-  // No transfer is running. `reason` names the peer.
+  // No transfer is running, nor a copy that a frame or a transfer has begun. `reason` names the peer.
   virtual void on_ended(const CloseReason& reason) = 0;
   // The peer has proved to be the one that `other` is with, before this session was ever open.
   virtual void on_merged(Session& other) = 0;
@@ -220,6 +224,10 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   virtual void on_sweep() = 0;
   [[nodiscard]] virtual Need need() const = 0;
   [[nodiscard]] virtual Work work() const = 0;
+  // Whether a GPU is copying for them. The session drains until it has finished.
+  [[nodiscard]] virtual bool has_copies() const = 0;
+  // Takes over a kAck of what has arrived so far, if some of that may not have reached a GPU yet.
+  virtual bool defers_ack() = 0;
 
   void on_frame(Connection& connection, HeaderWord header, const std::byte* frame) override;
 
@@ -373,6 +381,7 @@ class Session : public ChannelEvents, public ListNode<>, public ListNode<AckDue>
   void hang_up();
   void retry(Ending ending, const Error& cause);
   void drain();
+  [[nodiscard]] bool has_drained() const;
   void on_drained();
   void finish();
 

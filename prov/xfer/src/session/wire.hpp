@@ -68,6 +68,9 @@ enum Type : uint8_t {
 
   kAddresses = 38,  // only with the feature kLearnsRails: those of a greeting, anew
   kConfirm = 39,    // see proto/rma/wire.hpp
+
+  kHandle = 40,    // only with the feature kOpensHandles, within a host: a SharedAllocation, for the next extent
+  kWithdraw = 41,  // only with the feature kKnowsGpus: a pull's number, and why its payload cannot be read
 };
 
 enum Flag : uint8_t {
@@ -78,6 +81,7 @@ enum Flag : uint8_t {
   kInjected = 16,  // an offer that may be followed by a kHandover
   kEvent = 32,     // a read or write that is the whole operation, so that the target counts it
   kWatched = 64,   // an entry whose extents stand only while its target's count of changes does
+  kOnGpu = 128,    // an entry of GPU memory
 };
 
 // The header, tag and CQ data of a message.
@@ -122,9 +126,11 @@ enum Feature : uint32_t {
   kFencesWrites = 8,    // its fences hold although a NIC lets writes pass each other
   kChecksChanges = 16,  // it takes entries with kWatched, and the status kUnmapped
   kTakesFallback = 32,  // it listens on TCP
+  kKnowsGpus = 64,      // it takes kWithdraw, entries with kOnGpu, and the status kFailed
+  kOpensHandles = 128,  // of GPU memory
 };
 inline constexpr uint32_t kKnownFeatures =
-    kReclaims | kRests | kLearnsRails | kFencesWrites | kChecksChanges | kTakesFallback;
+    kReclaims | kRests | kLearnsRails | kFencesWrites | kChecksChanges | kTakesFallback | kKnowsGpus | kOpensHandles;
 
 // A part of a message that the receiver may read directly. It starts where the receiver has got to.
 struct Extent {
@@ -133,6 +139,9 @@ struct Extent {
   uint64_t length;  // 0 for none
 };
 
+// In place of a key, with the id of an allocation that a kHandle has described.
+inline constexpr uint64_t kByHandle = uint64_t{1} << 63;
+
 struct Offer {
   uint64_t length;
   uint64_t offer;
@@ -140,12 +149,15 @@ struct Offer {
 };
 static_assert(sizeof(Offer) == 40);
 
+// What will do in answer to a request, besides frames.
+enum Directness : uint64_t { kOnlyFrames = 0, kAnyWindow = 1, kHandleToo = 2 };
+
 struct Request {
   uint64_t offer;
   uint64_t pull;
   uint64_t offset;
   uint64_t end;
-  uint64_t direct;  // whether a kWindow will do
+  uint64_t direct;  // a Directness
 };
 static_assert(sizeof(Request) == 40);
 
@@ -210,6 +222,16 @@ class Reader {
   const std::byte* next_;
   size_t left_;
 };
+
+// Why something has failed, as the rest of a frame.
+inline constexpr size_t kLongestCause = 200;
+inline Bytes text_of(const Error& cause) {
+  return std::as_bytes(std::span(cause.what(), std::min(std::strlen(cause.what()), kLongestCause)));
+}
+inline std::string take_text(Reader reader) {
+  return quoted(
+      std::string(reinterpret_cast<const char*>(reader.rest().data()), std::min(reader.rest().size(), kLongestCause)));
+}
 
 // The addresses of a peer's rails.
 inline std::vector<Name> take_addresses(Reader reader, size_t count) {

@@ -1,4 +1,5 @@
 // What particular cards and their firmware do: region addresses, relaxed ordering, speeds, slow and failing calls.
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,6 +32,33 @@ void a_region_keeps_the_low_bits_of_its_address(void** /*unused*/) {
     assert_int_equal(try_to_register(rig.dialler, 64, 0, iova + (1ULL << bit)), 0);
     assert_fired(rule::region_address);
   }
+}
+
+void gpu_memory_is_kept_from_the_cpu(void** /*unused*/) {
+  const Connected rig;
+  const End& end = rig.dialler;
+  const int dmabuf = memfd_create("dmabuf", 0);
+  constexpr uint64_t kAddress = 1ULL << 50;
+  assert_int_equal(ftruncate(dmabuf, 8192), 0);
+  assert_null(ibv_reg_dmabuf_mr(end.pd, 0, 4096, kAddress, dmabuf, all_access));
+  layer->reach_gpus(STRICT_VERBS_DMABUF);
+  assert_null(ibv_reg_dmabuf_mr(end.pd, 8, 4096, kAddress, dmabuf, all_access));
+  assert_fired(rule::dmabuf_address);
+  ibv_mr* mr = ibv_reg_dmabuf_mr(end.pd, 0, 4096, kAddress, dmabuf, all_access);
+  assert_non_null(mr);
+  const auto request = [&](ibv_wr_opcode opcode, uint32_t length, unsigned flags = signalled) {
+    if (end.rdma(opcode, {{kAddress, length, mr->lkey}}, rig.acceptor.mr->rkey, flags) == 0) end.completion();
+  };
+  request(IBV_WR_RDMA_WRITE, 8);
+  request(IBV_WR_RDMA_READ, 65);
+  assert_quiet();
+  request(IBV_WR_RDMA_WRITE, 8, signalled | IBV_SEND_INLINE);
+  assert_fired(rule::gpu_inline);
+  request(IBV_WR_RDMA_READ, 64);
+  assert_fired(rule::gpu_scatter);
+  layer->reach_gpus(STRICT_VERBS_NO_GPU);
+  ibv_dereg_mr(mr);
+  close(dmabuf);
 }
 
 void firmware_may_require_relaxed_ordering(void** /*unused*/) {
@@ -235,6 +263,7 @@ std::span<const CMUnitTest> card_cases() {
   static const CMUnitTest cases[] = {
       STRICT_CASE(a_region_keeps_the_low_bits_of_its_address),
       STRICT_CASE(firmware_may_require_relaxed_ordering),
+      STRICT_CASE(gpu_memory_is_kept_from_the_cpu),
       STRICT_CASE(a_write_is_held_back_until_a_send_or_a_read),
       STRICT_CASE(a_held_write_takes_no_slot_of_the_program),
       STRICT_CASE(large_registrations_are_slow_and_stop_nothing_else),

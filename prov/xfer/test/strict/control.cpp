@@ -111,4 +111,5 @@ extern "C" constinit const strict_verbs strict_verbs_control = {
     .fail_call = [](const char* device, const char* call, int error,
                     uint64_t count) { return fail_call(*Locked(), device, call, error, count) ? 0 : -1; },
     .clamp_completion_queues = [](int entries) { Locked()->most_completions = entries; },
+    .reach_gpus = [](strict_verbs_gpu way) { Locked()->gpu_access = way; },
 };

@@ -9,6 +9,8 @@ namespace strict {
 
 // memory.cpp
 Pieces locate(State& state, ibv_pd* pd, std::span<const ibv_sge> list, bool written);
+// Whether the SGE starts in GPU memory that is registered under its own address.
+bool is_on_gpu(const State& state, const ibv_sge& sge);
 // Empty if the memory cannot be read.
 std::optional<size_t> digest(const Pieces& pieces);
 

@@ -1,4 +1,5 @@
 // Registrations, and the buffers that requests name.
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -7,6 +8,7 @@
 #include <algorithm>
 #include <cinttypes>
 
+#include "cuda/stand_in.hpp"
 #include "strict/cards.hpp"
 #include "strict/keys.hpp"
 #include "strict/layer.hpp"
@@ -33,7 +35,7 @@ int refusal(State& state, const Region& region) {
     violate(state, rule::access_flags, "access %#x lets peers write, without local write", region.access);
     return EINVAL;
   }
-  if ((region.iova - reinterpret_cast<uintptr_t>(region.address)) % largest_page != 0)
+  if (!region.gpu_pages && (region.iova - reinterpret_cast<uintptr_t>(region.address)) % largest_page != 0)
     violate(state, rule::region_address, "iova %#" PRIx64 " and address %p differ in their low 31 bits", region.iova,
             static_cast<void*>(region.address));
   if (state.requires_relaxed_ordering && (region.access & IBV_ACCESS_RELAXED_ORDERING) == 0) return EOPNOTSUPP;
@@ -65,7 +67,44 @@ bool may_touch(QueuePair& pair, const Region& region) {
          std::any_of(posted.begin(), posted.end(), [&](auto& entry) { return uses(entry.second.pieces); });
 }
 
+ibv_mr* pin(ibv_pd* pd, std::shared_ptr<Region> region) {
+  if (fails(*pd->context->device, "ibv_reg_mr")) return nullptr;
+  delay_if_slow(region->length);
+  if (const int error = refusal(*Locked(), *region)) {
+    errno = error;
+    return nullptr;
+  }
+  ibv_mr* mr = REAL(ibv_reg_mr_iova2)(pd, region->address, region->length, region->iova, region->access);
+  if (mr == nullptr) return nullptr;
+
+  const Locked state;
+  mr->rkey = alias_key(mr->rkey);
+  state->pinned += region->pinned;
+  ++state->stats.registrations;
+  if ((region->access & IBV_ACCESS_RELAXED_ORDERING) != 0) ++state->stats.relaxed_registrations;
+  state->stats.largest_registration = std::max<uint64_t>(state->stats.largest_registration, region->length);
+  state->regions[{pd, mr->lkey}] = std::move(region);
+  return mr;
+}
+
+// The device gets a writable mapping of a dmabuf of the stand-in's.
+ibv_mr* pin_gpu(ibv_pd* pd, int fd, uint64_t offset, size_t length, uint64_t iova, unsigned access) {
+  const off_t first = lseek(fd, 0, SEEK_CUR);
+  const size_t size = offset + length;
+  void* pages = first >= 0 ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, first) : MAP_FAILED;
+  if (pages == MAP_FAILED) return nullptr;
+  auto region = std::make_shared<Region>(Region{static_cast<char*>(pages) + offset, iova, length, access, 0});
+  region->gpu_pages = {pages, [size](void* start) { munmap(start, size); }};
+  return pin(pd, std::move(region));
+}
+
 }  // namespace
+
+bool strict::is_on_gpu(const State& state, const ibv_sge& sge) {
+  return state.gpu_access != STRICT_VERBS_NO_GPU && std::ranges::any_of(state.regions, [&](const auto& entry) {
+           return entry.second->gpu_pages && sge.addr - entry.second->iova < entry.second->length;
+         });
+}
 
 Pieces strict::locate(State& state, ibv_pd* pd, std::span<const ibv_sge> list, bool written) {
   Pieces pieces;
@@ -113,25 +152,24 @@ ibv_fork_status ibv_is_fork_initialized() {
 }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned int access) {
-  if (fails(*pd->context->device, "ibv_reg_mr")) return nullptr;
-  delay_if_slow(length);
-  auto region =
-      std::make_shared<Region>(Region{static_cast<char*>(addr), iova, length, access, pinned_by(addr, length)});
-  if (const int error = refusal(*Locked(), *region)) {
-    errno = error;
-    return nullptr;
+  const stand_in::Control* gpus = Locked()->gpu_access == STRICT_VERBS_PEERMEM ? stand_in::find() : nullptr;
+  const size_t offset = reinterpret_cast<uintptr_t>(addr) % getpagesize();
+  if (const int fd = gpus != nullptr ? gpus->open_pages(reinterpret_cast<uintptr_t>(addr) - offset) : -1; fd >= 0) {
+    ibv_mr* mr = pin_gpu(pd, fd, offset, length, iova, access);
+    close(fd);
+    return mr;
   }
-  ibv_mr* mr = REAL(ibv_reg_mr_iova2)(pd, addr, length, iova, access);
-  if (mr == nullptr) return nullptr;
+  return pin(pd,
+             std::make_shared<Region>(Region{static_cast<char*>(addr), iova, length, access, pinned_by(addr, length)}));
+}
 
-  const Locked state;
-  mr->rkey = alias_key(mr->rkey);
-  state->pinned += region->pinned;
-  state->regions[{pd, mr->lkey}] = std::move(region);
-  ++state->stats.registrations;
-  if ((access & IBV_ACCESS_RELAXED_ORDERING) != 0) ++state->stats.relaxed_registrations;
-  state->stats.largest_registration = std::max<uint64_t>(state->stats.largest_registration, length);
-  return mr;
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access) {
+  if (Locked()->gpu_access != STRICT_VERBS_DMABUF) return REAL(ibv_reg_dmabuf_mr)(pd, offset, length, iova, fd, access);
+  if ((iova - offset) % getpagesize() == 0) return pin_gpu(pd, fd, offset, length, iova, access);
+  violate(*Locked(), rule::dmabuf_address, "iova %#" PRIx64 " and offset %#" PRIx64 " differ within a page", iova,
+          offset);
+  errno = EINVAL;
+  return nullptr;
 }
 
 ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {

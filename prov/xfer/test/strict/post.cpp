@@ -41,6 +41,13 @@ int check_shape(State& state, const QueuePair& pair, const ibv_send_wr& wr, uint
             pair.cap.max_inline_data);
     return ENOMEM;
   }
+  const auto is_gpus = [&](const ibv_sge& sge) { return is_on_gpu(state, sge); };
+  if (is_inline(wr) && std::ranges::any_of(sges(wr), is_gpus)) {
+    violate(state, rule::gpu_inline, "%" PRIu64 " bytes of GPU memory are inline", length);
+    return EFAULT;
+  }
+  if (is_read(wr) && length <= 64 && std::ranges::any_of(sges(wr), is_gpus))
+    violate(state, rule::gpu_scatter, "a read of %" PRIu64 " bytes ends in GPU memory", length);
   if (is_read(wr) && wr.num_sge > pair.model->max_read_sge) {
     violate(state, rule::read_sge_count, "a read has %d SGEs, and the NIC takes %d", wr.num_sge,
             pair.model->max_read_sge);

@@ -47,6 +47,11 @@ constexpr const char* access_flags = "access-flags";                // remote wr
 constexpr const char* region_address = "region-address";            // an iova has the low 31 bits of the real address
 constexpr const char* forked_child = "forked-child";                // a child leaves its parent's objects alone
 
+// GPU memory.
+constexpr const char* dmabuf_address = "dmabuf-address";  // an iova has the offset's place within a page
+constexpr const char* gpu_inline = "gpu-inline";          // the CPU cannot copy it into a request
+constexpr const char* gpu_scatter = "gpu-scatter";        // nor out of a completion, where reads of up to 64 bytes come
+
 // Completions and events.
 constexpr const char* cq_overrun = "cq-overrun";          // a queue has room for all requests that could complete on it
 constexpr const char* srq_drain = "srq-drain";            // error, last-WQE event, drain, destroy: if the SRQ lives on

@@ -50,6 +50,8 @@ void read_environment(State& state) {
   if (!read_failures(state, setting("STRICT_VERBS_FAIL")))
     violate(state, rule::layer, "STRICT_VERBS_FAIL is not a list of DEVICE:CALL:ERRNO, with calls that can fail");
   state.requires_relaxed_ordering = setting("STRICT_VERBS_RELAXED") == "1";
+  if (setting("STRICT_VERBS_GPU") == "dmabuf") state.gpu_access = STRICT_VERBS_DMABUF;
+  if (setting("STRICT_VERBS_GPU") == "peermem") state.gpu_access = STRICT_VERBS_PEERMEM;
 }
 
 // One write, so that the lines of several processes do not mix.

@@ -53,6 +53,7 @@ struct Region {
   unsigned access = 0;
   size_t pinned = 0;
   uint32_t born = generation();
+  std::shared_ptr<void> gpu_pages{};  // a writable mapping, in which `address` lies, if it is GPU memory
 };
 
 // Registered memory that an unretired request refers to.
@@ -217,6 +218,7 @@ struct State {
   int most_completions = INT32_MAX;
   bool copies_on_fork = true;
   bool requires_relaxed_ordering = false;
+  strict_verbs_gpu gpu_access = STRICT_VERBS_NO_GPU;
   std::map<std::string, Speed> speeds;  // by device
   Faults faults;
   strict_verbs_stats stats{};

@@ -9,6 +9,7 @@
  *   STRICT_VERBS_SPEEDS  as set_speed: "rxe0:25,rxe1:100"
  *   STRICT_VERBS_FAIL    as fail_call, for ever: "rxe0:ibv_create_qp:EOPNOTSUPP,rxe1:ibv_reg_mr:EIO"
  *   STRICT_VERBS_RELAXED 1 for require_relaxed_ordering
+ *   STRICT_VERBS_GPU     dmabuf or peermem, as reach_gpus
  *   STRICT_VERBS_WAIVE   the name of a rule that is not checked
  *
  * Every call acts on the calling process alone, and may come from any thread. */
@@ -83,6 +84,8 @@ enum strict_verbs_event {
   STRICT_VERBS_GID_CHANGE
 };
 
+enum strict_verbs_gpu { STRICT_VERBS_NO_GPU, STRICT_VERBS_DMABUF, STRICT_VERBS_PEERMEM };
+
 #define STRICT_VERBS_FOREVER UINT64_MAX
 
 struct strict_verbs {
@@ -149,6 +152,8 @@ struct strict_verbs {
   int (*fail_call)(const char* device, const char* call, int error, uint64_t count);
   /* From now on devices report that a completion queue holds at most so many entries. */
   void (*clamp_completion_queues)(int entries);
+  /* How memory of the stand-in CUDA driver may be registered from now on. Soft-RoCE itself has neither way. */
+  void (*reach_gpus)(enum strict_verbs_gpu way);
 };
 
 /* NULL unless the layer is preloaded. */

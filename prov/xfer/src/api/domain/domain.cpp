@@ -8,6 +8,7 @@
 #include "api/info/hints.hpp"
 #include "api/transfer/arguments.hpp"
 #include "base/random.hpp"
+#include "memory/gpu/cuda/driver.hpp"
 
 namespace xfer {
 namespace {
@@ -33,6 +34,7 @@ Domain::Domain(Fabric& parent, const fi_info& info)
     traffic_class = attributes->tclass;
     mr_mode = attributes->mr_mode;
   }
+  if ((info.caps & FI_HMEM) != 0) gpus.emplace(cuda::driver(), [this] { return nics.usable(); });
 }
 
 EndpointConfig Domain::config_of(const fi_info& endpoint) const {
@@ -42,6 +44,7 @@ EndpointConfig Domain::config_of(const fi_info& endpoint) const {
     config.traffic_class = endpoint.tx_attr->tclass;
   if (const fi_ep_attr* attributes = endpoint.ep_attr; attributes != nullptr && attributes->auth_key_size != 0)
     config.auth_key.assign(attributes->auth_key, attributes->auth_key + attributes->auth_key_size);
+  if (!settings.gpu_peer_to_peer) config.gpu_options.peer_to_peer = GpuOptions::PeerToPeer::kDisabled;
   if (config.auth_key.empty()) config.auth_key.assign(settings.auth_key.begin(), settings.auth_key.end());
   return config;
 }
@@ -49,6 +52,7 @@ EndpointConfig Domain::config_of(const fi_info& endpoint) const {
 void Domain::start(const WorkerRef& worker, std::optional<Engine>& engine, EndpointConfig config,
                    AddressTable& addresses, LinkSet& links, const std::function<void()>& prepare) {
   config.name = links.name();
+  config.gpus = gpus ? &*gpus : nullptr;
   config.network = links.network();
   config.host_has_endpoint = LinkSet::is_held;
   workers.start(worker, engine, [&](Reactor& reactor) {

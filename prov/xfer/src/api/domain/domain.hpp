@@ -29,6 +29,7 @@ struct Domain : fid_domain, Used {
   Workers workers{settings};
   DomainNics nics{settings, workers.reactor()};
   MrTable mrs;
+  std::optional<GpuMemory> gpus;  // with FI_HMEM, and then for every endpoint: NVSHMEM opens its own without it
   rma::RegionTable regions{settings};
 };
 

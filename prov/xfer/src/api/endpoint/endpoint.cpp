@@ -23,6 +23,8 @@ uint64_t caps_of(const fi_info& info) {
 Endpoint::Endpoint(Domain& parent, const fi_info& info)
     : fid_ep{}, domain(parent), worker(parent.workers.make()), caps(caps_of(info)) {
   check_info(info, parent.fabric->api_version, parent.settings);
+  require((caps & FI_HMEM) == 0 || parent.gpus, FI_EINVAL,
+          "fi_endpoint: FI_HMEM needs a domain that was opened with it");
   config_ = parent.config_of(info);
   config_.remote_access = remote_access_of(caps);
   if (info.tx_attr != nullptr) transmit.flags = info.tx_attr->op_flags;
@@ -59,8 +61,8 @@ void Endpoint::install_ops() {
   const auto usable = [&](uint64_t direction) {
     return !enabled_ ? Usable::kNotYet : (caps & direction) != 0 ? Usable::kYes : Usable::kNever;
   };
-  message_ops_ = message_ops(usable(FI_SEND), usable(FI_RECV));
-  tagged_ops_ = tagged_ops(usable(FI_SEND), usable(FI_RECV));
+  message_ops_ = message_ops(usable(FI_SEND), usable(FI_RECV), gpu_mrs != nullptr);
+  tagged_ops_ = tagged_ops(usable(FI_SEND), usable(FI_RECV), gpu_mrs != nullptr);
   rma_ops_ = rma_ops(usable(FI_READ), usable(FI_WRITE));
   atomic_ops_ = atomic_ops(usable(FI_READ), usable(FI_WRITE));
   rma = &rma_ops_;
@@ -161,6 +163,21 @@ void Endpoint::permit_shared_memory(bool permitted) {
   changed.use_shm = permitted && domain->settings.use_shm;
   links_->rebind(changed);
   config_.settings = changed;
+}
+
+void Endpoint::set_gpu_options(const GpuOptions& options) {
+  if (options == config_.gpu_options) return;
+  require(!engine, FI_EOPBADSTATE, "fi_setopt: the endpoint's links are in use already");
+  require(options.may_call_driver || describes_gpu_memory, FI_EOPNOTSUPP,
+          "fi_setopt: without FI_MR_HMEM, only CUDA can tell which memory a buffer is");
+  require(!options.copies_by_nic() || !options.only_stages(), FI_EOPNOTSUPP,
+          "fi_setopt: with neither CUDA nor peer-to-peer access, nothing could reach GPU memory");
+  const auto copies = [&](const Nic* nic) {
+    return nic->has_loopback() && way_to_gpus(*nic, domain->gpus->driver) != WayToGpus::kNone;
+  };
+  require(!options.copies_by_nic() || std::ranges::any_of(domain->nics.usable(), copies), FI_EOPNOTSUPP,
+          "fi_setopt: no NIC here reaches GPU memory, so xfer must stage it with CUDA; see xfer-info");
+  config_.gpu_options = options;
 }
 
 void Endpoint::set_name(const Name& name) {

@@ -40,6 +40,8 @@ class Endpoint : public fid_ep, public Used {
   void set_min_multi_receive(size_t size);
   void permit_shared_memory(bool permitted);
   [[nodiscard]] bool uses_shared_memory() const { return config_.settings.use_shm; }
+  void set_gpu_options(const GpuOptions& options);
+  [[nodiscard]] const GpuOptions& gpu_options() const { return config_.gpu_options; }
   [[nodiscard]] Name name() const;
   [[nodiscard]] size_t min_multi_receive() const { return min_multi_receive_; }
   [[nodiscard]] fi_xfer_counts counts(const Worker& locked) const;
@@ -77,6 +79,8 @@ class Endpoint : public fid_ep, public Used {
   Use<Domain> domain;
   const WorkerRef worker;
   const uint64_t caps;
+  GpuMrs* const gpu_mrs = domain->gpus ? &domain->gpus->mrs : nullptr;    // null without FI_HMEM
+  const bool describes_gpu_memory = (domain->mr_mode & FI_MR_HMEM) != 0;  // so what has no such desc is the host's
   Direction transmit;
   Direction receive;
   bool reports_receives = true;                                                      // by default

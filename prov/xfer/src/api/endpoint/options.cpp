@@ -6,6 +6,7 @@ namespace xfer {
 namespace {
 
 // Options that the headers of 1.17 lack.
+constexpr int kCudaPermitted = 10;
 constexpr int kSharedMemoryPermitted = 11;
 constexpr int kFirstSize = 12;  // FI_OPT_MAX_MSG_SIZE
 constexpr int kFirewallAddress = 20;
@@ -26,6 +27,10 @@ int get_endpoint_option(fid* handle, int level, int name, void* value, size_t* l
   const auto& endpoint = object_of<Endpoint>(handle);
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
   if (is_size(name)) return give_option(endpoint.sizes[name - kFirstSize], value, length);
+  if (endpoint.gpu_mrs != nullptr && name == kCudaPermitted)
+    return give_option(endpoint.gpu_options().may_call_driver, value, length);
+  if (endpoint.gpu_mrs != nullptr && name == FI_OPT_FI_HMEM_P2P)
+    return give_option(static_cast<int>(endpoint.gpu_options().peer_to_peer), value, length);
   switch (name) {
     case FI_OPT_MIN_MULTI_RECV: return give_option(endpoint.min_multi_receive(), value, length);
     case FI_OPT_CM_DATA_SIZE:
@@ -48,6 +53,14 @@ int set_endpoint_option(fid* handle, int level, int name, const void* value, siz
       endpoint.set_min_multi_receive(take_option<size_t>(value, length));
     } else if (name == kSharedMemoryPermitted) {
       endpoint.permit_shared_memory(take_switch(value, length));
+    } else if (endpoint.gpu_mrs != nullptr && name == kCudaPermitted) {
+      endpoint.set_gpu_options({take_switch(value, length), endpoint.gpu_options().peer_to_peer});
+    } else if (endpoint.gpu_mrs != nullptr && name == FI_OPT_FI_HMEM_P2P) {
+      const auto choice = take_option<unsigned>(value, length);
+      require(choice <= FI_HMEM_P2P_DISABLED, FI_EINVAL, "fi_setopt: the value is none of FI_HMEM_P2P_*");
+      endpoint.set_gpu_options({endpoint.gpu_options().may_call_driver,
+                                endpoint.domain->settings.gpu_peer_to_peer ? static_cast<GpuOptions::PeerToPeer>(choice)
+                                                                           : GpuOptions::PeerToPeer::kDisabled});
     } else {
       return -FI_ENOPROTOOPT;
     }

@@ -8,6 +8,7 @@
 #include "api/info/hints_offer.hpp"
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "memory/gpu/cuda/driver.hpp"
 
 namespace xfer {
 namespace {
@@ -157,6 +158,16 @@ void check_caps_fit_together(const fi_info& hints) {
   if ((asked & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR) refuse_caps(FI_SOURCE_ERR, "that only with FI_SOURCE");
 }
 
+void check_gpu(const fi_info& hints, const Settings& settings) {
+  if ((asked_caps(hints) & FI_HMEM) == 0) return;
+  if (settings.gpu == Settings::Gpu::kNever) refuse("caps", "FI_HMEM", "only host memory while FI_XFER_GPU is never");
+  try {
+    cuda::driver();
+  } catch (const Error& cause) {
+    refuse("caps", "FI_HMEM", std::string("only host memory here, since ") + cause.what());
+  }
+}
+
 void check_address_format(uint32_t asked) {
   if (asked != FI_FORMAT_UNSPEC && asked != FI_SOCKADDR && asked != FI_SOCKADDR_IN && asked != FI_SOCKADDR_IN6) {
     const std::string text = enum_text(asked, FI_TYPE_ADDR_FORMAT);
@@ -194,6 +205,7 @@ void check_hints(const fi_info& hints, uint32_t api_version, const Settings& set
   check(or_empty(hints.domain_attr), settings);
   check_tail(hints.domain_attr, api_version);
   check_mr_mode(hints, api_version, settings);
+  check_gpu(hints, settings);
   if (const uint32_t version = or_empty(hints.fabric_attr).prov_version; version > provider.version) {
     refuse("fabric_attr.prov_version", format("%u.%u", FI_MAJOR(version), FI_MINOR(version)),
            format("%u.%u", FI_MAJOR(provider.version), FI_MINOR(provider.version)));

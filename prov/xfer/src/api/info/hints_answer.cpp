@@ -6,6 +6,7 @@
 #include "api/info/hints.hpp"
 #include "api/info/hints_offer.hpp"
 #include "api/info/owned.hpp"
+#include "memory/gpu/cuda/driver.hpp"
 
 namespace xfer {
 namespace {
@@ -82,6 +83,24 @@ void answer(const fi_domain_attr& asked, const Settings& settings, fi_domain_att
   reply.tclass = asked.tclass;
 }
 
+bool volunteers_gpu(const fi_info& hints, const Settings& settings) {
+  if (settings.gpu != Settings::Gpu::kAlways || asked_caps(hints) != 0) return false;
+  try {
+    cuda::driver();
+    return true;
+  } catch (const Error& cause) {
+    XFER_FALLBACK(FI_LOG_CORE, "no FI_HMEM, although FI_XFER_GPU is always: %s", cause.what());
+    return false;
+  }
+}
+
+// Programs for GPUs ask for key 0 for every region if they can leave keys to the provider. FI_MR_HMEM saves asking the
+// driver about each buffer, but MPICH offers it with its own keys, and then injects GPU memory all the same.
+int mr_mode_for_gpu(int offered, bool one_sided) {
+  const int basic = (offered & kMrBasicBits) == kMrBasicBits ? kMrBasicBits : 0;
+  return basic | ((offered & FI_MR_PROV_KEY) != 0 || !one_sided ? offered & FI_MR_HMEM : 0);
+}
+
 void answer_counter_limits(fi_domain_attr* reply) {
   if (fi_version() < FI_VERSION(2, 5)) return;
   const DomainAttrTail tail{0, 0, UINT64_MAX, UINT64_MAX};
@@ -118,10 +137,11 @@ std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, c
     if (offered != 0) return std::nullopt;
     return needs_basic ? kMrBasic : kMrScalable;
   }
-  if (!needs_basic) return offered & FI_MR_ALLOCATED;  // without which a desc cannot stand for a pin
+  const int for_gpu = (asked_caps(hints) & FI_HMEM) != 0 ? mr_mode_for_gpu(offered, one_sided) : 0;
+  if (!needs_basic) return for_gpu | (offered & FI_MR_ALLOCATED);  // without which a desc cannot stand for a pin
   // Required, not just preferred: MPICH offers these bits only after a request without them has failed.
   if (hints.domain_attr != nullptr && (offered & kMrBasicBits) != kMrBasicBits) return std::nullopt;
-  return kMrBasicBits;
+  return for_gpu | kMrBasicBits;
 }
 
 std::vector<fi_ep_type> endpoint_types(const fi_info& hints) {
@@ -133,6 +153,7 @@ std::vector<fi_ep_type> endpoint_types(const fi_info& hints) {
 void answer_hints(const fi_info& hints, fi_ep_type type, uint32_t api_version, const Settings& settings,
                   fi_info& reply) {
   reply.caps = granted_caps(hints) & ~(type == FI_EP_RDM ? 0 : kRdmOnlyCaps);
+  if (volunteers_gpu(hints, settings)) reply.caps |= FI_HMEM;
   reply.handle = hints.handle;
   answer(or_empty(hints.tx_attr), reply.caps, *reply.tx_attr);
   answer(or_empty(hints.rx_attr), reply.caps, *reply.rx_attr);

@@ -10,8 +10,8 @@ namespace xfer {
 // Whether an endpoint can take the calls of one direction.
 enum class Usable : uint8_t { kYes, kNotYet, kNever };
 
-fi_ops_msg message_ops(Usable sends, Usable receives);
-fi_ops_tagged tagged_ops(Usable sends, Usable receives);
+fi_ops_msg message_ops(Usable sends, Usable receives, bool has_gpus);
+fi_ops_tagged tagged_ops(Usable sends, Usable receives, bool has_gpus);
 fi_ops_rma rma_ops(Usable reads, Usable writes);
 fi_ops_atomic atomic_ops(Usable fetching, Usable plain);
 int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op operation, fi_atomic_attr* attributes, uint64_t flags);
@@ -35,14 +35,30 @@ inline void check_buffer(const void* start, size_t length) {
   require(start != nullptr || length == 0, FI_EINVAL, "a null buffer with a length");
 }
 
-// The next two need the lock. A piece that is always copied has no use for its Mr, so its desc is not read.
+// Whether a buffer is sure to be host memory, by its desc alone.
+[[gnu::always_inline]] inline bool is_host_desc(const Endpoint& endpoint, const void* desc) {
+  return endpoint.describes_gpu_memory && !GpuMrs::is_their_kind(desc);
+}
 
-[[gnu::always_inline]] inline Piece piece_of(const Endpoint& endpoint, const void* start, size_t length,
-                                             void* const* desc) {
+// The next four need the lock.
+
+// A piece that is always copied has no use for its Mr, so its desc is not read.
+[[gnu::always_inline]] inline Piece host_piece_of(const Endpoint& endpoint, const void* start, size_t length,
+                                                  void* const* desc) {
   Mr* mr = length > kLargestUndescribed && desc != nullptr && !endpoint.domain->mrs.empty()
                ? endpoint.domain->mrs.at(*desc)
                : nullptr;
   return {static_cast<std::byte*>(const_cast<void*>(start)), length, mr};
+}
+
+// With FI_HMEM. It may ask the driver.
+Piece locate(const Endpoint& endpoint, const void* start, size_t length, void* const* desc);
+
+[[gnu::always_inline]] inline Piece piece_of(const Endpoint& endpoint, const void* start, size_t length,
+                                             void* const* desc) {
+  if (endpoint.gpu_mrs != nullptr) [[unlikely]]
+    return locate(endpoint, start, length, desc);
+  return host_piece_of(endpoint, start, length, desc);
 }
 
 inline Buffer buffer_of(const Endpoint& endpoint, const Vector& vector) {
@@ -73,6 +89,29 @@ ssize_t submit(Endpoint& endpoint, Post post) {
       worker->follow_up(posted);
       if (posted != Posted::kNotYet) return 0;
     }
+  });
+}
+
+// With FI_HMEM: a buffer of up to kInjectSize that is about to be copied, as host memory. It waits for a GPU, but holds
+// no lock meanwhile.
+class HostCopy {
+ public:
+  HostCopy(Endpoint& endpoint, const Vector& vector);
+
+  Buffer buffer;
+
+ private:
+  std::shared_ptr<Chunk> chunk_;
+};
+
+// As submit, and `post` gets the vector's buffer too.
+template <typename Post>
+ssize_t submit(Endpoint& endpoint, const Vector& vector, bool is_injected, Post post) {
+  if (endpoint.gpu_mrs == nullptr || !is_injected) [[likely]]
+    return submit(endpoint, [&](Core& core) { return post(core, buffer_of(endpoint, vector)); });
+  return guarded([&] {
+    const HostCopy copy(endpoint, vector);
+    return submit(endpoint, [&](Core& core) { return post(core, copy.buffer); });
   });
 }
 

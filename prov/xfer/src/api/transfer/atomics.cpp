@@ -15,6 +15,22 @@ const Datatype* find(const fi_datatype& datatype, const fi_op& operation, Form f
 struct Elements {
   const fi_ioc* pieces = nullptr;
   size_t count = 0;
+  void* const* descs = nullptr;
+};
+
+// With FI_HMEM, the pieces that gather() has checked.
+class Located {
+ public:
+  Located(Elements elements, const Datatype& type) : vector{pieces_.data(), elements.descs, elements.count} {
+    for (size_t index = 0; index < elements.count; ++index)
+      pieces_[index] = {elements.pieces[index].addr, elements.pieces[index].count * type.size};
+  }
+
+ private:
+  std::array<iovec, kIovLimit> pieces_;
+
+ public:
+  const Vector vector;
 };
 
 Buffer gather(Elements elements, const Datatype& type, Form form) {
@@ -36,13 +52,13 @@ ssize_t perform(fid_ep* handle, Form form, const TxAttr& attr, const fi_msg_atom
   const Datatype* type = find(message.datatype, message.op, form);
   require(type != nullptr, FI_EOPNOTSUPP, "that form of that atomic operation is not defined on that datatype");
   const bool only_reads = message.op == FI_ATOMIC_READ;
-  const Elements operands = only_reads ? Elements{} : Elements{message.msg_iov, message.iov_count};
-  const AtomicRequest request{message.datatype,
-                              message.op,
-                              gather(operands, *type, form),
-                              gather(compared, *type, form),
-                              gather(results, *type, form),
-                              form != Form::kPlain};
+  const Elements operands = only_reads ? Elements{} : Elements{message.msg_iov, message.iov_count, message.desc};
+  AtomicRequest request{message.datatype,
+                        message.op,
+                        gather(operands, *type, form),
+                        gather(compared, *type, form),
+                        gather(results, *type, form),
+                        form != Form::kPlain};
   const size_t length = only_reads ? request.results.length() : request.operands.length();
   if (only_range != nullptr) only_range->count = length / type->size;
   const Targets targets = targets_of(message.rma_iov, message.rma_iov_count, type->size);
@@ -50,8 +66,17 @@ ssize_t perform(fid_ep* handle, Form form, const TxAttr& attr, const fi_msg_atom
               (form != Form::kCompare || request.compared.length() == length),
           FI_EINVAL, "the buffers of an atomic differ in their number of elements");
   Endpoint& endpoint = endpoint_of(handle);
-  return submit(endpoint,
-                [&](Core& core) { return core.atomic(endpoint.index_of(message.addr), attr, request, targets); });
+  const auto post = [&](Core& core) { return core.atomic(endpoint.index_of(message.addr), attr, request, targets); };
+  if (endpoint.gpu_mrs == nullptr) [[likely]]
+    return submit(endpoint, post);
+  const HostCopy host_operands(endpoint, Located(operands, *type).vector);
+  const HostCopy host_compared(endpoint, Located(compared, *type).vector);
+  request.operands = host_operands.buffer;
+  request.compared = host_compared.buffer;
+  return submit(endpoint, Located(results, *type).vector, false, [&](Core& core, const Buffer& buffer) {
+    request.results = buffer;
+    return post(core);
+  });
 }
 
 struct Where {
@@ -66,8 +91,11 @@ ssize_t perform_at(fid_ep* handle, Form form, const TxAttr& attr, const Where& w
                    Elements compared = {}, Elements results = {}) {
   if (find(where.datatype, where.operation, form) == nullptr) return -FI_EOPNOTSUPP;
   fi_rma_ioc range{where.address, 0, where.key};
-  const fi_msg_atomic message{operands.pieces, nullptr,         operands.count, where.peer, &range, 1,
-                              where.datatype,  where.operation, nullptr,        0};
+  const fi_msg_atomic message{operands.pieces, const_cast<void**>(operands.descs),
+                              operands.count,  where.peer,
+                              &range,          1,
+                              where.datatype,  where.operation,
+                              nullptr,         0};
   return guarded([&] { return perform(handle, form, attr, message, compared, results, &range); });
 }
 
@@ -82,17 +110,16 @@ ssize_t perform_message(fid_ep* handle, Form form, const fi_msg_atomic* message,
 
 fi_ioc elements_at(const void* start, size_t count) { return {const_cast<void*>(start), count}; }
 
-ssize_t plain_vector(fid_ep* handle, const fi_ioc* operands, void** /*descs*/, size_t count, fi_addr_t peer,
+ssize_t plain_vector(fid_ep* handle, const fi_ioc* operands, void** descs, size_t count, fi_addr_t peer,
                      uint64_t address, uint64_t key, fi_datatype datatype, fi_op operation, void* context) {
   return perform_at(handle, Form::kPlain, endpoint_of(handle).default_attr(context),
-                    {peer, address, key, datatype, operation}, {operands, count});
+                    {peer, address, key, datatype, operation}, {operands, count, descs});
 }
 
-ssize_t plain_buffer(fid_ep* handle, const void* start, size_t count, void* /*desc*/, fi_addr_t peer, uint64_t address,
+ssize_t plain_buffer(fid_ep* handle, const void* start, size_t count, void* desc, fi_addr_t peer, uint64_t address,
                      uint64_t key, fi_datatype datatype, fi_op operation, void* context) {
   const fi_ioc operands = elements_at(start, count);
-  return perform_at(handle, Form::kPlain, endpoint_of(handle).default_attr(context),
-                    {peer, address, key, datatype, operation}, {&operands, 1});
+  return plain_vector(handle, &operands, &desc, 1, peer, address, key, datatype, operation, context);
 }
 
 ssize_t plain_message(fid_ep* handle, const fi_msg_atomic* message, uint64_t flags) {
@@ -106,46 +133,49 @@ ssize_t inject(fid_ep* handle, const void* start, size_t count, fi_addr_t peer, 
                     {&operands, 1});
 }
 
-ssize_t fetch_vector(fid_ep* handle, const fi_ioc* operands, void** /*descs*/, size_t count, fi_ioc* results,
-                     void** /*descs*/, size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key,
+ssize_t fetch_vector(fid_ep* handle, const fi_ioc* operands, void** descs, size_t count, fi_ioc* results,
+                     void** result_descs, size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key,
                      fi_datatype datatype, fi_op operation, void* context) {
   return perform_at(handle, Form::kFetch, endpoint_of(handle).default_attr(context),
-                    {peer, address, key, datatype, operation}, {operands, count}, {}, {results, result_count});
+                    {peer, address, key, datatype, operation}, {operands, count, descs}, {},
+                    {results, result_count, result_descs});
 }
 
-ssize_t fetch_buffer(fid_ep* handle, const void* start, size_t count, void* /*desc*/, void* result, void* /*desc*/,
+ssize_t fetch_buffer(fid_ep* handle, const void* start, size_t count, void* desc, void* result, void* result_desc,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op operation,
                      void* context) {
-  const std::array pieces{elements_at(start, count), elements_at(result, count)};
-  return perform_at(handle, Form::kFetch, endpoint_of(handle).default_attr(context),
-                    {peer, address, key, datatype, operation}, {&pieces[0], 1}, {}, {&pieces[1], 1});
+  std::array pieces{elements_at(start, count), elements_at(result, count)};
+  return fetch_vector(handle, &pieces[0], &desc, 1, &pieces[1], &result_desc, 1, peer, address, key, datatype,
+                      operation, context);
 }
 
-ssize_t fetch_message(fid_ep* handle, const fi_msg_atomic* message, fi_ioc* results, void** /*descs*/,
+ssize_t fetch_message(fid_ep* handle, const fi_msg_atomic* message, fi_ioc* results, void** result_descs,
                       size_t result_count, uint64_t flags) {
-  return perform_message(handle, Form::kFetch, message, flags, {}, {results, result_count});
+  return perform_message(handle, Form::kFetch, message, flags, {}, {results, result_count, result_descs});
 }
 
-ssize_t compare_vector(fid_ep* handle, const fi_ioc* operands, void** /*descs*/, size_t count, const fi_ioc* compared,
-                       void** /*descs*/, size_t compared_count, fi_ioc* results, void** /*descs*/, size_t result_count,
-                       fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op operation,
-                       void* context) {
+ssize_t compare_vector(fid_ep* handle, const fi_ioc* operands, void** descs, size_t count, const fi_ioc* compared,
+                       void** compared_descs, size_t compared_count, fi_ioc* results, void** result_descs,
+                       size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype,
+                       fi_op operation, void* context) {
   return perform_at(handle, Form::kCompare, endpoint_of(handle).default_attr(context),
-                    {peer, address, key, datatype, operation}, {operands, count}, {compared, compared_count},
-                    {results, result_count});
+                    {peer, address, key, datatype, operation}, {operands, count, descs},
+                    {compared, compared_count, compared_descs}, {results, result_count, result_descs});
 }
 
-ssize_t compare_buffer(fid_ep* handle, const void* start, size_t count, void* /*desc*/, const void* compared,
-                       void* /*desc*/, void* result, void* /*desc*/, fi_addr_t peer, uint64_t address, uint64_t key,
-                       fi_datatype datatype, fi_op operation, void* context) {
-  const std::array pieces{elements_at(start, count), elements_at(compared, count), elements_at(result, count)};
-  return perform_at(handle, Form::kCompare, endpoint_of(handle).default_attr(context),
-                    {peer, address, key, datatype, operation}, {&pieces[0], 1}, {&pieces[1], 1}, {&pieces[2], 1});
+ssize_t compare_buffer(fid_ep* handle, const void* start, size_t count, void* desc, const void* compared,
+                       void* compared_desc, void* result, void* result_desc, fi_addr_t peer, uint64_t address,
+                       uint64_t key, fi_datatype datatype, fi_op operation, void* context) {
+  std::array pieces{elements_at(start, count), elements_at(compared, count), elements_at(result, count)};
+  return compare_vector(handle, &pieces[0], &desc, 1, &pieces[1], &compared_desc, 1, &pieces[2], &result_desc, 1, peer,
+                        address, key, datatype, operation, context);
 }
 
-ssize_t compare_message(fid_ep* handle, const fi_msg_atomic* message, const fi_ioc* compared, void** /*descs*/,
-                        size_t compared_count, fi_ioc* results, void** /*descs*/, size_t result_count, uint64_t flags) {
-  return perform_message(handle, Form::kCompare, message, flags, {compared, compared_count}, {results, result_count});
+ssize_t compare_message(fid_ep* handle, const fi_msg_atomic* message, const fi_ioc* compared, void** compared_descs,
+                        size_t compared_count, fi_ioc* results, void** result_descs, size_t result_count,
+                        uint64_t flags) {
+  return perform_message(handle, Form::kCompare, message, flags, {compared, compared_count, compared_descs},
+                         {results, result_count, result_descs});
 }
 
 template <Form kForm>

@@ -14,8 +14,8 @@ constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 // Sending.
 
 [[gnu::noinline]] ssize_t queue_send(Endpoint& endpoint, Vector vector, fi_addr_t to, TxAttr attr) {
-  return submit(endpoint,
-                [&](Core& core) { return core.send(endpoint.index_of(to), attr, buffer_of(endpoint, vector)); });
+  return submit(endpoint, vector, attr.inject,
+                [&](Core& core, const Buffer& buffer) { return core.send(endpoint.index_of(to), attr, buffer); });
 }
 
 // `token` is the biased lock if the caller holds it, and else null. `to` has been through index_of.
@@ -34,7 +34,9 @@ constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 }
 
 [[gnu::flatten]] ssize_t send_vector(Endpoint& endpoint, const Vector& vector, fi_addr_t to, const TxAttr& attr) {
-  if (vector.count != 1 || vector.pieces == nullptr) return queue_send(endpoint, vector, to, attr);
+  if (vector.count != 1 || vector.pieces == nullptr ||
+      (endpoint.gpu_mrs != nullptr && !is_host_desc(endpoint, vector.descs != nullptr ? *vector.descs : nullptr)))
+    return queue_send(endpoint, vector, to, attr);
   return send_buffer(endpoint, vector.pieces->iov_base, vector.pieces->iov_len, vector.descs, endpoint.index_of(to),
                      attr, Biased(endpoint.worker).release());
 }
@@ -56,6 +58,16 @@ struct SendForm {
     if (Short && (length > kShortPayload || start == nullptr || token == nullptr)) __builtin_unreachable();
     return send_buffer(endpoint, start, length, Inject || Short ? nullptr : &desc, to,
                        attr(endpoint, tag, data, context), token, !Short);
+  }
+
+  // With FI_HMEM.
+  [[gnu::always_inline]] static ssize_t send_any(fid_ep* handle, const void* start, size_t length, fi_addr_t to,
+                                                 uint64_t tag, uint64_t data = 0, void* desc = nullptr,
+                                                 void* context = nullptr) {
+    Endpoint& endpoint = endpoint_of(handle);
+    if (is_host_desc(endpoint, desc)) return send(handle, start, length, to, tag, data, desc, context);
+    const iovec piece{const_cast<void*>(start), length};
+    return queue_send(endpoint, {&piece, &desc, 1}, to, attr(endpoint, tag, data, context));
   }
 
   // A short message on a ring is tried first and apart, since that needs no call and so saves no registers.
@@ -102,12 +114,18 @@ ssize_t peek_or_claim(Endpoint& endpoint, const fi_msg_tagged& message, const ta
   return 0;
 }
 
-// The two op tables differ only in the arguments for a tag, of which `Tag` is one or none.
-template <typename Message, typename... Tag>
+// The two op tables differ only in the arguments for a tag, of which `Tag` is one or none. Each has a second
+// instantiation for FI_HMEM, so that the quickest calls make no test for it otherwise.
+template <bool HasGpus, typename Message, typename... Tag>
 struct Calls {
   static constexpr bool kIsTagged = sizeof...(Tag) != 0;
   static constexpr uint8_t kPlain = kIsTagged ? wire::kTagged : 0;
   static constexpr uint8_t kWithData = kPlain | wire::kHasData;
+
+  template <uint8_t Flags, bool Inject, typename... Arguments>
+  [[gnu::always_inline]] static ssize_t send_as(Arguments... arguments) {
+    return HasGpus ? SendForm<Flags, Inject>::send_any(arguments...) : SendForm<Flags, Inject>::send(arguments...);
+  }
 
   static tagged::RxAttr rx_attr(const Endpoint& endpoint, Tag... tag, Tag... ignore, void* context) {
     return {(0 | ... | tag), (0 | ... | ignore),        context,
@@ -119,9 +137,9 @@ struct Calls {
     Endpoint& endpoint = endpoint_of(ep);
     from = source_of(endpoint, from);
     if (const Biased worker(endpoint.worker);
-        worker && start != nullptr &&
+        worker && start != nullptr && (!HasGpus || is_host_desc(endpoint, desc)) &&
         endpoint.engine->try_receive(from, rx_attr(endpoint, tag..., ignore..., context),
-                                     [&] { return piece_of(endpoint, start, length, &desc); })) [[likely]]
+                                     [&] { return host_piece_of(endpoint, start, length, &desc); })) [[likely]]
       return 0;
     return recv_any(ep, start, length, desc, from, tag..., ignore..., context);
   }
@@ -159,7 +177,7 @@ struct Calls {
 
   [[gnu::flatten]] static ssize_t send(fid_ep* ep, const void* start, size_t length, void* desc, fi_addr_t to,
                                        Tag... tag, void* context) {
-    return SendForm<kPlain, false>::send(ep, start, length, to, (0 | ... | tag), 0, desc, context);
+    return send_as<kPlain, false>(ep, start, length, to, (0 | ... | tag), 0, desc, context);
   }
 
   static ssize_t sendv(fid_ep* ep, const iovec* pieces, void** descs, size_t count, fi_addr_t to, Tag... tag,
@@ -178,17 +196,17 @@ struct Calls {
   }
 
   [[gnu::flatten]] static ssize_t inject(fid_ep* ep, const void* start, size_t length, fi_addr_t to, Tag... tag) {
-    return SendForm<kPlain, true>::send(ep, start, length, to, (0 | ... | tag));
+    return send_as<kPlain, true>(ep, start, length, to, (0 | ... | tag));
   }
 
   [[gnu::flatten]] static ssize_t senddata(fid_ep* ep, const void* start, size_t length, void* desc, uint64_t data,
                                            fi_addr_t to, Tag... tag, void* context) {
-    return SendForm<kWithData, false>::send(ep, start, length, to, (0 | ... | tag), data, desc, context);
+    return send_as<kWithData, false>(ep, start, length, to, (0 | ... | tag), data, desc, context);
   }
 
   [[gnu::flatten]] static ssize_t injectdata(fid_ep* ep, const void* start, size_t length, uint64_t data, fi_addr_t to,
                                              Tag... tag) {
-    return SendForm<kWithData, true>::send(ep, start, length, to, (0 | ... | tag), data);
+    return send_as<kWithData, true>(ep, start, length, to, (0 | ... | tag), data);
   }
 
   template <typename Table>
@@ -201,10 +219,14 @@ struct Calls {
 
 }  // namespace
 
-fi_ops_msg message_ops(Usable sends, Usable receives) { return Calls<fi_msg>::table<fi_ops_msg>(sends, receives); }
+fi_ops_msg message_ops(Usable sends, Usable receives, bool has_gpus) {
+  return has_gpus ? Calls<true, fi_msg>::table<fi_ops_msg>(sends, receives)
+                  : Calls<false, fi_msg>::table<fi_ops_msg>(sends, receives);
+}
 
-fi_ops_tagged tagged_ops(Usable sends, Usable receives) {
-  return Calls<fi_msg_tagged, uint64_t>::table<fi_ops_tagged>(sends, receives);
+fi_ops_tagged tagged_ops(Usable sends, Usable receives, bool has_gpus) {
+  return has_gpus ? Calls<true, fi_msg_tagged, uint64_t>::table<fi_ops_tagged>(sends, receives)
+                  : Calls<false, fi_msg_tagged, uint64_t>::table<fi_ops_tagged>(sends, receives);
 }
 
 }  // namespace xfer

@@ -8,8 +8,7 @@ namespace {
 [[gnu::noinline]] ssize_t transfer(fid_ep* handle, uint64_t action, const TxAttr& attr, const Vector& local,
                                    fi_addr_t to, fi_rma_iov only, const fi_msg_rma* ranges = nullptr) {
   Endpoint& endpoint = endpoint_of(handle);
-  return submit(endpoint, [&](Core& core) {
-    const Buffer buffer = buffer_of(endpoint, local);
+  return submit(endpoint, local, attr.inject, [&](Core& core, const Buffer& buffer) {
     only.len = buffer.length();
     const rma::Targets targets =
         ranges != nullptr ? targets_of(ranges->rma_iov, ranges->rma_iov_count, 1) : targets_of(&only, 1, 1);
@@ -22,6 +21,11 @@ namespace {
                                                size_t length, void* const* desc, fi_addr_t to, uint64_t address,
                                                uint64_t key) {
   Endpoint& endpoint = endpoint_of(handle);
+  if (attr.inject && endpoint.gpu_mrs != nullptr && !is_host_desc(endpoint, desc != nullptr ? *desc : nullptr))
+      [[unlikely]] {
+    const iovec piece{const_cast<void*>(start), length};
+    return transfer(handle, action, attr, {&piece, desc, 1}, to, {address, 0, key});
+  }
   return submit(
       endpoint, [&](Core & core) __attribute__((always_inline)) {
         check_buffer(start, length);

@@ -107,6 +107,7 @@ class ShmConnection final : public Connection, public ListNode<> {
   void on_framed(size_t length) override;
   std::optional<RemoteMr> expose(Piece piece) override;
   Start start(Transfer& transfer) override;
+  [[nodiscard]] bool has_peer_closed() const override { return theirs_->closed.load() != 0; }
 
   // Returns whether there was any frame, even a bad one.
   bool deliver(unsigned most) {

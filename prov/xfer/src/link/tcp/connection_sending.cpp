@@ -56,6 +56,7 @@ void TcpConnection::send_receipt(bool want_receipt) {
 }
 
 Connection::Start TcpConnection::start(Transfer& transfer) {
+  if (is_on_gpu(transfer.local)) return Start::kRefused;
   std::vector<Transfer*>& transfers = transfer.write ? writes_ : reads_;
   if (!has_room() || moving_bytes_ >= kMostMovingBytes ||
       transfers.size() == (transfer.write ? kMostWrites : kMostReads)) {

@@ -13,6 +13,7 @@ void Exposure::release() {
 
 // A key has 56 random bits, so none is ever used again. Addresses count from the start of the range.
 std::optional<RemoteMr> SoftNic::pin(Piece piece, unsigned access, bool /*unique*/) {
+  if (is_on_gpu(piece)) return std::nullopt;
   const std::lock_guard lock(mutex_);
   uint64_t key = 0;
   do {

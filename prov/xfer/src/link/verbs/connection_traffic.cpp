@@ -9,6 +9,8 @@ using Kind = SendQueue::Slot::Kind;
 constexpr uint8_t kCreditType = 0;
 // So many show that a short send queue holds a stream back, and not only a burst.
 constexpr unsigned kCrampingStalls = 64;
+// mlx5 delivers a read up to this size in its completion, from where the CPU copies it.
+constexpr size_t kLongestScatteredRead = 64;
 
 }  // namespace
 
@@ -136,6 +138,7 @@ void VerbsConnection::end_transfer(Transfer& transfer, Transfer::Outcome outcome
 [[gnu::noinline]] Connection::Start VerbsConnection::find_memory(Transfer& transfer, Packet*& bounce,
                                                                  uint32_t& local_key) {
   Piece& local = transfer.local;
+  if (is_on_gpu(local)) return Start::kRefused;
   if (local.length <= kLargestBounce) {
     bounce = take_packet(local.length);
     if (bounce == nullptr) return refuse_for_now();
@@ -164,6 +167,10 @@ Connection::Start VerbsConnection::start(Transfer& transfer) {
     const unsigned access = transfer.write ? kLocalRead : queues_->nic.read_target_access();
     if (const RemoteMr* range = nic->range_of(transfer.local, access)) {
       local_key = range->registration.local_key();
+      if (transfer.local.mr->gpu != nullptr) [[unlikely]] {
+        if (!transfer.write && transfer.local.length <= kLongestScatteredRead) return Start::kRefused;
+        host_.context.counts.gpu_direct_bytes += transfer.local.length;
+      }
     } else if (const Start found = find_memory(transfer, bounce, local_key); found != Start::kStarted) {
       return found;
     }

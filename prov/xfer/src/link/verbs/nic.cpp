@@ -5,6 +5,8 @@
 #include "link/addresses.hpp"
 #include "link/verbs/async_events.hpp"
 #include "link/verbs/forks.hpp"
+#include "link/verbs/loopback.hpp"
+#include "memory/gpu/gpu_mr.hpp"
 #include "memory/userfault.hpp"
 
 namespace xfer::verbs {
@@ -60,6 +62,7 @@ VerbsNic::VerbsNic(ibv_context* context, Nics& all, unsigned numbered)
         if (!read_async_events(context)) async_watch_.pause();
       }) {
   check(ibv_query_device(context, &limits_), "ibv_query_device");
+  place = PciPlace::of(std::string(context->device->ibdev_path) + "/device");
 }
 
 std::optional<Pin> VerbsNic::pin(void* start, size_t length, unsigned access) {
@@ -111,15 +114,41 @@ uint64_t VerbsNic::unique_address(Piece piece) const {
   return next_region_address.fetch_add(round_up(offset + piece.length, kLargestNicPage)) + offset;
 }
 
-std::optional<RemoteMr> VerbsNic::pin(Piece piece, unsigned access, bool unique) {
+MemoryRegion VerbsNic::pin_host(const Piece& piece, uint64_t address, unsigned access) {
   if (!make_lock_room(piece.length)) {
     count_pin_failure();
-    return std::nullopt;
+    return {};
   }
-  const uint64_t address = unique ? unique_address(piece) : reinterpret_cast<uintptr_t>(piece.start);
   MemoryRegion region = pin_at(piece.start, piece.length, address, access);
+  if (region) show_pages_to_children(piece.start, piece.length);
+  return region;
+}
+
+// By a dmabuf, or else by its address, which takes a peer-memory module. Neither counts against the lock limit.
+MemoryRegion VerbsNic::pin_gpu(const Piece& piece, uint64_t address, unsigned access) {
+  const GpuMr::Dmabuf dmabuf = GpuMr::of(piece).dmabuf_of(piece);
+  MemoryRegion region;
+  if (dmabuf.file) {
+    region.reset(ibv_reg_dmabuf_mr(domain(), piece.address() - dmabuf.start, piece.length, address, dmabuf.file.get(),
+                                   static_cast<int>(verbs_access(access))));
+  }
+  if (!region) region.reset(ibv_reg_mr_iova2(domain(), piece.start, piece.length, address, verbs_access(access)));
+  if (!region) count_pin_failure();
+  return region;
+}
+
+// A driver that has the call objects to the descriptor instead.
+bool VerbsNic::takes_dmabuf() const {
+  const MemoryRegion region(ibv_reg_dmabuf_mr(domain(), 0, 0, 0, -1, 0));
+  return errno != EOPNOTSUPP && errno != EPROTONOSUPPORT && errno != ENOSYS;
+}
+
+std::unique_ptr<Stream> VerbsNic::open_loopback() { return verbs::open_loopback(*this, domain(), limits_); }
+
+std::optional<RemoteMr> VerbsNic::pin(Piece piece, unsigned access, bool unique) {
+  const uint64_t address = unique ? unique_address(piece) : piece.address();
+  MemoryRegion region = is_on_gpu(piece) ? pin_gpu(piece, address, access) : pin_host(piece, address, access);
   if (!region) return std::nullopt;
-  show_pages_to_children(piece.start, piece.length);
   const Pin keys{nullptr, region->lkey, region->rkey};
   return RemoteMr{address, key_of(keys.remote_key), piece.length, {*new PinnedRegion(std::move(region)), keys}};
 }

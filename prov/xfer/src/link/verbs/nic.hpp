@@ -37,6 +37,10 @@ class VerbsNic final : public Nic, Registrar {
 
   std::optional<RemoteMr> pin(Piece piece, unsigned access, bool unique) override;
   std::optional<RemoteMr> pin_cached(Piece piece, Piece whole, unsigned access) override;
+  std::unique_ptr<Stream> open_loopback() override;
+  // iWARP connects only through its connection manager.
+  [[nodiscard]] bool has_loopback() const override { return !is_iwarp(); }
+  [[nodiscard]] bool takes_dmabuf() const override;
 
   // The inline size to ask for: what the settings say, less once the NIC has refused that.
   std::atomic<uint32_t> inline_request;
@@ -47,6 +51,8 @@ class VerbsNic final : public Nic, Registrar {
   std::optional<Pin> pin(void* start, size_t length, unsigned access) override;
   void unpin(const Pin& pin) override { ibv_dereg_mr(static_cast<ibv_mr*>(pin.handle)); }
   MemoryRegion pin_at(void* start, size_t length, uint64_t address, unsigned access);
+  MemoryRegion pin_host(const Piece& piece, uint64_t address, unsigned access);
+  MemoryRegion pin_gpu(const Piece& piece, uint64_t address, unsigned access);
   [[nodiscard]] uint64_t unique_address(Piece piece) const;
   void count_pin_failure();
   [[nodiscard]] uint64_t key_of(uint32_t rkey) const { return uint64_t{number} << kNicShift | rkey; }

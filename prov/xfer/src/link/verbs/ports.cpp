@@ -36,7 +36,8 @@ PortDetails details_of(ibv_context* context, const ibv_port_attr& port) {
           .mtu = known_mtu ? 256U << (port.active_mtu - IBV_MTU_256) : 0,
           .ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET,
           .numa_node = numa_node_of_device(context->device->ibdev_path),
-          .speed = speed_of(port.active_width, lane_speed_of(port))};
+          .speed = speed_of(port.active_width, lane_speed_of(port)),
+          .place = PciPlace::of(std::string(context->device->ibdev_path) + "/device")};
 }
 
 const char* state_text(ibv_port_state state) {

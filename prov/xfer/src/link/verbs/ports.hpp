@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/name.hpp"
+#include "base/pci.hpp"
 
 namespace xfer {
 
@@ -20,6 +21,7 @@ struct PortDetails {
   bool ethernet = false;
   int numa_node = -1;
   uint64_t speed = 0;  // in bit/s, or 0 if it is not known
+  PciPlace place{};
 };
 
 // In bit/s, from ibv_query_port's codes for a width and for one lane's speed. 0 if either is unknown.

@@ -78,8 +78,9 @@ class SendQueue {
     return staged_ != 0 && slots_[(added_ - 1) & mask_].kind == Slot::Kind::kTransfer;
   }
 
+  // The CPU copies what is inline.
   [[nodiscard]] bool writes_inline(const Transfer& transfer) const {
-    return transfer.write && transfer.local.length <= inline_limit_;
+    return transfer.write && transfer.local.length <= inline_limit_ && !is_on_gpu(transfer.local);
   }
 
   // `id` is the wr_id of a completion.

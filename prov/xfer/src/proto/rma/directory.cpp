@@ -28,6 +28,7 @@ std::vector<T> take_all(wire::Reader& reader, size_t most) {
 
 View take_view(uint8_t flags, wire::Reader reader) {
   View view{reader.take<wire::RegionInfo>(), {}};
+  view.is_on_gpu = (flags & wire::kOnGpu) != 0;
   if ((flags & wire::kWatched) != 0) view.changes = reader.take<uint64_t>();
   uint64_t uncovered = 0;
   for (const wire::Extent& extent : take_all<wire::Extent>(reader, wire::kMostPieces)) {

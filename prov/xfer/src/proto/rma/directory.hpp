@@ -20,6 +20,7 @@ struct View {
   std::optional<uint64_t> changes{};  // if it is watched: the target's count, while which the covers are sure to stand
   wire::Extent whole{};               // the first cover, if that is one extent and not watched
   NicSet known = 0;                   // that have a cover, or have been asked about
+  bool is_on_gpu = false;
 };
 
 class Directory {

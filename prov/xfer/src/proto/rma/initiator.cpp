@@ -110,6 +110,7 @@ void Initiator::submit_rma(const TxAttr& attr, uint64_t action, const Piece& loc
   const wire::Target asked{key, 0, address, local.length};
   RmaOperation& operation = pool_.operations_.make(pool_, attr, FI_RMA | action, std::span(&asked, 1));
   operation.take_buffer(local);
+  if (action == FI_READ) operation.landing_due_ = is_on_gpu(local);
   if (local.length == 0) [[unlikely]]
     operation.step_ = RmaOperation::Step::kNoticing;
   outbox_.submit(
@@ -122,7 +123,7 @@ void Initiator::submit_rma(const TxAttr& attr, uint64_t action, const Piece& loc
             [[unlikely]]
           return post(operation);
         if (is_event(operation, *view)) {
-          if (suits_one_frame(operation) || directory_.is_waiting()) return post(operation);
+          if (suits_one_frame(operation, *view) || directory_.is_waiting()) return post(operation);
           operation.notice_due_ = true;
         }
         Slice& slice = make_slice(operation, local.length, false);
@@ -130,9 +131,10 @@ void Initiator::submit_rma(const TxAttr& attr, uint64_t action, const Piece& loc
         slice.address = view->whole.address + (address - view->info.base);
         slice.key = view->whole.key;
         const Start started = start(slice, [&] { return connection.start(slice); });
-        if (started == Start::kRefused) operation.direct_ = false;
-        if (operation.offset != local.length) [[unlikely]]
+        if (operation.offset != local.length) [[unlikely]] {
+          if (started == Start::kRefused && !is_on_gpu(local)) operation.direct_ = false;
           return started != Start::kBusy && post(operation);
+        }
         on_issued(operation, true);
         return true;
       });
@@ -141,6 +143,7 @@ void Initiator::submit_rma(const TxAttr& attr, uint64_t action, const Piece& loc
 void Initiator::submit_rma(const TxAttr& attr, uint64_t action, const Buffer& local, const Targets& targets) {
   RmaOperation& operation = pool_.operations_.make(pool_, attr, FI_RMA | action, targets.all());
   operation.take_buffer(local);
+  operation.landing_due_ = action == FI_READ && is_on_gpu(local);
   // With no bytes there is nothing to resolve, and the event is all that is left.
   if (targets.length == 0) operation.step_ = RmaOperation::Step::kNoticing;
   outbox_.submit(operation, [&] { return post(operation); });
@@ -162,6 +165,7 @@ void Initiator::submit_atomic(const TxAttr& attr, const AtomicRequest& request, 
   request.operands.read(0, copy, request.operands.length());
   request.compared.read(0, copy + request.operands.length(), request.compared.length());
   operation.buffer = request.fetches ? request.results : Buffer({copy, operation.operand_bytes_});
+  operation.landing_due_ = is_on_gpu(operation.buffer);
   outbox_.submit(operation, [&] { return post(operation); });
 }
 
@@ -225,13 +229,13 @@ bool Initiator::issue_rma(RmaOperation& operation) {
     const wire::Target target = operation.rest_of_target();
     const View* view = directory_.view_of(target);
     if (view == nullptr) operation.repeat_ = true;
-    if (operation.repeat_) return true;
+    if (operation.repeat_ || operation.fault_ == wire::kFailed) return true;
 
     const bool event = is_event(operation, *view);
     operation.notice_due_ = operation.notice_due_ || event;
-    if (!operation.direct_ || view->covers.empty() || (event && suits_one_frame(operation))) {
+    if (!operation.direct_ || view->covers.empty() || (event && suits_one_frame(operation, *view))) {
       operation.leads_frames_ = false;
-      if (!request(operation, target)) return false;
+      if (!request(operation, target, *view)) return false;
       count_once(operation, &fi_xfer_peer_counts::rma_served);
     } else if (const std::optional<Start> started = start_transfer(operation, target, *view)) {
       if (started == Start::kBusy) return false;
@@ -263,7 +267,30 @@ std::optional<Start> Initiator::start_transfer(RmaOperation& operation, const wi
   if (slice.watched) slice.confirm_ = {0, target.key, target.generation, *view.changes};
   const bool spreads = is_worth_spreading(operation.attr, slice.whole.length);
   if (spreads) directory_.widen(target.key);
-  return start(slice, [&] { return session_.start(slice, places, spreads); });
+  if (view.is_on_gpu) outbox_.forget_fence();  // a lane's flush does not reach a GPU
+  return start(slice, [&] {
+    return is_on_gpu(slice.local) ? start_from_gpu(slice, places, spreads) : session_.start(slice, places, spreads);
+  });
+}
+
+[[gnu::noinline]] Start Initiator::start_from_gpu(Slice& slice, const Places& places, bool spreads) {
+  RmaOperation& operation = slice.operation_;
+  if (!slice.write) return gpu_.start_read(&operation, slice, places, spreads);
+  if (const Start started = gpu_.start_directly(slice, places, spreads); started != Start::kRefused) return started;
+  const Piece fetched = fetch(operation);
+  if (fetched.length == 0) return operation.fault_ == wire::kFailed ? Start::kRefused : Start::kBusy;
+  return gpu_.start_write(slice, fetched, *operation.gpu, places);
+}
+
+// As for GpuPaths, at a write's offset.
+Piece Initiator::fetch(RmaOperation& operation) {
+  GpuWork& work = GpuWork::of(operation.gpu);
+  const Piece fetched = gpu_.fetch(work, operation.buffer, operation.offset, operation.targets_.length);
+  if (work.failure) {
+    operation.fault_ = wire::kFailed;
+    operation.leads_frames_ = false;
+  }
+  return fetched;
 }
 
 // A request that is the whole operation carries its event, and so saves a notice, unless it could overtake a lane.
@@ -274,31 +301,42 @@ uint8_t Initiator::event_flags(RmaOperation& operation, size_t slice_length) con
 }
 
 // Asks the target's CPU for the next part.
-[[gnu::noinline]] bool Initiator::request(RmaOperation& operation, wire::Target target) {
-  std::optional<RemoteMr> source;
-  if (operation.writes()) {
-    // Within a host, the target copies a large source straight out of this process.
-    const Piece piece =
-        operation.buffer.piece_at(operation.offset, std::min(target.length, session_.connection().max_transfer));
-    if (operation.direct_ && session_.is_lossless() && piece.length > session_.context().settings().eager_limit &&
-        !session_.connection().prefers_frames(Connection::Way::kToPeer))
-      source = session_.connection().expose(piece);
-    if (!source) {
+[[gnu::noinline]] bool Initiator::request(RmaOperation& operation, wire::Target target, const View& view) {
+  Connection& connection = session_.connection();
+  const Piece piece = operation.buffer.piece_at(operation.offset, std::min(target.length, connection.max_transfer));
+  // Within a host, the target copies straight out of this process, or between two GPU buffers either way.
+  std::optional<RemoteMr> local;
+  if (view.is_on_gpu && operation.direct_ && gpu_.may_share(piece)) {
+    const std::optional<wire::Extent> shared = gpu_.share(piece);
+    if (!shared) return false;
+    local = RemoteMr{shared->address, shared->key, shared->length};
+    operation.is_lent = !operation.writes();
+  } else if (operation.writes()) {
+    if (is_on_gpu(operation.buffer)) {
+      // A slice cannot be taken back once it has begun, so it is no more than has been fetched.
+      target.length = std::min(target.length, fetch(operation).length);
+      if (target.length == 0) return operation.fault_ == wire::kFailed;
+    } else if (operation.direct_ && session_.is_lossless() &&
+               piece.length > session_.context().settings().eager_limit && !view.is_on_gpu &&
+               !connection.prefers_frames(Connection::Way::kToPeer)) {
+      local = connection.expose(piece);
+    }
+    if (!local) {
       operation.streaming_ = &make_slice(operation, target.length, true);
       return true;
     }
-    target.length = source->length;
   }
+  if (local) target.length = local->length;
   const auto fill = [&](std::byte* body) {
     Slice& slice = make_slice(operation, target.length, true);
     body = store(body, wire::Transaction{slice.id_, target, operation.targets_.length, operation.attr.data});
     operation.offset = slice.end_;
-    if (!source) return;
-    store(body, wire::Extent{source->address, source->key, source->length});
-    slice.registration = std::move(source->registration);
+    if (!local) return;
+    store(body, wire::Extent{local->address, local->key, local->length});
+    slice.registration = std::move(local->registration);
   };
-  return session_.try_send(source ? wire::kWriteFrom : wire::kRead, event_flags(operation, target.length),
-                           sizeof(wire::Transaction) + (source ? sizeof(wire::Extent) : 0), fill);
+  return session_.try_send(operation.writes() ? wire::kWriteFrom : wire::kRead, event_flags(operation, target.length),
+                           sizeof(wire::Transaction) + (local ? sizeof(wire::Extent) : 0), fill);
 }
 
 [[gnu::noinline]] bool Initiator::stream_write(RmaOperation& operation) {
@@ -307,9 +345,11 @@ uint8_t Initiator::event_flags(RmaOperation& operation, size_t slice_length) con
     const uint8_t flags =
         operation.offset + part == slice.end_ ? event_flags(operation, slice.end_ - slice.offset_) : 0;
     const auto fill = [&](std::byte* body) {
-      const wire::Transaction head{slice.id_, operation.rest_of_target(), operation.targets_.length,
-                                   operation.attr.data};
-      operation.buffer.read(operation.offset, store(body, head), part);
+      wire::Transaction head{slice.id_, operation.rest_of_target(), operation.targets_.length, operation.attr.data};
+      head.target.length = slice.end_ - operation.offset;
+      if (!is_on_gpu(operation.buffer)) return operation.buffer.read(operation.offset, store(body, head), part);
+      const Chunk& chunk = *operation.gpu->ahead.front();
+      copy_payload(store(body, head), chunk.staged.piece.start + (operation.offset - chunk.offset), part);
     };
     if (!session_.try_send(wire::kWrite, flags, sizeof(wire::Transaction) + part, fill)) return false;
     operation.offset += part;
@@ -372,10 +412,18 @@ void Initiator::on_reply(wire::Reader reader) {
                 "it replied to a request that was not made");
   RmaOperation& operation = slice->operation_;
   const size_t expected = operation.writes() || slice->watched ? 0 : slice->end_ - slice->offset_;
+  if (reply.status == wire::kFailed) [[unlikely]] {
+    GpuWork::of(operation.gpu).failure = {
+        FI_EIO, session_.peer().text() + " could not reach its region: " + wire::take_text(reader),
+        "look for an earlier CUDA error at the target"};
+    reader = wire::Reader(Bytes());
+  }
   const Bytes payload = reader.rest();
+  wire::require(reply.status != wire::kCopied || operation.is_lent, "a reply has the wrong status");
   wire::require(reply.status == wire::kPerformed ? payload.size() == expected : payload.size() <= expected,
                 "a reply has the wrong length");
-  operation.buffer.write(slice->offset_, payload);
+  operation.landing_due_ ? gpu_.write(&operation, operation.buffer, slice->offset_, payload)
+                         : operation.buffer.write(slice->offset_, payload);
   slice->offset_ += payload.size();
   if (slice->watched) {
     wire::require(reply.status == wire::kPerformed || reply.status == wire::kMoved, "a reply has the wrong status");
@@ -383,8 +431,10 @@ void Initiator::on_reply(wire::Reader reader) {
   }
   switch (reply.status) {
     case wire::kMore: return;
+    case wire::kFailed:
     case wire::kMisaligned:
     case wire::kUnmapped: operation.fault_ = static_cast<uint8_t>(reply.status); [[fallthrough]];
+    case wire::kCopied:
     case wire::kPerformed: return on_slice_ended(*slice, Transfer::Outcome::kDone);
     case wire::kStale: return on_slice_ended(*slice, Transfer::Outcome::kRejected);
     case wire::kMoved:
@@ -443,12 +493,28 @@ void Initiator::on_slice_ended(Slice& slice, Transfer::Outcome outcome) {
 
 // Decides what becomes of an operation that has been issued, once its last slice has ended.
 void Initiator::settle(RmaOperation& operation) {
-  if (operation.fault_ != wire::kPerformed || operation.repeat_ || operation.notice_due_) [[unlikely]]
+  if (operation.fault_ != wire::kPerformed || operation.repeat_ || operation.notice_due_ || operation.landing_due_)
+      [[unlikely]]
     return settle_unusual(operation);
   operation.has_noticed_ ? outbox_.await_level(operation, operation.next_frame_) : outbox_.complete(operation);
 }
 
+// The wait is one more slice.
+void Initiator::land(RmaOperation& operation) {
+  operation.landing_due_ = false;
+  Slice& slice = make_slice(operation, 0, false);
+  gpu_.land(&operation, operation.buffer, [this, &slice](const Error* failure) {
+    if (failure != nullptr) {
+      GpuWork::of(slice.operation_.gpu).failure = failure->after("GPU memory could not be written");
+      slice.operation_.fault_ = wire::kFailed;
+    }
+    on_slice_ended(slice, Transfer::Outcome::kDone);
+  });
+}
+
 [[gnu::noinline]] void Initiator::settle_unusual(RmaOperation& operation) {
+  if (operation.landing_due_) return land(operation);
+  if (operation.fault_ == wire::kFailed) return outbox_.fail(operation, Error(*operation.gpu->failure));
   if (operation.fault_ == wire::kUnmapped) {
     return outbox_.fail(operation,
                         {FI_EFAULT,
@@ -475,7 +541,10 @@ void Initiator::settle(RmaOperation& operation) {
   operation.step_ = operation.repeat_ ? RmaOperation::Step::kIssuing : RmaOperation::Step::kNoticing;
   operation.query_.has_failed = std::exchange(operation.stale_, false) && std::exchange(operation.was_stale_, true);
   operation.query_.lookups_before = pool_.lookups_;
-  if (std::exchange(operation.repeat_, false)) operation.notice_due_ = false;
+  if (std::exchange(operation.repeat_, false)) {
+    operation.notice_due_ = false;
+    operation.landing_due_ = !operation.writes() && is_on_gpu(operation.buffer);
+  }
   operation.leads_frames_ = true;
   operation.next_frame_ = 0;
   operation.offset = 0;

@@ -81,6 +81,7 @@ class RmaOperation final : public Operation {
   bool has_been_set_aside_ = false;
   bool leads_frames_ = true;  // its slices so far are writes that a frame cannot overtake
   bool notice_due_ = false;
+  bool landing_due_ = false;  // it reads into GPU memory, which has yet to be waited for
   bool repeat_ = false;
   bool stale_ = false;
   bool was_stale_ = false;
@@ -124,18 +125,18 @@ class RmaPool {
 
 class Initiator {
  public:
-  Initiator(RmaPool& pool, Session& session, Outbox& outbox)
-      : pool_(pool), session_(session), outbox_(outbox), directory_(session, pool.lookups_) {}
+  Initiator(RmaPool& pool, Session& session, Outbox& outbox, GpuPaths& gpu)
+      : pool_(pool), session_(session), outbox_(outbox), gpu_(gpu), directory_(session, pool.lookups_) {}
 
   Directory& directory() { return directory_; }
   [[nodiscard]] bool is_looking_up() const { return directory_.is_waiting(); }
   [[nodiscard]] bool has_transfers() const { return moving_bytes_ != 0; }
 
-  // `action` is FI_READ or FI_WRITE. An inject is copied before this returns.
+  // `action` is FI_READ or FI_WRITE. An inject is host memory, and is copied before this returns.
   void submit_rma(const TxAttr& attr, uint64_t action, const Buffer& local, const Targets& targets);
   // The same for one piece and one range.
   void submit_rma(const TxAttr& attr, uint64_t action, const Piece& local, uint64_t address, uint64_t key);
-  // The operands are copied before this returns.
+  // The operands are host memory, and are copied before this returns.
   void submit_atomic(const TxAttr& attr, const AtomicRequest& request, const Targets& targets);
   // Posts the operation whose turn it is. False if some of it must wait, and all behind it too.
   bool post(RmaOperation& operation);
@@ -151,13 +152,16 @@ class Initiator {
  private:
   friend Slice;
 
+  // Only the target can make a NIC's write visible to its GPU, so delivery there takes a notice too.
   static bool is_event(const RmaOperation& operation, const View& view) {
-    return operation.data_flag() != 0 || (view.info.counted & operation.query_.access) != 0;
+    return operation.data_flag() != 0 || (view.info.counted & operation.query_.access) != 0 ||
+           (operation.attr.level >= Level::kDelivery && view.is_on_gpu && operation.writes() && !view.covers.empty());
   }
   // The target's CPU is needed for an event in any case, and one frame is quicker than to pin or bounce, and notify.
-  [[nodiscard]] bool suits_one_frame(const RmaOperation& operation) const {
+  [[nodiscard]] bool suits_one_frame(const RmaOperation& operation, const View& view) const {
     return operation.targets_.length <= kMaxFramePayload && stray_slices_ == 0 &&
-           !(operation.writes() && operation.buffer.front().mr != nullptr);
+           !(operation.writes() && operation.buffer.front().mr != nullptr) && !view.is_on_gpu &&
+           !is_on_gpu(operation.buffer);
   }
   [[nodiscard]] bool is_worth_spreading(const TxAttr& attr, size_t length) const;
   template <typename Begin>
@@ -171,7 +175,9 @@ class Initiator {
   bool issue_rma(RmaOperation& operation);
   std::optional<Connection::Start> start_transfer(RmaOperation& operation, const wire::Target& target,
                                                   const View& view);
-  bool request(RmaOperation& operation, wire::Target target);
+  Connection::Start start_from_gpu(Slice& slice, const Places& places, bool spreads);
+  Piece fetch(RmaOperation& operation);
+  bool request(RmaOperation& operation, wire::Target target, const View& view);
   bool stream_write(RmaOperation& operation);
   uint8_t event_flags(RmaOperation& operation, size_t slice_length) const;
   bool issue_atomic(RmaOperation& operation);
@@ -184,12 +190,14 @@ class Initiator {
   void on_slice_ended(Slice& slice, Transfer::Outcome outcome);
   void on_watched_slice_ended(Slice& slice, Transfer::Outcome outcome);
   void settle(RmaOperation& operation);
+  void land(RmaOperation& operation);
   void settle_unusual(RmaOperation& operation);
   void settle_oldest();
 
   RmaPool& pool_;
   Session& session_;
   Outbox& outbox_;
+  GpuPaths& gpu_;
   Directory directory_;
   List<Slice> slices_;
   size_t moving_bytes_ = 0;     // in transfers

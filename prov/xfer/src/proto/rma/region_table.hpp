@@ -11,6 +11,19 @@ namespace xfer::rma {
 
 struct Region {
   [[nodiscard]] const Buffer& buffer() const { return memory->buffer(); }
+  [[nodiscard]] bool is_on_gpu() const { return xfer::is_on_gpu(buffer().front()); }  // all of it, or none
+  // Calls `visit` on each contiguous part of a target.
+  template <typename Visit>
+  void for_each_piece(const wire::Target& target, Visit visit) const {
+    for (size_t done = 0; done != target.length;) {
+      const Piece piece = buffer().piece_at(target.address - base + done, target.length - done);
+      visit(piece);
+      done += piece.length;
+    }
+  }
+  void count(unsigned accessed) const {
+    if ((counted & accessed) != 0) counter->add(1, 0);
+  }
   [[nodiscard]] wire::RegionInfo info() const { return {key, generation, base, buffer().length(), access, counted}; }
 
   RegionMemory* memory = nullptr;

@@ -1,14 +1,16 @@
 // The target's side of the directory, of the reads, writes and atomics that its CPU performs, and of their events.
 //
-// Every frame is checked against the region as it is now, so nothing here outlives a region's closing.
+// Every frame is checked against the region as it is now. So only a GPU's copies outlive a region, whose closing waits
+// for them. target_atomics.cpp has the atomics.
 #pragma once
 
 #include <list>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "proto/gpu_paths.hpp"
+#include "proto/rma/arithmetic.hpp"
 #include "proto/rma/region_table.hpp"
-#include "session/session.hpp"
 
 namespace xfer::rma {
 
@@ -45,7 +47,7 @@ class Exports {
 
 class Target {
  public:
-  Target(Exports& exports, Session& session) : exports_(exports), session_(session) {}
+  Target(Exports& exports, Session& session, GpuPaths& gpu) : exports_(exports), session_(session), gpu_(gpu) {}
   Target(const Target&) = delete;
   Target& operator=(const Target&) = delete;
   ~Target() { on_ended(); }
@@ -74,6 +76,25 @@ class Target {
   struct Read {
     wire::Transaction request;
     bool event;
+    GpuWork::Pointer gpu{};
+  };
+
+  // A kAtomic that is well formed.
+  struct Atomic {
+    wire::Atomic request;
+    uint8_t flags;
+    AtomicForm form;
+    const Datatype* type;
+    Targets targets;
+    Bytes operands;                                // and then the values to compare with
+    std::array<const Region*, kIovLimit> regions;  // once it has been checked
+  };
+
+  // An atomic on GPU memory, or an atomic or lookup that came behind one.
+  struct Waiting {
+    std::optional<wire::Lookup> lookup;
+    uint8_t flags;
+    std::vector<std::byte> atomic;
   };
 
   struct Covers {
@@ -82,20 +103,40 @@ class Target {
     bool may_grow = false;
   };
 
+  [[nodiscard]] unsigned allowed_access() const;
   [[nodiscard]] const Region* region_for(const wire::Target& target, unsigned access) const;
   [[nodiscard]] wire::Status check(const Region* region, const wire::Target& part, unsigned access) const;
   [[nodiscard]] Covers covers_of(const Region& region) const;
   void send_entry(wire::Type type, const Region& region, const wire::RegionInfo& info, const Covers& covers);
   void reply(uint64_t slice, wire::Status status, Bytes payload = {});
   void announce(uint64_t action, size_t length, uint8_t flags, uint64_t data) const;
-  void finish_write(const Region& region, uint8_t flags, const wire::Transaction& request);
+  void answer(const wire::Lookup& lookup);
+  void report_failure(uint64_t slice, const Error& cause);
+  void finish(const Region* region, unsigned access, uint8_t flags, const wire::Transaction& request,
+              wire::Status status = wire::kPerformed);
+  void finish_behind_copies(uint8_t flags, const wire::Transaction& request, wire::Status status);
+  bool copy_shared(const Region& region, uint8_t flags, const wire::Transaction& request, const wire::Extent& extent,
+                   unsigned access);
   bool serve(Read& read);
+  void notice(const wire::Notice& notice, uint8_t flags, std::span<const wire::Touched> touched);
+
+  static void parse(uint8_t flags, wire::Reader reader, Atomic& atomic);
+  bool admit(Atomic& atomic);
+  void perform(const Atomic& atomic, std::byte* results, const Staged* copy);
+  void conclude(const Atomic& atomic, const std::byte* results);
+  void go_on_with_waiting();
+  void fetch_for_atomic();
+  void update(const Staged& copy, const Error* failure);
+  void end_turn();
 
   Exports& exports_;
   Session& session_;
+  GpuPaths& gpu_;
   std::unordered_map<uint64_t, Exports::Fetch> fetches_;  // by key
   std::unordered_set<uint64_t> uncovered_;                // of those keys
   std::list<Read> reads_;
+  std::list<Waiting> waiting_;
+  std::unique_ptr<Turns::Turn> turn_;             // of the first of those
   wire::Status write_status_ = wire::kPerformed;  // so far, of the write whose frames are arriving
   size_t framed_length_ = 0;                      // of the large write whose frames are arriving
   bool skips_atomics_ = false;                    // from a stale one until the next lookup

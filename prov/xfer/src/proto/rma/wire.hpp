@@ -48,7 +48,8 @@ inline constexpr size_t kMostDescribed = 64;
 
 // kInvalidate is a key.
 
-// Begins kWrite (then payload), kWriteFrom (then an Extent) and kRead. In a kWrite, the target is all that is left.
+// Begins kWrite (then payload), kWriteFrom (then an Extent) and kRead (then perhaps an Extent by a handle, which the
+// target may copy into). In a kWrite, the target is all that is left of the slice.
 struct Transaction {
   uint64_t slice;
   Target target;
@@ -77,6 +78,8 @@ enum Status : uint64_t {
   kMisaligned = 5,
   kUnmapped = 6,  // the target has no pages there that allow the access
   kMoved = 7,     // in answer to a kConfirm
+  kFailed = 8,    // the target's GPU has failed. Then the cause, as text
+  kCopied = 9,    // a read, into its extent
 };
 
 // A transfer by a watched entry has found another count of changes at the target. It asks whether it has reached the

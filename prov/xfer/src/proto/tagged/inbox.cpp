@@ -58,7 +58,8 @@ Receive* Inbox::slice(Receive& whole, size_t length) {
     }
     return nullptr;
   }
-  Receive& part = make(nullptr, {0, 0, whole.context, false, whole.report});
+  Receive& part = make(nullptr, {0, 0, whole.context, false, false});
+  part.manner = whole.manner;
   part.whole = &whole;
   part.buffer.assign({whole.buffer.front().start + whole.used, std::min(length, room), whole.buffer.front().mr});
   whole.used += part.buffer.length();
@@ -83,17 +84,25 @@ void Inbox::report_release(void* context) {
     sink_.queue->push(Completion{{context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
 }
 
-void Inbox::complete(Receive& receive, const Envelope& envelope) {
+[[gnu::noinline]] void Inbox::land(Receive& receive, const Envelope& envelope) {
+  envelope.source->gpu.land(&receive, receive.buffer, [this, &receive, envelope](const Error* failure) {
+    if (sink_.queue == nullptr) receive.manner = 0;  // the endpoint has begun to close
+    failure != nullptr ? report_failure(receive, failure->after("GPU memory could not be written"))
+                       : report(receive, envelope);
+  });
+}
+
+void Inbox::report(Receive& receive, const Envelope& envelope) {
   Completion completion = completion_of(receive.context, envelope, receive.buffer.front().start);
   const Peer& peer = envelope.source->session.peer();
   const size_t room = receive.buffer.length();
-  const bool report = receive.report;
+  const bool is_reported = receive.is_reported();
   const uint64_t released = retire(receive);
   completion.entry.flags |= released;
   if (envelope.length > room || (reports_strangers_ && peer.address() == FI_ADDR_NOTAVAIL)) [[unlikely]]
     return report_fault(completion, peer, room);
-  sink_.succeed(report, completion);
-  if (!report && released != 0) report_release(completion.entry.op_context);
+  sink_.succeed(is_reported, completion);
+  if (!is_reported && released != 0) report_release(completion.entry.op_context);
 }
 
 // For a message that is longer than `room`, or else from a stranger.
@@ -109,7 +118,12 @@ void Inbox::report_fault(Completion completion, const Peer& peer, size_t room) c
   sink_.count_success();
 }
 
-void Inbox::fail(Receive& receive, const Error& cause) {
+void Inbox::fail(Receive& receive, const Source& source, const Error& cause) {
+  if (!receive.is_on_gpu()) return report_failure(receive, cause);
+  source.gpu.then(&receive, [this, &receive, cause](const Error*) { report_failure(receive, cause); });
+}
+
+void Inbox::report_failure(Receive& receive, const Error& cause) {
   fi_cq_tagged_entry entry{receive.context, receive_flags(receive.tagged), 0, receive.buffer.front().start, 0,
                            receive.tag};
   entry.flags |= retire(receive);
@@ -119,7 +133,7 @@ void Inbox::fail(Receive& receive, const Error& cause) {
 // Ends a posted receive early.
 void Inbox::abandon(Receive& receive, const Error& cause) {
   withdraw(receive);
-  if (!receive.is_multi() || receive.landing == 0) return fail(receive, cause);
+  if (!receive.is_multi() || receive.landing == 0) return report_failure(receive, cause);
   // The last slice to land gives the buffer back.
   sink_.fail({.entry = {receive.context, receive_flags(false), 0, nullptr, 0, 0}, .error = cause});
 }

@@ -5,6 +5,7 @@
 
 #include "base/pool.hpp"
 #include "proto/completion.hpp"
+#include "proto/gpu_paths.hpp"
 #include "proto/pending.hpp"
 #include "proto/tagged/matcher.hpp"
 #include "session/session.hpp"
@@ -13,11 +14,19 @@ namespace xfer::tagged {
 
 class Source {
  public:
-  explicit Source(Session& with) : session(with) {}
+  Source(Session& with, GpuPaths& paths) : session(with), gpu(paths) {}
 
   [[nodiscard]] bool has_directed_receives() const { return directed_ != 0; }
 
+  // As Buffer::write, for a message of this peer's.
+  [[gnu::always_inline]] void write(const Receive& receive, size_t offset, Bytes bytes) {
+    if (receive.is_on_gpu()) [[unlikely]]
+      return gpu.write(&receive, receive.buffer, offset, bytes);
+    receive.buffer.write(offset, bytes);
+  }
+
   Session& session;
+  GpuPaths& gpu;
 
  private:
   friend class Inbox;
@@ -69,7 +78,7 @@ class Inbox {
   // Whether make() allocates nothing.
   [[nodiscard]] bool has_spare() const { return receives_.has_spare(); }
 
-  // The caller assigns the buffer.
+  // The caller assigns the buffer, and says if any of it is GPU memory.
   [[gnu::always_inline]] Receive& make(Source* source, const RxAttr& attr) {
     Receive& receive = receives_.make();
     receive.source = source;
@@ -77,7 +86,7 @@ class Inbox {
     receive.ignore = attr.ignore;
     receive.context = attr.context;
     receive.tagged = attr.tagged;
-    receive.report = attr.report;
+    receive.manner = attr.report ? Receive::kReported : 0;
     if (attr.tagged) return receive;
     receive.multi = attr.multi;
     receive.whole = nullptr;
@@ -91,15 +100,15 @@ class Inbox {
     if (source != nullptr) ++source->directed_;
   }
 
-  // The usual case: a receive that is next or hashed, if the message fits it and its completion is wanted.
+  // The usual case: a receive that is next or hashed, if the message fits its host memory and a completion is wanted.
   template <Reach Kind>
   [[gnu::always_inline]] Receive* next_for(const Envelope& envelope) {
     PostedReceives& receives = matcher(is_tagged(envelope)).receives;
     Receive* next = receives.find_next<Kind == Reach::kLeaf>(envelope.source, envelope.tag);
     if (Kind == Reach::kUsual && next == nullptr) [[unlikely]]
       next = receives.find_indexed(envelope.source, envelope.tag);
-    const bool is_plain = next != nullptr && envelope.length <= next->buffer.front().length && next->report &&
-                          (is_tagged(envelope) || !next->multi);
+    const bool is_plain = next != nullptr && envelope.length <= next->buffer.front().length &&
+                          next->manner == Receive::kReported && (is_tagged(envelope) || !next->multi);
     return is_plain ? next : nullptr;
   }
 
@@ -121,9 +130,12 @@ class Inbox {
   // The next part of a posted multi-receive buffer, or null if it has been released because the message does not fit.
   Receive* slice(Receive& whole, size_t length);
 
-  // These end a receive that is not posted. The payload has been placed, as far as it fits.
-  void complete(Receive& receive, const Envelope& envelope);
-  void fail(Receive& receive, const Error& cause);
+  // These end a receive that is not posted, once a GPU has finished with it. The payload has been written, as far as it
+  // fits.
+  void complete(Receive& receive, const Envelope& envelope) {
+    receive.is_on_gpu() ? land(receive, envelope) : report(receive, envelope);
+  }
+  void fail(Receive& receive, const Source& source, const Error& cause);
 
   // These end posted receives.
   bool cancel(void* context);
@@ -160,6 +172,9 @@ class Inbox {
 
  private:
   void withdraw(Receive& receive);
+  void report(Receive& receive, const Envelope& envelope);
+  void land(Receive& receive, const Envelope& envelope);
+  void report_failure(Receive& receive, const Error& cause);
   [[gnu::cold]] void report_fault(Completion completion, const Peer& peer, size_t room) const;
   uint64_t retire(Receive& receive);
   void report_release(void* context);

@@ -29,6 +29,11 @@ struct Envelope {
 struct ByAge;
 
 struct Receive : ListNode<ByAge>, ListNode<ByKey> {
+  // In one byte, so that the usual case takes one test.
+  enum Manner : uint8_t { kReported = 1, kOnGpu = 2 };
+
+  [[nodiscard]] bool is_reported() const { return (manner & kReported) != 0; }
+  [[nodiscard]] bool is_on_gpu() const { return (manner & kOnGpu) != 0; }
   [[nodiscard]] bool is_multi() const { return !tagged && multi; }
 
   Source* source;  // null for any
@@ -37,7 +42,7 @@ struct Receive : ListNode<ByAge>, ListNode<ByKey> {
   uint64_t order;  // of posting
   void* context;
   bool tagged;
-  bool report;
+  uint8_t manner;
   bool hashed;  // only while it is linked by key
   Buffer buffer;
 

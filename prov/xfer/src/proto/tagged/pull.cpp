@@ -29,8 +29,8 @@ void Puller::begin(Receive& receive, const Envelope& envelope, wire::Reader offe
   running_.push_back(pull);
   if (is_injected(envelope)) injects_.emplace(offered.offer, &pull);
   take_extent(pull, offered.extent, offer);
-  pull.framed =
-      pull.exposed_end != 0 && session_.is_open() && session_.connection().prefers_frames(Connection::Way::kFromPeer);
+  pull.framed = pull.exposed_end != 0 && !receive.is_on_gpu() && (offered.extent.key & wire::kByHandle) == 0 &&
+                session_.is_open() && session_.connection().prefers_frames(Connection::Way::kFromPeer);
   if (pull.framed) session_.connection().on_framing();
   pull.direct = !pull.framed;
   advance(pull);
@@ -54,7 +54,30 @@ void Puller::advance(Pull& pull) {
   if (pull.offset == pull.end) return finish(pull);
   pull.asked = true;
   session_.send(wire::kRequest,
-                bytes_of(wire::Request{pull.offer, id_of(pull), pull.offset, pull.end, pull.direct ? 1U : 0U}));
+                bytes_of(wire::Request{pull.offer, id_of(pull), pull.offset, pull.end, directness_of(pull)}));
+}
+
+wire::Directness Puller::directness_of(const Pull& pull) const {
+  if (!pull.direct) return wire::kOnlyFrames;
+  const bool takes_handle = is_on_gpu(pull.receive.buffer.piece_at(pull.offset, 1)) && source_.gpu.opens_handles();
+  return takes_handle ? wire::kHandleToo : wire::kAnyWindow;
+}
+
+// Where that cannot be done or fails, the bytes are asked for again, and then come through staging memory.
+[[gnu::noinline]] void Puller::copy_shared(Slice& slice) {
+  Pull& pull = slice.pull;
+  if (!source_.gpu.copy_shared(&slice, slice.local, pull.origin + pull.offset, pull.keys[0], false)) {
+    pull.exposed_end = pull.offset;
+    return drop(slice);
+  }
+  pull.offset += slice.local.length;
+  source_.gpu.then(&slice, [this, &slice](const Error* failure) {
+    if (!source_.gpu.has_shared_copy_held(failure)) {
+      slice.pull.redo_from = std::min(slice.pull.redo_from, slice.offset);
+      slice.pull.exposed_end = 0;
+    }
+    on_slice_ended(slice, Transfer::Outcome::kDone);
+  });
 }
 
 // Starts the next slice. False if the connection has no room.
@@ -69,13 +92,19 @@ bool Puller::fetch(Pull& pull) {
   pull.slices.push_back(slice);
   ++transfers_;
   slice.local = pull.receive.buffer.piece_at(pull.offset, pull.exposed_end - pull.offset);
+  if ((pull.keys[0] & wire::kByHandle) != 0) [[unlikely]] {
+    copy_shared(slice);
+    return true;
+  }
   slice.whole = pull.receive.buffer.piece_around(pull.offset, pull.end);
   if (const NicSet lacking = session_.remote_lane_nics() & ~(pull.keyed | pull.wanted);
       lacking != 0 && slice.whole.length >= kSmallestStripe) {
     pull.wanted |= lacking;
     session_.send(wire::kWantKeys, bytes_of(wire::WantKeys{pull.offer, id_of(pull)}));
   }
-  const Start started = session_.start(slice, places, slice.whole.length >= kSmallestStripe);
+  const bool spreads = slice.whole.length >= kSmallestStripe;
+  const Start started = is_on_gpu(slice.local) ? source_.gpu.start_read(&pull.receive, slice, places, spreads)
+                                               : session_.start(slice, places, spreads);
   if (started == Start::kStarted || started == Start::kFinished) pull.offset += slice.local.length;
   if (started == Start::kRefused) pull.direct = false;
   if (started != Start::kStarted) drop(slice);
@@ -151,17 +180,24 @@ void Puller::on_data(wire::Reader reader) {
   Pull& pull = asking(reader.take<uint64_t>());
   const Bytes payload = reader.rest();
   wire::require(payload.size() <= pull.end - pull.offset, "it sent more payload than was asked for");
-  pull.receive.buffer.write(pull.offset, payload);
+  source_.write(pull.receive, pull.offset, payload);
   pull.settled = pull.offset += payload.size();
   session_.context().counts.copied_bytes += payload.size();
   if (pull.offset == pull.end) finish(pull);
+}
+
+void Puller::on_withdraw(wire::Reader reader) {
+  Pull& pull = asking(reader.take<uint64_t>());
+  inbox_.fail(retire(pull), source_,
+              {FI_EIO, session_.peer().text() + " has withdrawn its message: " + wire::take_text(reader),
+               "look at the sender's error"});
 }
 
 void Puller::on_handover(uint64_t offer, Bytes payload) {
   if (!has_inject(offer)) return;
   Pull& pull = *injects_.at(offer);
   wire::require(payload.size() == pull.envelope.length, "it handed over another length than it offered");
-  pull.receive.buffer.write(0, payload);
+  source_.write(pull.receive, 0, payload);
   finish(pull);
 }
 
@@ -179,13 +215,20 @@ Receive& Puller::retire(Pull& pull) {
 void Puller::finish(Pull& pull) {
   const Envelope envelope = pull.envelope;
   if (pull.framed) session_.connection().on_framed(pull.end);
-  session_.send(wire::kDone, bytes_of(pull.offer));
+  const uint64_t offer = pull.offer;
+  const bool on_gpu = pull.receive.is_on_gpu();
+  if (!on_gpu) session_.send(wire::kDone, bytes_of(offer));
   inbox_.complete(retire(pull), envelope);
+  if (!on_gpu) return;
+  // The sender takes it for delivery.
+  source_.gpu.then(nullptr, [this, offer, id = session_.id()](const Error*) {
+    if (session_.id() == id && !session_.has_said_goodbye()) session_.send(wire::kDone, bytes_of(offer));
+  });
 }
 
 void Puller::fail_all(const Error& cause) {
   running_.append(stalled_);
-  for (Pull& pull : running_) inbox_.fail(retire(pull), cause);
+  for (Pull& pull : running_) inbox_.fail(retire(pull), source_, cause);
 }
 
 size_t Puller::describe(PendingText& text) const {

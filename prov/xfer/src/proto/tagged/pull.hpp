@@ -73,7 +73,8 @@ class PullPool {
 // The pulls from one peer.
 class Puller {
  public:
-  Puller(PullPool& pool, Inbox& inbox, Session& session) : pool_(pool), inbox_(inbox), session_(session) {}
+  Puller(PullPool& pool, Inbox& inbox, Source& source)
+      : pool_(pool), inbox_(inbox), source_(source), session_(source.session) {}
 
   // `offer` reads a wire::Offer and further keys.
   void begin(Receive& receive, const Envelope& envelope, wire::Reader offer);
@@ -90,6 +91,7 @@ class Puller {
   void on_window(wire::Reader reader);
   void on_keys(wire::Reader reader);
   void on_data(wire::Reader reader);
+  void on_withdraw(wire::Reader reader);
   // For an inject that is being pulled. Any other has been received already.
   void on_handover(uint64_t offer, Bytes payload);
 
@@ -102,6 +104,8 @@ class Puller {
   static void take_extent(Pull& pull, const wire::Extent& extent, wire::Reader further_keys);
   void advance(Pull& pull);
   bool fetch(Pull& pull);
+  void copy_shared(Slice& slice);
+  [[nodiscard]] wire::Directness directness_of(const Pull& pull) const;
   void on_slice_ended(Slice& slice, Transfer::Outcome outcome);
   void drop(Slice& slice);
   void stall(Pull& pull);
@@ -112,6 +116,7 @@ class Puller {
 
   PullPool& pool_;
   Inbox& inbox_;
+  Source& source_;
   Session& session_;
   List<Pull> running_;
   List<Pull> stalled_;

@@ -35,7 +35,7 @@ Unexpected& Receiver::hold(const Envelope& envelope, Form form) {
   Receive* receive = inbox_.take(envelope);
   if (receive == nullptr)
     return copy_payload(hold(envelope, Form::kWhole).payload.data(), payload.data(), payload.size());
-  receive->buffer.write(0, payload);
+  write(*receive, 0, payload);
   inbox_.complete(*receive, envelope);
 }
 
@@ -70,7 +70,7 @@ void Receiver::on_eager_first(uint8_t flags, wire::Reader reader) {
 
 void Receiver::on_eager_more(Bytes payload) {
   wire::require(payload.size() <= inbound_.envelope.length - inbound_.offset, "it sent more payload than it announced");
-  if (inbound_.receive != nullptr) inbound_.receive->buffer.write(inbound_.offset, payload);
+  if (inbound_.receive != nullptr) write(*inbound_.receive, inbound_.offset, payload);
   if (inbound_.held != nullptr)
     copy_payload(inbound_.held->payload.data() + inbound_.offset, payload.data(), payload.size());
   inbound_.offset += payload.size();
@@ -120,16 +120,16 @@ void Receiver::deliver(Unexpected& message, Receive& receive) {
   const Envelope& envelope = message.envelope;
   switch (message.form) {
     case Form::kWhole:
-      receive.buffer.write(0, {message.payload.data(), envelope.length});
+      write(receive, 0, {message.payload.data(), envelope.length});
       inbox_.complete(receive, envelope);
       break;
     case Form::kArriving:
-      receive.buffer.write(0, {message.payload.data(), inbound_.offset});
+      write(receive, 0, {message.payload.data(), inbound_.offset});
       inbound_.receive = &receive;
       break;
     case Form::kOffered: puller_.begin(receive, envelope, wire::Reader({message.payload.data(), kShortPayload})); break;
     case Form::kLost:
-      inbox_.fail(receive, {FI_ECONNRESET, session.peer().text() + ": it went away before it sent the payload"});
+      inbox_.fail(receive, *this, {FI_ECONNRESET, session.peer().text() + ": it went away before it sent the payload"});
       break;
   }
   forget(message);
@@ -144,7 +144,7 @@ void Receiver::drop(Unexpected& message) {
 void Receiver::on_ended(const CloseReason& reason) {
   account_.close();
   puller_.fail_all(reason.cause);
-  if (inbound_.receive != nullptr) inbox_.fail(*inbound_.receive, reason.cause);
+  if (inbound_.receive != nullptr) inbox_.fail(*inbound_.receive, *this, reason.cause);
   inbox_.for_each_message([&](Unexpected& message) {
     // The application has seen a claimed message, so it is told when it comes for it.
     if (message.envelope.source == this && is_unresolved(message))
@@ -217,6 +217,7 @@ bool receive_claimed(Inbox& inbox, const RxAttr& attr, const Buffer* buffer) {
   }
   Receive& receive = inbox.make(nullptr, attr);
   receive.buffer = *buffer;
+  if (is_on_gpu(*buffer)) receive.manner |= Receive::kOnGpu;
   Receiver::of(*message).deliver(*message, receive);
   return true;
 }

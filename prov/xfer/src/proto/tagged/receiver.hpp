@@ -8,8 +8,8 @@ namespace xfer::tagged {
 
 class Receiver final : public Source {
  public:
-  Receiver(Inbox& inbox, Budget& budget, PullPool& pulls, Session& with)
-      : Source(with), inbox_(inbox), account_(budget, with), puller_(pulls, inbox, with) {}
+  Receiver(Inbox& inbox, Budget& budget, PullPool& pulls, Session& with, GpuPaths& paths)
+      : Source(with, paths), inbox_(inbox), account_(budget, with), puller_(pulls, inbox, *this) {}
 
   static Receiver& of(const Unexpected& message) { return static_cast<Receiver&>(*message.envelope.source); }
 

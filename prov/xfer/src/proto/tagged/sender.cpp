@@ -22,7 +22,7 @@ std::string Send::describe() const {
 
 void Sender::send(const TxAttr& attr, const Buffer& payload) {
   Connection* clear = session_.clear_connection();
-  if (clear != nullptr && payload.pieces().size() == 1 &&
+  if (clear != nullptr && payload.pieces().size() == 1 && !is_on_gpu(payload.front()) &&
       try_send<false>(session_, *clear, attr, payload.front().start, payload.length()))
     return;
   Send& send = pool_.sends_.make(pool_, attr);
@@ -39,10 +39,25 @@ bool Sender::post(Send& send) {
   }
   if (paused_) return false;
   if (length > session_.context().settings().eager_limit || send.attr.level == Level::kMatch) return post_offer(send);
-  if (budget_cost(length) <= allowance_) return post_eager(send);
+  if (budget_cost(length) <= allowance_) return is_on_gpu(send.buffer) ? post_eager_from_gpu(send) : post_eager(send);
   if (over_budget_) return post_offer(send);
   if (!std::exchange(awaits_grant_, true)) session_.send(wire::kWant, bytes_of(uint64_t{length}));
   return false;
+}
+
+// A message cannot be taken back once it has begun, so all of it is fetched first.
+[[gnu::noinline]] bool Sender::post_eager_from_gpu(Send& send) {
+  const size_t length = send.buffer.length();
+  if (length > kStagingBlock) return post_offer(send);
+  GpuWork& work = GpuWork::of(send.gpu);
+  const Piece fetched = gpu_.fetch(work, send.buffer, 0, length);
+  if (work.failure) {
+    outbox_.fail(send, Error(*work.failure));
+    return true;
+  }
+  if (fetched.length == 0) return false;
+  send.buffer.assign(fetched);
+  return post_eager(send);
 }
 
 // Posts frames from the send's offset on, and returns whether the last one has gone.

@@ -33,6 +33,7 @@ class Send final : public Operation {
     const Sender* sender;
     uint64_t id;
     wire::Request request{};          // the one being answered
+    Piece piece{};                    // that is exposed
     std::vector<RemoteMr> exposed{};  // the same bytes on each NIC, the connection's own first
   };
 
@@ -62,10 +63,12 @@ class SendPool {
 
 class Sender {
  public:
-  Sender(SendPool& pool, Session& session, Outbox& outbox) : pool_(pool), session_(session), outbox_(outbox) {}
+  Sender(SendPool& pool, Session& session, Outbox& outbox, GpuPaths& gpu)
+      : pool_(pool), session_(session), outbox_(outbox), gpu_(gpu) {}
 
-  // Sends a contiguous message at once, in one frame, on the clear connection of `session`, which is this sender's.
-  // False if it has done nothing. With `Leaf` the connection must be lossless, and what needs a call is declined.
+  // Sends a contiguous message of host memory at once, in one frame, on the clear connection of `session`, which is
+  // this sender's. False if it has done nothing. With `Leaf` the connection must be lossless, and what needs a call is
+  // declined.
   template <bool Leaf, typename LinkConnection>
   [[gnu::always_inline]] bool try_send(Session& session, LinkConnection& connection, const TxAttr& attr,
                                        const void* payload, size_t length) {
@@ -143,16 +146,21 @@ class Sender {
 
   void await_level(TxAttr attr, size_t length);
   bool post_eager(Send& send);
+  bool post_eager_from_gpu(Send& send);
 
   bool post_offer(Send& send);
   Send& offered(uint64_t id) const;
-  wire::Extent expose(Send& send) const;
+  static Piece next_piece(const Send& send);
+  wire::Extent expose(Send& send, const Piece& piece) const;
   [[nodiscard]] std::vector<uint64_t> further_keys(Send& send) const;
   bool answer(Send& send);
+  void send_window(Send& send, const wire::Extent& extent);
+  void withdraw(Send& send);
 
   SendPool& pool_;
   Session& session_;
   Outbox& outbox_;
+  GpuPaths& gpu_;
   const size_t single_frame_limit_ = std::min<size_t>(session_.context().settings().eager_limit, kMaxFramePayload);
   uint64_t allowance_ = 0;  // eager payload that we may send
   bool awaits_grant_ = false;

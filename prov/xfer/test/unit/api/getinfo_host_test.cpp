@@ -137,6 +137,7 @@ void a_bad_setting_is_shown_once_to_those_who_name_xfer(void**) {
 
 void a_refused_hint_is_not_shown_unasked(void**) {
   const Info hints = named_hints();
+  const Variable no_gpu("FI_XFER_GPU", "never");
   hints->caps = FI_HMEM;  // Open MPI 5 always tries this first
   assert_fails_silently({hints.get()});
 }

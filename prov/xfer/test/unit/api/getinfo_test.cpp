@@ -343,7 +343,7 @@ void what_is_missing_is_named_in_one_line(void**) {
   assert_lacks("ep_attr.protocol", "FI_PROTO_UDP", "its own", [](fi_info& h) { h.ep_attr->protocol = FI_PROTO_UDP; });
   assert_lacks("ep_attr.rx_ctx_cnt", "FI_SHARED_CONTEXT", "one",
                [](fi_info& h) { h.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; });
-  assert_lacks("caps", "FI_HMEM", "FI_TAGGED", [](fi_info& h) { h.caps = FI_MSG | FI_HMEM; });
+  assert_lacks("caps", "FI_COLLECTIVE", "FI_TAGGED", [](fi_info& h) { h.caps = FI_MSG | FI_COLLECTIVE; });
   assert_lacks("caps", "0x80", "FI_TAGGED", [](fi_info& h) { h.caps = FI_MSG | 0x80; });
   assert_lacks("caps", "FI_TRIGGER", "FI_TAGGED", [](fi_info& h) {
     h.caps = FI_TRIGGER;
