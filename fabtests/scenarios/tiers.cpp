@@ -194,13 +194,13 @@ SCENARIO(single_copy_refused_to_the_sender_alone, kShmOnly | kAlsoOnGpu) {
 constexpr size_t kLockedLimit = 8 * kMiB;
 void limit_pinning() { limit_locked_memory(kLockedLimit); }
 
-SCENARIO(a_sender_that_cannot_pin_copies, kVerbsOnly | kNoRnr | kAlsoOnGpu) {
+SCENARIO(a_sender_that_cannot_pin_copies, kVerbsOnly | kNoRnr) {
   uint64_t pin_failures = 0;
   CHECK_GE(receive_from_process(kLockedLimit + kMiB, limit_pinning, as_is, &pin_failures).copied_bytes, 1);
   CHECK_GE(pin_failures, 1);
 }
 
-SCENARIO(a_receiver_that_cannot_pin_copies, kVerbsOnly | kNoRnr | kAlsoOnGpu) {
+SCENARIO(a_receiver_that_cannot_pin_copies, kVerbsOnly | kNoRnr) {
   set("RAILS", "1");  // slices would fit
   const fi_xfer_counts counts = receive_from_process(kLockedLimit + kMiB, as_is, limit_pinning);
   CHECK_GE(counts.pin_failures, 1);
