@@ -10,14 +10,14 @@ dist_man_MANS = man/fi_xfer.7 man/xfer-info.1
 # The README's links lead to these, so they are installed in the same places beside it.
 nobase_dist_doc_DATA = README.md examples/hello.c man/fi_xfer.7 man/xfer-info.1 \
   docs/architecture.md docs/contributing.md docs/features.md docs/first-run.md docs/gpu.md docs/guarantees.md docs/mpi.md \
-  docs/performance.md docs/scale.md docs/testing.md docs/troubleshooting.md docs/tuning.md docs/wire-format.md \
+  docs/performance.md docs/programs.md docs/scale.md docs/testing.md docs/troubleshooting.md docs/tuning.md docs/wire-format.md \
   docs/bandwidth-shm.svg docs/bandwidth-verbs.svg docs/latency-shm.svg docs/latency-verbs.svg
 
 # The default source of NAME.test is NAME_test.cpp.
 AM_DEFAULT_SOURCE_EXT = _test.cpp
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = .ci .clang-format .clang-tidy debian scripts prov/xfer/test/cmocka.hpp prov/xfer/test/fuzz \
+EXTRA_DIST = .ci .clang-format .clang-tidy debian libfabric-xfer.spec scripts prov/xfer/test/cmocka.hpp prov/xfer/test/fuzz \
   fabtests/bench fabtests/mpi fabtests/packaging fabtests/upstream
 
 include prov/xfer/Makefile.include
@@ -32,10 +32,11 @@ include fabtests/scenarios/Makefile.include
 include fabtests/compatible/Makefile.include
 endif
 
-.PHONY: planted-bug test-programs update-manual
+.PHONY: planted-bug test-programs unit-programs update-manual
 
 # Builds what the tests need without running them.
 test-programs: all $(check_PROGRAMS)
+unit-programs: all $(TESTS)
 
 install-data-hook:
 	@echo

@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([xfer], [0.1.0])
+AC_INIT([xfer], [0.2.0])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_SRCDIR([include/rdma/fi_ext_xfer.h])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects -Wall -Wno-portability])
@@ -18,15 +18,15 @@ CXXFLAGS="$CXXFLAGS -std=c++20"
 AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <span>]], [[std::span<int> none; return int(none.size());]])],
   [AC_MSG_RESULT([yes])],
   [AC_MSG_RESULT([no])
-   AC_MSG_ERROR([xfer needs a C++20 compiler, such as GCC 11 or Clang 14 (Debian: g++)])])
+   AC_MSG_ERROR([xfer needs a C++20 compiler, such as GCC 11 or Clang 14 (apt: g++; dnf: gcc-c++, or on RHEL 8 gcc-toolset-12)])])
 dnl The hot paths are flattened within their files. Across files, GCC takes many minutes over that.
 CXXFLAGS="$xfer_user_cxxflags -fno-lto"
 
-dnl XFER_NEED(HEADER, LIBRARY, FUNCTION, PACKAGE): everything that is missing is named in one message.
-xfer_missing=
+dnl XFER_NEED(HEADER, LIBRARY, FUNCTION, DEB, RPM): everything that is missing is named in one message.
+xfer_debs= xfer_rpms=
+AC_DEFUN([XFER_LACK], [xfer_debs="$xfer_debs $1" xfer_rpms="${xfer_rpms% $2} $2"])
 AC_DEFUN([XFER_NEED],
-  [AC_CHECK_HEADER([$1], [AC_CHECK_LIB([$2], [$3], [:], [xfer_missing="$xfer_missing $4"])],
-     [xfer_missing="$xfer_missing $4"], [
+  [AC_CHECK_HEADER([$1], [AC_CHECK_LIB([$2], [$3], [:], [XFER_LACK([$4], [$5])])], [XFER_LACK([$4], [$5])], [
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -38,11 +38,14 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warni
 AC_ARG_ENABLE([sanitizers],
   [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST, such as address,undefined])])
 
-XFER_NEED([rdma/providers/fi_prov.h], [fabric], [fi_getinfo], [libfabric-dev])
-XFER_NEED([infiniband/verbs.h], [ibverbs], [ibv_get_device_list], [libibverbs-dev])
-XFER_NEED([rdma/rdma_cma.h], [rdmacm], [rdma_create_id], [librdmacm-dev])
-AS_IF([test "x$enable_tests" != xno], [XFER_NEED([cmocka.h], [cmocka], [_cmocka_run_group_tests], [libcmocka-dev])])
-AS_IF([test -n "$xfer_missing"], [AC_MSG_ERROR([missing development packages, by their Debian names:$xfer_missing])])
+XFER_NEED([rdma/providers/fi_prov.h], [fabric], [fi_getinfo], [libfabric-dev], [libfabric-devel])
+XFER_NEED([infiniband/verbs.h], [ibverbs], [ibv_get_device_list], [libibverbs-dev], [rdma-core-devel])
+XFER_NEED([rdma/rdma_cma.h], [rdmacm], [rdma_create_id], [librdmacm-dev], [rdma-core-devel])
+AS_IF([test "x$enable_tests" != xno],
+  [XFER_NEED([cmocka.h], [cmocka], [_cmocka_run_group_tests], [libcmocka-dev], [libcmocka-devel])])
+AS_IF([test -n "$xfer_debs"], [AC_MSG_ERROR([development packages are missing. Run one of:
+  apt-get install$xfer_debs
+  dnf install$xfer_rpms])])
 AM_CONDITIONAL([WITH_TESTS], [test "x$enable_tests" != xno])
 
 XFER_FLAGS="-Wall -Wextra -pthread"

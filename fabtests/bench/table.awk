@@ -36,7 +36,7 @@ function print_table(group,    head, rule, p, w, workload, kind, behind, worst, 
   print head " Ratio |\n" rule
   for (w = 1; w <= workloads[group]; w++) {
     split(workload = workloads[group, w], kind, ":")
-    if (every_row || kind[1] !~ /^(pingpong|stream)$/ || kind[2] ~ /^(8|4096|16384|1048576)$/) print_row(group, workload)
+    if (every_row || workloads[group] == 1 || kind[1] !~ /^(pingpong|stream)$/ || kind[2] ~ /^(8|4096|16384|1048576)$/) print_row(group, workload)
     else hidden = 1
     if (!(behind = ratio(group, workload))) continue
     if (kind[1] == "stream") behind = 1 / behind

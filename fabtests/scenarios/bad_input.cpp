@@ -140,8 +140,8 @@ SCENARIO(unknown_options_and_operations_are_refused, kNoTraffic) {
   CHECK_EQ(fi_control(ep, 12345, nullptr), -FI_ENOSYS);
   const Address name = node.name();
   CHECK_EQ(fi_connect(node.ep, &name, nullptr, 0), -FI_ENOSYS);
-  fid_ep* scalable = nullptr;
-  CHECK_EQ(fi_scalable_ep(node.domain, node.info, &scalable, nullptr), -FI_ENOSYS);
+  fid_ep* context = nullptr;
+  CHECK_EQ(fi_tx_context(node.ep, 0, nullptr, &context, nullptr), -FI_ENOSYS);
 }
 
 SCENARIO(bad_attributes_open_nothing, kNoTraffic) {
@@ -153,10 +153,10 @@ SCENARIO(bad_attributes_open_nothing, kNoTraffic) {
   CHECK_EQ(fi_cq_open(node.domain, nullptr, &cq, nullptr), -FI_EINVAL);
   fid_ep* ep = nullptr;
   CHECK_EQ(fi_endpoint(node.domain, nullptr, &ep, nullptr), -FI_EINVAL);
-  fi_info* datagrams = fi_dupinfo(node.info);
-  datagrams->ep_attr->type = FI_EP_DGRAM;
-  CHECK_EQ(fi_endpoint(node.domain, datagrams, &ep, nullptr), -FI_EINVAL);
-  fi_freeinfo(datagrams);
+  fi_info* collective = fi_dupinfo(node.info);
+  collective->caps |= FI_COLLECTIVE;
+  CHECK_EQ(fi_endpoint(node.domain, collective, &ep, nullptr), -FI_EINVAL);
+  fi_freeinfo(collective);
 
   fi_addr_t absent = 7;
   Address name{};

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "fixture/region.hpp"
+#include "fixture/scalable.hpp"
 
 namespace scenarios {
 namespace {
@@ -43,7 +44,7 @@ void wait_in_fault(int /*signal*/) {
 }
 
 // An inject on `held` faults while it copies, and so keeps its lock. Returns whether `other` could send meanwhile.
-bool runs_beside(const Node& held, const Node& other, fi_addr_t to, Node& peer, int patience_ms) {
+bool runs_beside(fid_ep* held, fid_ep* other, fid_cq* others_queue, fi_addr_t to, Node& peer, int patience_ms) {
   Trap own{.patience_ms = patience_ms};
   trap = &own;
   CHECK_OK(mprotect(own.page.data(), own.page.size(), PROT_NONE));
@@ -51,11 +52,11 @@ bool runs_beside(const Node& held, const Node& other, fi_addr_t to, Node& peer, 
   std::thread second([&] {
     for (Deadline deadline("the fault"); !own.entered; deadline.pause()) sleep_ms(1);
     Buffer source(kSmall, 2);
-    other.inject(source, to, 2);
-    CHECK_EQ(fi_cq_read(other.cq, nullptr, 0), -FI_EAGAIN);
+    CHECK_OK(fi_tinject(other, source.data(), kSmall, to, 2));
+    CHECK_EQ(fi_cq_read(others_queue, nullptr, 0), -FI_EAGAIN);
     own.other_is_done = true;
   });
-  held.inject({own.page.data(), kSmall}, to, 1);
+  CHECK_OK(fi_tinject(held, own.page.data(), kSmall, to, 1));
   second.join();
   std::signal(SIGSEGV, before);
   trap = nullptr;
@@ -71,9 +72,16 @@ SCENARIO(endpoints_share_a_lock_only_once_a_queue_joins_them, kAnyLink) {
   Node sibling({.threading = FI_THREAD_SAFE, .sibling = &pair.a});
   pair.round_trip();
   transfer(sibling, pair.to_b, pair.b, kSmall, 5);
-  CHECK(runs_beside(pair.a, sibling, pair.to_b, pair.b, patience_ms()));
+  CHECK(runs_beside(pair.a.ep, sibling.ep, sibling.cq, pair.to_b, pair.b, patience_ms()));
   const Bridge bridge(pair.a, sibling);
-  CHECK(!runs_beside(pair.a, sibling, pair.to_b, pair.b, 200));
+  CHECK(!runs_beside(pair.a.ep, sibling.ep, sibling.cq, pair.to_b, pair.b, 200));
+}
+
+SCENARIO(contexts_of_a_scalable_endpoint_share_no_lock, kAnyLink) {
+  Node peer;
+  const Scalable scalable(2);
+  const auto& [first, second] = std::tie(scalable.contexts[0], scalable.contexts[1]);
+  CHECK(runs_beside(first.tx, second.tx, second.cq, scalable.owner.insert(peer.name()), peer, patience_ms()));
 }
 
 // Each thread has an endpoint and a peer of its own, and sleeps on its queue, while the first thread joins them all.

@@ -20,6 +20,9 @@ extern "C" {
 
 #define FI_XFER_OPS "xfer_ops"
 
+/* ep_attr->protocol: the bit for provider-specific values, and "xfer". */
+#define FI_PROTO_XFER 0xf8666572U
+
 /* Totals since the endpoint was enabled, unless a field says otherwise. */
 struct fi_xfer_counts {
   /* Messages sent, by link. See also tcp_sends. */

@@ -8,6 +8,7 @@ cache=${XFER_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/xfer}
 export XFER_FABTESTS=${XFER_FABTESTS:-$cache/fabtests-2.1} # a prefix with libfabric 2.1 and its fabtests
 export XFER_MPICH=${XFER_MPICH:-$cache/mpich}              # a prefix with MPICH 5 and libfabric 2.6
 export XFER_OPENMPI5=${XFER_OPENMPI5:-$cache/openmpi5}     # a prefix with Open MPI 5 and UCX
+export XFER_INTELMPI=${XFER_INTELMPI:-$cache/intelmpi}     # a prefix with Intel MPI's run time
 
 # Debian keeps ip, rdma and depmod out of an ordinary user's path.
 [[ :$PATH: == *:/usr/sbin:* ]] || PATH=$PATH:/usr/sbin:/sbin

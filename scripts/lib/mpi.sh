@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Building and starting programs with each MPI (openmpi4, openmpi5, mpich), with no way round the provider.
+# Building and starting programs with each MPI (openmpi4, openmpi5, mpich, intelmpi), with no way round the provider.
 # The ranks are on one host, or else on the first two of scripts/net-hosts.
 
 declare -g root link_environment # set by the script that sources this
@@ -10,16 +10,19 @@ mpi_tool() {
     openmpi4) command -v "$2.openmpi" || command -v "$2" ;;
     openmpi5) echo "$XFER_OPENMPI5/bin/$2" ;;
     mpich) echo "$XFER_MPICH/bin/$2" ;;
+    intelmpi) echo "$XFER_INTELMPI/bin/$2" ;;
   esac
 }
 
 # mpi_compile MPI PROGRAM SOURCE...
 mpi_compile() {
-  local compiler search=()
+  local compiler search=() flags=(-std=gnu11 -O2 -g -Wall -Wextra -Werror -pthread -o "$2" "${@:3}")
   compiler=$(mpi_tool "$1" mpicc)
   # The old kind of search path also holds for what is loaded later, so xfer gets this MPI's own libibverbs.
   [ "$1" = openmpi4 ] || search=("-Wl,--disable-new-dtags,-rpath,${compiler%/bin/*}/lib")
-  OMPI_CC=gcc MPICH_CC=gcc "$compiler" -std=gnu11 -O2 -g -Wall -Wextra -Werror -pthread -o "$2" "${@:3}" "${search[@]}"
+  # Intel's run time comes with no headers, and has MPICH's binary interface.
+  [ "$1" != intelmpi ] || compiler=gcc flags+=(-I"$XFER_MPICH/include" -L"$XFER_INTELMPI/lib" -lmpi)
+  OMPI_CC=gcc MPICH_CC=gcc "$compiler" "${flags[@]}" "${search[@]}"
 }
 
 # mpi_launcher MPI RANKS [PATH]: sets $launcher to the words that go before a program. Each MPI reports its provider.
@@ -28,9 +31,13 @@ mpi_compile() {
 mpi_launcher() {
   local setting hosts=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1)
   launcher=("$(mpi_tool "$1" mpiexec)" -n "$2")
-  if [ "$1" = mpich ]; then
+  if [[ $1 != openmpi* ]]; then
     [ -z "${NET_HOSTS-}" ] || hosts=(-launcher ssh -launcher-exec /run/bin/ssh -hosts 'host0,host1')
-    launcher+=("${hosts[@]}" -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_DEBUG_SUMMARY 1)
+    case $1 in
+      mpich) launcher+=(-genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_DEBUG_SUMMARY 1) ;;
+      intelmpi) launcher+=(-genv I_MPI_FABRICS ofi -genv I_MPI_DEBUG 1 -genv I_MPI_PIN 0 -genv I_MPI_THREAD_YIELD 2 -genv I_MPI_SPIN_COUNT 1 -ppn $(($2 / 2))) ;;
+    esac
+    launcher+=("${hosts[@]}")
     for setting in "${link_environment[@]}"; do launcher+=(-genv "${setting%%=*}" "${setting#*=}"); done
     return
   fi

@@ -33,7 +33,7 @@ info() { exits_with "$1" "$build/xfer-info" "${@:2}"; }
 
 info_lists_what_will_be_used() {
   FI_XFER_EAGER_LIMIT=64k info 0
-  says "ok plugin xfer 0.1, $build/libxfer-fi.so" 'libfabric.so' 'ok FI_XFER_EAGER_LIMIT 64k (default: 32k)' \
+  says "ok plugin xfer 0.2, $build/libxfer-fi.so" 'libfabric.so' 'ok FI_XFER_EAGER_LIMIT 64k (default: 32k)' \
     FI_XFER_RAILS=8 'lock limit' 'cross-memory attach' userfaultfd 'default address'
   if [ "$link" = shm ]; then
     says 'ok shared memory it carried a message' 'xfer can run, within this host only.' 'export FI_XFER_LINKS=all on each'
@@ -206,6 +206,12 @@ info_knows_which_mpis_have_defects() {
     advice 0
     if among $version 5.0.11 6.0.0; then [[ $output != *warning* ]] || fail "it warns of $version"; else says MPI_Bsend_init; fi
   done
+  pretend_mpi 'mpirun (Open MPI) 4.1.8' mca:mtl:ofi:
+  advice 0
+  says 'MPI_Ssend into MPI_Mrecv hangs' '--mca pml ob1' '--mca osc sm,pt2pt' 'deadlocks with pml ob1'
+  pretend_mpi 'Intel(R) MPI Library for Linux* OS, Version 2021.17 Build 20251009' ''
+  FI_PROVIDER_PATH=$pretended advice 0
+  says 'ok Intel MPI 2021.17' "-genv FI_PROVIDER_PATH $build " '-genv I_MPI_FABRICS ofi'
   pretend_mpi 'mpirun (Open MPI) 5.0.11' mca:pml:ucx:
   advice 1
   says 'this Open MPI was built without libfabric'
@@ -214,7 +220,7 @@ info_knows_which_mpis_have_defects() {
   says 'this MPICH was built without libfabric'
   pretend_mpi 'Other MPI 9' ''
   advice 1
-  says "is neither Open MPI's nor MPICH's"
+  says "is not Open MPI's, MPICH's or Intel MPI's"
   rm "$pretended"/*
   advice 1
   says 'there is no mpirun or mpiexec on the PATH'
@@ -225,7 +231,7 @@ runs_the_advised_command() {
   local command launcher options=(--allow-run-as-root --oversubscribe --bind-to none)
   launcher=$(mpi_tool "$2" mpiexec)
   [ "$2" != openmpi4 ] || options+=(--mca plm isolated)
-  [ "$2" != mpich ] || options=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1)
+  [[ $2 == openmpi* ]] || options=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1)
   command=$(PATH=${launcher%/*}:$PATH FI_XFER_STATS=1 "$1" mpi -- "${options[@]}" -n 2 "$3" | tee /dev/stderr | tail -n 1)
   (
     unset "${!FI_@}"

@@ -125,18 +125,35 @@ window_job() {
   [ "$1" != mpich ] || check "$group/native_paths_are_on" native_paths_are_on "$output"
 }
 
+# on_scalable_endpoints OUTPUT MPI: each of the two ranks has sent from more than one context.
+on_scalable_endpoints() {
+  grep -aE 'Scalable EP supported|MPIDI_OFI_ENABLE_SCALABLE_ENDPOINTS: 1' "$1" || fail "$2 has opened no scalable endpoint"
+  sent_on_link "$1" 4
+}
+
+# The threaded modes, in which each communicator has contexts of its own.
+contexts_job() {
+  local group=$link/mpi/$1/contexts output
+  [[ threads == *"$match"* ]] || return 0
+  local -x FI_XFER_CONTEXTS=8 MPIR_CVAR_CH4_NUM_VCIS=4 MPIR_CVAR_CH4_OFI_ENABLE_SCALABLE_ENDPOINTS=1 \
+    OMPI_MCA_mtl_ofi_enable_sep=1 OMPI_MCA_mtl_ofi_thread_grouping=1 OMPI_MCA_mtl_ofi_num_ctxts=8
+  match=threads run_cases "$group" "$1" 2 tagged --threads
+  check "$group/on_scalable_endpoints" on_scalable_endpoints "$output" "$1"
+}
+
 run_mpi() {
   local mpi
   for mpi in $mpis; do
     [ -x "$results/cases-$mpi" ] || continue
     message_job "$mpi" 2 tagged --threads
     message_job "$mpi" 4 tagged
-    [ "$mpi" = mpich ] || message_job "$mpi" 2 ob1
+    [[ $mpi != openmpi* ]] || message_job "$mpi" 2 ob1
+    [ "$mpi" = intelmpi ] || contexts_job "$mpi"
     window_job "$mpi" 4 48
     [ -n "$full" ] || continue
     message_job "$mpi" 2 tagged
     message_job "$mpi" 4 tagged --threads
-    [ "$mpi" = mpich ] || message_job "$mpi" 4 ob1
+    [[ $mpi != openmpi* ]] || message_job "$mpi" 4 ob1
     window_job "$mpi" 2 0
     window_job "$mpi" 2 220
   done

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What a packager relies on, and the rules of the source tree that no compiler checks.
 
-declare -g root build results obtained full # set by the script that sources this
+declare -g root cache build results obtained full # set by the script that sources this
 
 installed=$results/staged/opt/xfer
 
@@ -9,6 +9,7 @@ prepare_packaging() {
   obtain fabtests || true
   obtain mpich || true
   obtain clang || true
+  obtain gcc11 || true
 }
 
 installs_under_the_prefix() {
@@ -69,6 +70,7 @@ configure_names_missing_packages() {
   output=${output##*error: }
   echo "$output"
   [[ $output == *librdmacm-dev* && $output == *libcmocka-dev* ]] || fail "a missing package is not named"
+  [[ $output == *'dnf install'*rdma-core-devel*libcmocka-devel* ]] || fail "dnf's names are not given"
   [[ $output != *libfabric-dev* && $output != *libibverbs-dev* ]] || fail "a package that is there is named"
 }
 
@@ -124,6 +126,20 @@ compiles_against_libfabric_2_1() {
   compiles_cleanly "$1" -I"$XFER_FABTESTS/include"
 }
 
+# As on RHEL 8, with the system's headers of libfabric, since conda-forge's package has none.
+builds_with_gcc_11_on_glibc_2_28() {
+  local tools=$cache/gcc11 old=$build/gcc11 newest
+  mkdir -p "$old/headers/rdma"
+  ln -sf /usr/include/rdma/{fabric.h,fi_*.h,providers} "$old/headers/rdma"
+  CC=$tools/bin/x86_64-conda-linux-gnu-gcc CXX=$tools/bin/x86_64-conda-linux-gnu-g++ "$root/scripts/build" "$old" all \
+    --disable-tests --enable-werror CXXFLAGS=-O2 CPPFLAGS="-isystem $old/headers -isystem $tools/include" \
+    LDFLAGS="-L$tools/lib -Wl,-rpath-link,$tools/lib"
+  readelf -p .comment "$old/libxfer-fi.so" | grep 'GCC.* 11\.' || fail "GCC 11 did not build it"
+  newest=$(objdump -T "$old"/{libxfer-fi.so,xfer-info} | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
+  printf '%s\n' "$newest" GLIBC_2.28 | sort -CV || fail "it needs $newest"
+  FI_PROVIDER_PATH=$old LD_LIBRARY_PATH=$tools/lib limited "$build/fabtests/scenarios/scenarios.test" '*tier*' 'rma_*'
+}
+
 # loads_in VERSION [PREFIX]: the installed plugin, in the libfabric under that prefix or else in the system's.
 loads_in() {
   local report
@@ -157,6 +173,7 @@ run_packaging() {
   if among fabtests "$obtained" && among clang "$obtained"; then
     check packaging/compiles_with_clang_against_libfabric_2.1 compiles_against_libfabric_2_1 clang++
   fi
+  if among gcc11 "$obtained"; then check packaging/builds_with_gcc_11_on_glibc_2.28 builds_with_gcc_11_on_glibc_2_28; fi
   [ -n "$full" ] || return 0
   if among fabtests "$obtained"; then check packaging/compiles_against_libfabric_2.1 compiles_against_libfabric_2_1 g++; fi
   if among clang "$obtained"; then check packaging/compiles_with_clang compiles_cleanly clang++; fi

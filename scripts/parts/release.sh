@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# xfer as users get it, outside the checkout: from a clone of the last commit, and as a Debian package.
+# xfer as users get it, outside the checkout: from a clone of the last commit, as a Debian package, and as an RPM.
 
 declare -g root results full obtained # set by the script that sources this
 
@@ -7,6 +7,7 @@ source "$root/scripts/parts/info.sh"
 
 prepare_release() {
   obtain debian || true
+  obtain rpm || true
   if obtain openmpi4; then mpi_compile openmpi4 "$results/demo-openmpi4" "$root/fabtests/mpi/demo.c"; fi
 }
 
@@ -57,6 +58,19 @@ the_package_needs_only_fi_provider() {
   sent_on_link job 2
 }
 
+# Debian's rpm knows of no installed package, so the spec's requirements go unchecked.
+the_rpm_unpacks_and_runs_mpi() {
+  enter_scratch
+  "$root/scripts/build" . dist
+  rpmbuild -tb --nodeps --define "_topdir $scratch/rpm" --define "_dbpath $scratch/rpm/db" --define 'optflags -g -O2' \
+    xfer-*.tar.gz
+  rpm2cpio rpm/RPMS/*/libfabric-xfer-[0-9]*.rpm | cpio -id
+  FI_PROVIDER_PATH=$(echo "$scratch"/usr/lib*/libfabric) && export FI_PROVIDER_PATH
+  exits_with 0 usr/bin/xfer-info
+  says "$scratch/usr/lib"
+  runs_the_advised_command usr/bin/xfer-info openmpi4 "$results/demo-openmpi4"
+}
+
 make_distcheck_passes() {
   enter_scratch
   "$root/configure"
@@ -72,6 +86,7 @@ run_release() {
       record SKIP release/a_clone_installs_and_runs_mpi "there is no git history to clone"
     fi
     if among debian "$obtained"; then check release/the_package_needs_only_fi_provider the_package_needs_only_fi_provider; fi
+    if among rpm "$obtained"; then check release/the_rpm_unpacks_and_runs_mpi the_rpm_unpacks_and_runs_mpi; fi
   fi
   [ -z "$full" ] || check release/make_distcheck_passes make_distcheck_passes
 }

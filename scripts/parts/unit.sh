@@ -12,7 +12,7 @@ finds_planted_bug() {
   ! limited env "$seed" "${planted[@]}" || fail "$seed passed alone"
 }
 
-# check_units GROUP-PREFIX
+# check_units GROUP-PREFIX [EMULATOR...]
 check_units() {
   local programs program
   quietly make -C "$build" Makefile # or what that prints would join the list
@@ -20,12 +20,12 @@ check_units() {
   programs=$(make -s --no-print-directory -C "$build" --eval 'list-tests: ; @echo $(TESTS)' list-tests)
   [ -n "$programs" ] || record FAIL unit "the Makefile lists no test"
   for program in $programs; do
-    check_cases "$1${program#prov/xfer/test/}" limited env -u FI_PROVIDER -u FI_XFER_LINKS "$build/$program"
+    check_cases "$1${program#prov/xfer/test/}" limited env -u FI_PROVIDER -u FI_XFER_LINKS "${@:2}" "$build/$program"
   done
 }
 
 # An inject that is held back is posted again after a poll, and then goes on with the peer that it had found before.
-stale_peer='s/^  return post(to, attr, payload.length(),/static ProtocolStack* kept; '
+stale_peer='s/^  const Posted posted =/static ProtocolStack* kept; '
 stale_peer+='if (ProtocolStack* peer = std::exchange(kept, nullptr)) { if (peer->outbox().is_full()) return Posted::kNotYet; '
 stale_peer+='peer->sender().send(attr, payload); return Posted::kAwaitsConnection; } '
 stale_peer+='if (attr.inject and at(to).outbox().is_full()) kept = \&at(to); &/'

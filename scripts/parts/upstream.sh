@@ -3,10 +3,8 @@
 
 declare -g root link link_environment obtained full match log status # set by the script that sources this
 
-# Datagrams, shared contexts, scalable endpoints, shared address vectors, triggered operations, collectives,
-# and the mode in which a provider demands a prefix to each message.
-left_out='-e dgram,^fi_dgram$,fi_dgram_pingpong,fi_shared_ctx,fi_scalable_ep,fi_rdm_shared_av,fi_rdm_rma_trigger,_coll'
-left_out+=',pingpong -k'
+# Of the longer sets: collectives, and the mode in which a provider demands a prefix to each message.
+left_out='_coll,pingpong -k'
 
 prepare_upstream() { obtain fabtests || true; }
 
@@ -86,11 +84,11 @@ check_sets() {
 
 run_upstream() {
   among fabtests "$obtained" || return 0
-  check_sets unit,functional,short 84
+  check_sets unit,functional,short 102
   [ -n "$full" ] || return 0
   local capped=()
   [ -z "${RXE_HOST-}" ] || capped=(-C '-I 20' -L '-I 20')
-  check_sets standard 32 "${capped[@]}"
+  check_sets standard 33 "${capped[@]}"
   check_sets multinode 2
   check_sets regression 1
 }

@@ -109,17 +109,24 @@ std::optional<fs::path> directory_beside_us() {
   return std::nullopt;
 }
 
-Finding why_not_loaded() {
-  const char* given = std::getenv("FI_PROVIDER_PATH");
-  const std::string path = given != nullptr && *given != '\0' ? given : own_plugin_directory();
+// `path` is a value of FI_PROVIDER_PATH.
+std::optional<fs::path> plugin_in(const std::string& path) {
   std::istringstream directories(path);
   for (std::string directory; std::getline(directories, directory, ':');) {
     const fs::path file = fs::path(directory.substr(directory.starts_with('@') ? 1 : 0)) / kPluginFile;
-    if (std::error_code ignored; !fs::exists(file, ignored)) continue;
+    if (std::error_code ignored; fs::exists(file, ignored)) return file;
+  }
+  return std::nullopt;
+}
+
+Finding why_not_loaded() {
+  const char* given = std::getenv("FI_PROVIDER_PATH");
+  const std::string path = given != nullptr && *given != '\0' ? given : own_plugin_directory();
+  if (const std::optional<fs::path> file = plugin_in(path)) {
     // libfabric shows this error only at its debug level.
     const char* cause =
-        dlopen(file.c_str(), RTLD_NOW) == nullptr ? dlerror() : "it loads, but libfabric passes it over";
-    return {Verdict::kProblem, "plugin", file.string() + " is not loaded: " + cause,
+        dlopen(file->c_str(), RTLD_NOW) == nullptr ? dlerror() : "it loads, but libfabric passes it over";
+    return {Verdict::kProblem, "plugin", file->string() + " is not loaded: " + cause,
             "install what it lacks, or build xfer again on this system"};
   }
   const std::optional<fs::path> ours = directory_beside_us();
@@ -160,6 +167,12 @@ std::optional<std::string> load_plugin(Report& report, Filter filter) {
                     : why_not_loaded());
   if (filter == Filter::kChecked) report.add(about_filter);
   return plugin;
+}
+
+void put_own_plugin_on_path() {
+  const char* given = std::getenv("FI_PROVIDER_PATH");
+  const std::optional<fs::path> ours = directory_beside_us();
+  if (given != nullptr && ours && !plugin_in(given)) setenv("FI_PROVIDER_PATH", ours->c_str(), 1);
 }
 
 std::string take_warning() {

@@ -17,4 +17,7 @@ std::optional<std::string> load_plugin(Report& report, Filter filter);
 // xfer's latest warning since the last call, which tells why a call failed. Empty if there was none.
 std::string take_warning();
 
+// Before load_plugin, where FI_PROVIDER_PATH has no xfer, as after Intel MPI's script.
+void put_own_plugin_on_path();
+
 }  // namespace xfer::info

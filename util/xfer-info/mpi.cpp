@@ -47,16 +47,37 @@ std::string advise_open_mpi(Report& report, const fs::path& launcher, const Vers
                 "this release sends stale data at later starts of a persistent buffered send, over any provider",
                 "use MPI_Send_init or MPI_Bsend, or Open MPI 5.0.11 or later"});
   }
-  if (version <= Version{4, 1, 4}) {
-    report.add({Verdict::kWarning, "dynamic windows",
-                "this release hangs at the first access to one on another host, over any provider",
-                "use a later release"});
+  if (version[0] < 5) {
+    report.add({Verdict::kWarning, "pml/cm",
+                "in Open MPI 4, over any provider, MPI_Ssend into MPI_Mrecv hangs, cancelling a send crashes, and "
+                "MPI_Comm_join hangs",
+                "use Open MPI 5, or put --mca pml ob1 --mca btl_ofi_mode 2 in place of the pml and mtl options"});
+    report.add({Verdict::kWarning, "windows",
+                std::string("in Open MPI 4, over any provider, some accumulates abort") +
+                    (version <= Version{4, 1, 4} ? ", and dynamic windows hang between hosts" : ""),
+                "use Open MPI 5, or put --mca osc sm,pt2pt in place of the osc options. That deadlocks with pml ob1"});
   }
   std::string options;
   for (const auto& [name, value] : variables)
     options += " -x " + shell_word(value.empty() ? name : format("%s=", name.c_str()) + value);
   options += " --mca opal_common_ofi_provider_include xfer --mca pml cm --mca mtl ofi";
   return lacks("mca:btl:ofi:") ? options : options + " --mca btl self,ofi --mca osc rdma,sm --mca osc_rdma_btls ofi";
+}
+
+// For Hydra, which passes the whole environment on by itself.
+std::string genv_options(const Variables& variables) {
+  std::string options;
+  for (const auto& [name, value] : variables) {
+    if (!value.empty()) options += " -genv " + shell_word(name) + " " + shell_word(value);
+  }
+  return options;
+}
+
+// Intel's own script sets FI_PROVIDER_PATH, so only the command line is sure to have the last word.
+std::string advise_intel_mpi(Report& report, const fs::path& launcher, const Version& version, Variables variables) {
+  report.add(found("Intel MPI", version, launcher));
+  variables.emplace_back("I_MPI_FABRICS", "ofi");
+  return genv_options(variables);
 }
 
 std::string advise_mpich(Report& report, const fs::path& launcher, const Version& version, Variables variables) {
@@ -66,11 +87,7 @@ std::string advise_mpich(Report& report, const fs::path& launcher, const Version
     report.add({Verdict::kProblem, "ch4:ofi", "this MPICH was built without libfabric",
                 "use one that was configured --with-device=ch4:ofi"});
   variables.insert(variables.end(), {{"MPIR_CVAR_CH4_NETMOD", "ofi"}, {"MPIR_CVAR_NOLOCAL", "1"}});
-  std::string options;
-  for (const auto& [name, value] : variables) {
-    if (!value.empty()) options += " -genv " + shell_word(name) + " " + shell_word(value);
-  }
-  return options;
+  return genv_options(variables);
 }
 
 // Without RDMA, only TCP leads to other hosts.
@@ -94,6 +111,7 @@ void advise_links(Report& report, Variables& variables) {
 }  // namespace
 
 int advise_mpi(Report& report, const std::vector<std::string>& job) {
+  put_own_plugin_on_path();
   const std::optional<std::string> plugin = load_plugin(report, Filter::kIgnored);
   // The path is always given, since the MPI may have a libfabric of its own.
   Variables variables{{"FI_PROVIDER", "xfer"}, {"FI_PROVIDER_PATH", fs::path(plugin.value_or("")).parent_path()}};
@@ -114,9 +132,11 @@ int advise_mpi(Report& report, const std::vector<std::string>& job) {
     command = shell_word(*launcher) + advise_open_mpi(report, *launcher, *open_mpi, variables);
   } else if (const auto mpich = version_after(answer, "HYDRA")) {
     command = shell_word(*launcher) + advise_mpich(report, *launcher, *mpich, variables);
+  } else if (const auto intel = version_after(answer, "Intel(R) MPI")) {
+    command = shell_word(*launcher) + advise_intel_mpi(report, *launcher, *intel, variables);
   } else {
     report.add({Verdict::kProblem, "launcher",
-                launcher->string() + " is neither Open MPI's nor MPICH's: it says " + xfer::quoted(answer),
+                launcher->string() + " is not Open MPI's, MPICH's or Intel MPI's: it says " + xfer::quoted(answer),
                 "have that MPI use libfabric, and give every rank FI_PROVIDER=xfer and FI_PROVIDER_PATH"});
   }
   if (report.failed())

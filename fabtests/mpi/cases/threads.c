@@ -20,6 +20,8 @@ static void in_threads(void* (*run)(void*)) {
   for (int i = 0; i < kThreads; i++) pthread_join(threads[i], NULL);
 }
 
+static MPI_Comm communicators[kThreads];
+
 static void* exchange_on_own_tag(void* number) {
   static const int kSizes[] = {kInlineSize, kEagerSize, kRendezvousSize};
   const int tag = *(int*)number;
@@ -29,7 +31,8 @@ static void* exchange_on_own_tag(void* number) {
     char* out = new_pattern(size, seed + rank);
     char* in = new_zeroed(size);
     MPI_Status status;
-    MPI_Sendrecv(out, size, MPI_BYTE, next_rank(), tag, in, size, MPI_BYTE, previous_rank(), tag, world, &status);
+    MPI_Sendrecv(out, size, MPI_BYTE, next_rank(), tag, in, size, MPI_BYTE, previous_rank(), tag, communicators[tag],
+                 &status);
     CHECK_STATUS(&status, previous_rank(), tag, size);
     CHECK_PATTERN(in, size, seed + previous_rank());
     free(out);
@@ -38,7 +41,22 @@ static void* exchange_on_own_tag(void* number) {
   return NULL;
 }
 
-static void threads_exchange(void) { in_threads(exchange_on_own_tag); }
+static void threads_exchange(void) {
+  for (int i = 0; i < kThreads; i++) communicators[i] = world;
+  in_threads(exchange_on_own_tag);
+}
+
+// MPICH gives a communicator a channel of its own only under these promises.
+static void threads_exchange_on_their_own_communicators(void) {
+  MPI_Info promises;
+  MPI_Info_create(&promises);
+  MPI_Info_set(promises, "mpi_assert_no_any_tag", "true");
+  MPI_Info_set(promises, "mpi_assert_no_any_source", "true");
+  for (int i = 0; i < kThreads; i++) MPI_Comm_dup_with_info(world, promises, &communicators[i]);
+  in_threads(exchange_on_own_tag);
+  for (int i = 0; i < kThreads; i++) MPI_Comm_free(&communicators[i]);
+  MPI_Info_free(&promises);
+}
 
 static atomic_int* times_received;
 
@@ -64,4 +82,7 @@ static void threads_claim_each_message_once(void) {
   free(times_received);
 }
 
-const struct Case kThreadCases[] = {CASE(threads_exchange), CASE(threads_claim_each_message_once), {NULL, NULL}};
+const struct Case kThreadCases[] = {CASE(threads_exchange),
+                                    CASE(threads_exchange_on_their_own_communicators),
+                                    CASE(threads_claim_each_message_once),
+                                    {NULL, NULL}};

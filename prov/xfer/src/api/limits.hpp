@@ -14,10 +14,13 @@ inline constexpr uint64_t kPrimaryCaps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC
 inline constexpr uint64_t kModifierCaps = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 inline constexpr uint64_t kSecondaryCaps =
     FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT | FI_FENCE | FI_LOCAL_COMM | FI_REMOTE_COMM;
-// Never volunteered: the first turns good receives into error entries, and the second loads a GPU's driver.
-inline constexpr uint64_t kCapsOnRequest = FI_SOURCE_ERR | FI_HMEM;
+// Never volunteered: the first turns good receives into error entries, the second loads a GPU's driver, and the rest
+// would change what programs do that have worked without them.
+inline constexpr uint64_t kCapsOnRequest = FI_SOURCE_ERR | FI_HMEM | FI_TRIGGER | FI_SHARED_AV | FI_NAMED_RX_CTX;
 // These need an address vector, which a connected endpoint lacks.
-inline constexpr uint64_t kRdmOnlyCaps = FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR;
+inline constexpr uint64_t kAddressedCaps =
+    FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV | FI_NAMED_RX_CTX;
+// It holds unasked.
 inline constexpr uint64_t kMessageOrder =
     FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
 

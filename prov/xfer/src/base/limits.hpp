@@ -11,6 +11,8 @@ inline constexpr size_t kIovLimit = 8;
 inline constexpr size_t kMaxMessageSize = size_t{1} << 62;
 inline constexpr size_t kMaxAuthKeySize = 64;
 inline constexpr size_t kMaxAtomicBytes = 4096;
+inline constexpr size_t kMaxDatagramSize = kInjectSize;  // since each is copied as an inject is
+inline constexpr size_t kMostContexts = 64;              // of a scalable endpoint, each way
 
 // A message up to this size is accepted whatever the receiver's budget, and is copied with no call.
 inline constexpr size_t kShortPayload = 64;

@@ -22,7 +22,7 @@ const char* launchers_rank() {
 
 }  // namespace
 
-fi_provider provider = {.version = FI_VERSION(0, 1),
+fi_provider provider = {.version = FI_VERSION(0, 2),
                         .fi_version = 0,
                         .context = {},
                         .name = "xfer",

@@ -26,11 +26,12 @@ std::optional<Name> Name::from_sockaddr(const void* address, size_t size) {
   return name;
 }
 
-SocketAddress Name::to_sockaddr() const {
+SocketAddress Name::to_sockaddr(uint32_t scope) const {
   SocketAddress address{.v6 = {}};
   if (ip_version == 6) {
     address.v6.sin6_family = AF_INET6;
     address.v6.sin6_port = htons(port);
+    address.v6.sin6_scope_id = is_link_local() ? scope : 0;
     std::memcpy(&address.v6.sin6_addr, ip.data(), sizeof(in6_addr));
   } else {
     address.v4.sin_family = AF_INET;

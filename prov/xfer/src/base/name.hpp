@@ -26,13 +26,18 @@ struct Name {
   // Reads at most `size` bytes, which need not be aligned. Empty unless they hold a sockaddr_in or sockaddr_in6.
   static std::optional<Name> from_sockaddr(const void* address, size_t size = sizeof(sockaddr_in6));
 
-  [[nodiscard]] SocketAddress to_sockaddr() const;
+  // `scope` is the index of the interface on which a link-local address is meant.
+  [[nodiscard]] SocketAddress to_sockaddr(uint32_t scope = 0) const;
   [[nodiscard]] size_t sockaddr_size() const { return ip_version == 6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
   [[nodiscard]] bool is_wildcard() const { return ip == decltype(ip){}; }
   [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] bool is_link_local() const { return ip_version == 6 && ip[0] == 0xfe && (ip[1] & 0xc0U) == 0x80; }
   // Whether a peer can have this name.
   [[nodiscard]] bool is_complete() const { return (ip_version == 4 || ip_version == 6) && port != 0 && !is_wildcard(); }
   [[nodiscard]] Name with_port(uint16_t other) const { return {ip, other, ip_version}; }
+  // The name of another context of the same scalable endpoint, so many further on. Each takes two ports, since beside
+  // iWARP the TCP link listens on the next one.
+  [[nodiscard]] Name of_context(int further) const { return with_port(static_cast<uint16_t>(port + 2 * further)); }
   [[nodiscard]] std::string ip_text() const;
   // "10.0.0.1:7" or "[::1]:7".
   [[nodiscard]] std::string text() const;

@@ -1,7 +1,6 @@
 #include "base/netlink.hpp"
 
 #include <linux/rtnetlink.h>
-#include <net/if.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -39,7 +38,7 @@ bool leaves_by(Bytes attributes, uint32_t interface) {
 }  // namespace
 
 bool has_route(const Interface& from, const Name& destination) {
-  const uint32_t interface = if_nametoindex(from.name.c_str());
+  const uint32_t interface = from.index();
   if (interface == 0 || from.address.ip_version != destination.ip_version) return false;
   const size_t size = destination.ip_version == 6 ? 16 : 4;
   rtmsg route{};

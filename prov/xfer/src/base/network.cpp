@@ -29,10 +29,6 @@ Name first_of_subnet(Name address, unsigned prefix_length) {
   return address.with_port(0);
 }
 
-bool is_link_local_v6(const Name& name) {
-  return name.ip_version == 6 && name.ip[0] == 0xfe && (name.ip[1] & 0xc0U) == 0x80;
-}
-
 unsigned prefix_length_of(const Name& mask) {
   unsigned length = 0;
   for (const uint8_t byte : mask.ip) length += static_cast<unsigned>(std::popcount(byte));
@@ -63,7 +59,9 @@ std::string Interface::subnet_text() const {
   return first_of_subnet(address, prefix_length).ip_text() + "/" + std::to_string(prefix_length);
 }
 
-std::vector<Interface> list_interfaces() {
+uint32_t Interface::index() const { return if_nametoindex(name.c_str()); }
+
+std::vector<Interface> list_interfaces(bool with_link_local) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw Error::from_errno("getifaddrs");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
@@ -73,7 +71,7 @@ std::vector<Interface> list_interfaces() {
     const std::optional<Name> address = Name::from_sockaddr(entry->ifa_addr);
     const std::optional<Name> mask = Name::from_sockaddr(entry->ifa_netmask);
     if ((entry->ifa_flags & IFF_UP) == 0 || !address || !mask) continue;
-    if (address->is_wildcard() || is_link_local_v6(*address)) continue;
+    if (address->is_wildcard() || (address->is_link_local() && !with_link_local)) continue;
     interfaces.push_back({entry->ifa_name, address->with_port(0), prefix_length_of(*mask)});
   }
   return interfaces;
@@ -81,7 +79,7 @@ std::vector<Interface> list_interfaces() {
 
 std::vector<Name> list_addresses() {
   std::vector<Name> addresses;
-  for (const Interface& interface : list_interfaces()) addresses.push_back(interface.address);
+  for (const Interface& interface : list_interfaces(true)) addresses.push_back(interface.address);
   return addresses;
 }
 

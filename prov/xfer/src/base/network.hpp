@@ -18,11 +18,13 @@ struct Interface {
   [[nodiscard]] bool subnet_contains(const Name& other) const;
   // "10.0.0.0/24"
   [[nodiscard]] std::string subnet_text() const;
+  // The kernel's number for it, or 0 if it has gone.
+  [[nodiscard]] uint32_t index() const;
 };
 
-// IPv6 link-local addresses are left out, since a name carries no scope.
-std::vector<Interface> list_interfaces();
-// Only their addresses.
+// Nearly every interface has an IPv6 link-local address, which few programs mean to use.
+std::vector<Interface> list_interfaces(bool with_link_local = false);
+// Only the addresses, of every kind.
 std::vector<Name> list_addresses();
 
 // Whether the IP address is one of this network namespace's own. Sends no packet.

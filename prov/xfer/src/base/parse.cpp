@@ -1,5 +1,7 @@
 #include "base/parse.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -72,7 +74,7 @@ std::optional<uint64_t> parse_digits(std::string_view text, int base) {
   return value;
 }
 
-// A decimal number and one of `units`, whose product must be whole.
+// A decimal number times one of `units`, rounded down, but never to 0.
 std::optional<uint64_t> parse_scaled(std::string_view text, std::span<const Unit> units) {
   const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
   const std::string_view name = without_blanks(text.substr(number.size()));
@@ -90,10 +92,8 @@ std::optional<uint64_t> parse_scaled(std::string_view text, std::span<const Unit
   const std::optional<uint64_t> mantissa = parse_digits(digits, 10);
   if (!mantissa) return std::nullopt;
   __uint128_t value = __uint128_t{*mantissa} * unit->scale;
-  for (; decimals > 0; --decimals, value /= 10) {
-    if (value % 10 != 0) return std::nullopt;
-  }
-  if (value > std::numeric_limits<uint64_t>::max()) return std::nullopt;
+  for (; decimals > 0; --decimals) value /= 10;
+  if (value > std::numeric_limits<uint64_t>::max() || (value == 0 && *mantissa != 0)) return std::nullopt;
   return static_cast<uint64_t>(value);
 }
 
@@ -108,6 +108,10 @@ std::string_view trimmed(std::string_view text) {
 bool equal_ignoring_case(std::string_view left, std::string_view right) {
   return std::equal(left.begin(), left.end(), right.begin(), right.end(),
                     [](char one, char other) { return lower(one) == lower(other); });
+}
+
+bool matches(const std::string& pattern, const std::string& text) {
+  return fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
 }
 
 std::vector<std::string> split_list(std::string_view text) {
@@ -129,6 +133,11 @@ std::optional<bool> parse_switch(std::string_view text) {
     if (equal_ignoring_case(text, word)) return false;
   }
   return std::nullopt;
+}
+
+bool means_unlimited(std::string_view text) {
+  return std::ranges::any_of(std::array{"inf", "infinite", "infinity", "unlimited"},
+                             [&](const char* word) { return equal_ignoring_case(text, word); });
 }
 
 std::optional<uint64_t> parse_number(std::string_view text) {

@@ -54,19 +54,23 @@ bool store_in_range(std::string_view text, Settings& settings) {
   return true;
 }
 
-template <auto Member, uint64_t Most, uint64_t Least = 0>
+// A value that is passed on to the NIC.
+template <auto Member, uint64_t Most>
 constexpr Parser number() {
-  return {store_in_range<Member, parse_number, Least, Most>, [] {
-            return "a whole number from " + std::to_string(Least) + " to " + std::to_string(Most) +
-                   ", in decimal or with 0x";
-          }};
+  return {store_in_range<Member, parse_number, 0, Most>,
+          [] { return "a whole number from 0 to " + std::to_string(Most) + ", in decimal or with 0x"; }};
+}
+
+template <uint64_t Most>
+std::optional<uint64_t> parse_limit(std::string_view text) {
+  return means_unlimited(text) ? Most : parse_size(text);
 }
 
 template <auto Member, uint64_t Least, uint64_t Most>
-constexpr Parser size() {
-  return {store_in_range<Member, parse_size, Least, Most>, [] {
+constexpr Parser limit() {
+  return {store_in_range<Member, parse_limit<Most>, Least, Most>, [] {
             return "a number from " + size_text(Least) + " to " + size_text(Most) +
-                   ", where k, m, g and t are powers of 1024";
+                   (Most >= 1024 ? ", where k, m, g and t are powers of 1024" : "") + "; inf or unlimited for the most";
           }};
 }
 
@@ -83,12 +87,16 @@ constexpr Parser yes_or_no() {
 template <auto Member>
 constexpr Parser time() {
   return {[](std::string_view text, Settings& settings) {
-            const std::optional<Duration> value = parse_duration(text);
+            const std::optional<Duration> value = means_unlimited(text) ? Duration::zero() : parse_duration(text);
             if (!value || *value > std::chrono::hours(1000)) return false;  // so that adding it cannot overflow
             settings.*Member = *value;
             return true;
           },
-          [] { return std::string("a time of at most 1000h, such as 500ms, 10s or 2min; a bare number is seconds"); }};
+          [] {
+            return std::string(
+                "a time of at most 1000h, such as 500ms, 10s or 2min, where a bare number is seconds; inf or unlimited "
+                "for 0");
+          }};
 }
 
 bool store_links(std::string_view text, Settings& settings) {
@@ -115,9 +123,22 @@ bool store_auth_key(std::string_view text, Settings& settings) {
   return text.size() <= kMaxAuthKeySize;
 }
 
+// As for UCX and NCCL, a ^ stands for all that follows it. NCCL's = asks for a whole name, and not its beginning.
 bool store_devices(std::string_view text, Settings& settings) {
-  settings.devices = split_list(text);
-  return !settings.devices.empty();
+  bool excludes = false;
+  bool is_whole = false;
+  for (std::string item : split_list(text)) {
+    for (; item.starts_with('^') || item.starts_with('='); item.erase(0, 1))
+      (item[0] == '^' ? excludes : is_whole) = true;
+    if (item.empty()) continue;
+    if (equal_ignoring_case(item, "all")) item.assign(1, '*');
+    // A name that matches nothing is no error here, so "^docker" must not be without effect.
+    const bool is_stem = excludes && !is_whole && item.find_first_of("0123456789.:*?[") == std::string::npos;
+    (excludes ? settings.excluded_devices : settings.devices).push_back(is_stem ? item + '*' : item);
+  }
+  const bool has_item = settings.restricts_devices();
+  if (settings.devices == std::vector<std::string>{"*"}) settings.devices.clear();
+  return has_item && excludes != settings.excluded_devices.empty();
 }
 
 constexpr uint64_t kKibi = uint64_t{1} << 10;
@@ -148,25 +169,27 @@ constexpr auto kSettings = std::to_array<Setting>({
      "",
      "Where endpoints may take their addresses from, best first, and so which ports may carry traffic. "
      "With TCP, an interface without RDMA that comes first gives endpoints their address. "
-     "An item that matches nothing is an error.",
+     "A name may have * and ?. An item that matches nothing is an error. "
+     "The items from a ^ on are left out instead, and there a name with no digit stands for all that begin with it.",
      {store_devices,
       [] {
         return std::string(
-            "a list of devices, device:port pairs, interfaces, subnets or addresses, such as mlx5_0:1,10.0.0.0/24");
+            "a list of devices, device:port pairs, interfaces, subnets or addresses, such as mlx5_0:1,10.0.0.0/24 or "
+            "mlx5_*,^mlx5_2; or all");
       }}},
     {kGeneral, "PEER_DEADLINE", "10s",
      "How long a peer may be unreachable before its operations fail. 0 means for ever.",
      time<&Settings::peer_deadline>()},
     {kGeneral, "EAGER_LIMIT", "32k", "The largest message, in bytes, that is sent without waiting for its receive.",
-     size<&Settings::eager_limit, 4 * kKibi, 16 * kMebi>()},
+     limit<&Settings::eager_limit, 4 * kKibi, 16 * kMebi>()},
     {kGeneral, "UNEXPECTED_BUDGET", "32m",
      "The bytes of payload that an endpoint holds for receives not yet posted. "
      "Messages of up to 64 bytes, and injects from a peer that is closing, are accepted beyond it.",
-     size<&Settings::unexpected_budget, 0, kTebi>()},
+     limit<&Settings::unexpected_budget, 0, kTebi>()},
     {kGeneral, "UNEXPECTED_MESSAGES", "16m",
      "The number of messages that an endpoint holds for receives not yet posted. "
      "Beyond it, the senders that have more than 64 there wait, and what they had already sent is still held.",
-     size<&Settings::unexpected_messages, 1, kTebi>()},
+     limit<&Settings::unexpected_messages, 1, kTebi>()},
     {kGeneral, "PROGRESS_THREAD", "yes",
      "Whether a thread moves accepted work while the application makes no call. "
      "With it, a burst of over 16 operations on verbs shares doorbells, and its tail may wait for that thread. "
@@ -174,6 +197,10 @@ constexpr auto kSettings = std::to_array<Setting>({
      yes_or_no<&Settings::progress_thread>()},
     {kGeneral, "MR_BASIC", "no", "Whether RMA and atomics require FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY.",
      yes_or_no<&Settings::mr_basic>()},
+    {kGeneral, "CONTEXTS", "1",
+     "The contexts of a scalable endpoint that are offered to hints that ask for none, as those of MPI libraries. "
+     "Above 1, shared contexts are offered too, and FI_NAMED_RX_CTX to hints with no capabilities.",
+     limit<&Settings::contexts, 1, kMostContexts>()},
     {kGeneral,
      "GPU",
      "auto",
@@ -210,7 +237,7 @@ constexpr auto kSettings = std::to_array<Setting>({
     {kVerbs, "MAX_INLINE", "220",
      "The bytes of inline data to ask of the NIC. "
      "The limit is the smaller of this and what is granted, and includes a header of 8 to 24 bytes.",
-     size<&Settings::max_inline, 0, kKibi>()},
+     limit<&Settings::max_inline, 0, kKibi>()},
     {kVerbs, "SRQ", "yes", "Whether to use a shared receive queue where the NIC has them. iWARP never uses one.",
      yes_or_no<&Settings::srq>()},
     {kVerbs, "RELAXED_ORDERING", "yes",
@@ -222,11 +249,11 @@ constexpr auto kSettings = std::to_array<Setting>({
      "The connections that an endpoint keeps open. Beyond them the longest idle are closed, and made again at their "
      "next use. 0 means half of the NIC's queue pairs divided by the host's CPUs, but from 64 to 4096. "
      "Connections on TCP count too, and once there is one, 0 means no more than half of ulimit -n.",
-     size<&Settings::max_connections, 0, kMebi>()},
+     limit<&Settings::max_connections, 0, kMebi>()},
     {kVerbs, "RAILS", "8",
      "The most rails that carry traffic to one peer at a time. With 1, traffic still moves to another rail after a "
      "failure.",
-     number<&Settings::rails, kMostRails, 1>()},
+     limit<&Settings::rails, 1, kMostRails>()},
     {kVerbs, "ACK_TIMEOUT", "15",
      "The NIC waits 4.096 us times two to this power for an acknowledgement: 15 is 134 ms. 0 means for ever.",
      number<&Settings::ack_timeout, 31>()},
@@ -237,9 +264,9 @@ constexpr auto kSettings = std::to_array<Setting>({
     {kVerbs, "CACHE_COUNT", "1024",
      "The most registrations that the cache keeps for each domain and device. "
      "0 turns it off, as do libfabric's FI_MR_CACHE_MAX_COUNT=0 and FI_MR_CACHE_MONITOR=disabled.",
-     size<&Settings::cache_count, 0, 16 * kMebi>()},
+     limit<&Settings::cache_count, 0, 16 * kMebi>()},
     {kVerbs, "CACHE_SIZE", "16g", "The most bytes that each registration cache keeps pinned.",
-     size<&Settings::cache_size, 0, 1024 * kTebi>()},
+     limit<&Settings::cache_size, 0, 1024 * kTebi>()},
 });
 
 std::string_view environment(const std::string& variable) {

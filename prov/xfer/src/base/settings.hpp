@@ -25,6 +25,8 @@ struct Settings {
   // Whether an endpoint without an RDMA device would have no link.
   [[nodiscard]] bool needs_rail() const { return !use_shm && !use_tcp; }
 
+  [[nodiscard]] bool restricts_devices() const { return !devices.empty() || !excluded_devices.empty(); }
+
   // FI_XFER_LINKS
   bool use_shm = true;
   bool use_verbs = true;
@@ -32,6 +34,7 @@ struct Settings {
 
   std::string auth_key;              // for an endpoint that is given none
   std::vector<std::string> devices;  // devices, ports, interfaces or subnets; empty for all
+  std::vector<std::string> excluded_devices;
   bool progress_thread = true;
   bool stats = false;
   Duration stall_dump{};                              // zero for never
@@ -40,6 +43,7 @@ struct Settings {
   size_t unexpected_budget = size_t{32} << 20;
   size_t unexpected_messages = size_t{16} << 20;
   bool mr_basic = false;  // only fi_getinfo needs it: a domain goes by the mr_mode of its fi_info
+  size_t contexts = 1;    // the same
   bool dump = true;
   enum class Gpu : uint8_t { kIfAsked, kAlways, kNever } gpu = Gpu::kIfAsked;
   bool gpu_peer_to_peer = true;  // libfabric's FI_HMEM_DISABLE_P2P

@@ -31,10 +31,17 @@ std::optional<Interface> parse_subnet(const std::string& text) {
 }
 
 bool names(const std::string& item, const Candidate& candidate) {
-  if (item == candidate.interface.name) return true;
+  if (matches(item, candidate.interface.name)) return true;
   if (candidate.port && names_port(item, *candidate.port)) return true;
   const std::optional<Interface> subnet = parse_subnet(item);
   return subnet && subnet->subnet_contains(candidate.interface.address);
+}
+
+bool is_named_as_link_local(const Name& address, const std::vector<std::string>& items) {
+  return std::ranges::any_of(items, [&](const std::string& item) {
+    const std::optional<Interface> subnet = parse_subnet(item);
+    return subnet && subnet->address.is_link_local() && subnet->subnet_contains(address);
+  });
 }
 
 std::string inventory(const std::vector<Candidate>& candidates, const std::vector<std::string>& devices) {
@@ -56,9 +63,10 @@ void check_exists(const std::string& item, const std::vector<Candidate>& candida
   if (std::any_of(candidates.begin(), candidates.end(), [&](const Candidate& each) { return names(item, each); }))
     return;
   const std::string device = item.substr(0, item.find(':'));
-  const bool has_address = std::any_of(candidates.begin(), candidates.end(),
-                                       [&](const Candidate& each) { return each.port && each.port->device == device; });
-  if (!has_address && std::find(devices.begin(), devices.end(), device) != devices.end()) return;
+  const auto is_meant = [&](const std::string& name) { return matches(device, name); };
+  const bool has_address =
+      std::ranges::any_of(candidates, [&](const Candidate& each) { return each.port && is_meant(each.port->device); });
+  if (!has_address && std::ranges::any_of(devices, is_meant)) return;
   if (item == device && if_nametoindex(item.c_str()) != 0) return;  // the kernel would ignore a colon and all after it
   throw Error(FI_EINVAL,
               "FI_XFER_DEVICES: " + quoted(item) + " matches nothing; this host has " + inventory(candidates, devices),
@@ -67,7 +75,7 @@ void check_exists(const std::string& item, const std::vector<Candidate>& candida
 
 std::optional<RdmaPort> port_of(const Interface& interface, const std::vector<std::string>& devices) {
   if (devices.empty() || interface.address.is_loopback()) return std::nullopt;
-  if (std::optional<RdmaPort> port = rdma_port_behind(interface.address)) return port;
+  if (std::optional<RdmaPort> port = rdma_port_behind(interface)) return port;
   const std::optional<RdmaPort> port = rdma_port_in_sysfs(interface.name);
   return port && std::ranges::count(devices, port->device) != 0 ? port : std::nullopt;
 }
@@ -77,8 +85,9 @@ auto rank_of(const AllowedAddress& allowed) {
   const LocalAddress& local = allowed.local;
   const Name& address = local.interface.address;
   const bool no_device = local.device.empty();
-  return std::tuple(no_device && !allowed.is_named_for_tcp, address.is_loopback(), allowed.item, no_device,
-                    UINT64_MAX - local.details.speed, no_device && !allowed.on_default_route, address.ip_version);
+  return std::tuple(no_device && !allowed.is_named_for_tcp, address.is_loopback(), allowed.item,
+                    address.is_link_local(), no_device, UINT64_MAX - local.details.speed,
+                    no_device && !allowed.on_default_route, address.ip_version);
 }
 
 bool share_subnet(const Interface& one, const Interface& other) {
@@ -88,7 +97,7 @@ bool share_subnet(const Interface& one, const Interface& other) {
 }  // namespace
 
 bool names_port(const std::string& item, const RdmaPort& port) {
-  return item == port.device || item == port.device + ":" + std::to_string(port.number);
+  return matches(item, port.device) || matches(item, port.device + ":" + std::to_string(port.number));
 }
 
 std::vector<LocalAddress> best_first(std::vector<AllowedAddress> allowed, const std::vector<int>& near_nodes) {
@@ -109,19 +118,22 @@ std::vector<LocalAddress> best_first(std::vector<AllowedAddress> allowed, const 
   return addresses;
 }
 
-std::vector<LocalAddress> local_addresses(const Settings& settings) {
+std::vector<LocalAddress> local_addresses(const Settings& settings, bool with_link_local) {
   const std::vector<std::string>& items = settings.devices;
   const std::vector<std::string> devices =
-      settings.use_verbs || !items.empty() ? rdma_device_names() : std::vector<std::string>{};
+      settings.use_verbs || settings.restricts_devices() ? rdma_device_names() : std::vector<std::string>{};
   std::vector<Candidate> candidates;
-  for (const Interface& interface : list_interfaces()) {
-    candidates.push_back({interface, port_of(interface, devices)});
+  for (const Interface& interface : list_interfaces(true)) {
+    if (!interface.address.is_link_local() || with_link_local || is_named_as_link_local(interface.address, items))
+      candidates.push_back({interface, port_of(interface, devices)});
   }
   for (const std::string& item : items) check_exists(item, candidates, devices);
   const auto item_of = [&](const Candidate& candidate) -> size_t {
     return std::ranges::find_if(items, [&](const std::string& each) { return names(each, candidate); }) - items.begin();
   };
   if (!items.empty()) std::erase_if(candidates, [&](const Candidate& each) { return item_of(each) == items.size(); });
+  for (const std::string& item : settings.excluded_devices)
+    std::erase_if(candidates, [&](const Candidate& each) { return names(item, each); });
 
   std::set<std::string> wanted;
   for (const Candidate& candidate : candidates) {
@@ -140,6 +152,11 @@ std::vector<LocalAddress> local_addresses(const Settings& settings) {
       local.details = candidate.port->details;
     }
     if (local.device.empty() && settings.needs_rail()) continue;
+    // VLANs share their parent's link-local address, and a name could not tell them apart.
+    const auto has_its_address = [&](const AllowedAddress& each) {
+      return each.local.interface.address == local.interface.address;
+    };
+    if (local.interface.address.is_link_local() && std::ranges::any_of(allowed, has_its_address)) continue;
     const std::string& route = candidate.interface.address.ip_version == 6 ? route_v6 : route_v4;
     allowed.push_back(
         {local, item_of(candidate), candidate.interface.name == route, settings.use_tcp && !items.empty()});

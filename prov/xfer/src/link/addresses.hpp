@@ -35,6 +35,7 @@ std::vector<LocalAddress> best_first(std::vector<AllowedAddress> allowed, const 
 
 // Best first. Only those with a device if FI_XFER_LINKS allows only verbs, and only those that FI_XFER_DEVICES
 // names. A device counts only if it passes a trial. Throws an Error if one of its items names nothing on this host.
-std::vector<LocalAddress> local_addresses(const Settings& settings);
+// Without `with_link_local`, a link-local address counts only if an item names it by address or subnet.
+std::vector<LocalAddress> local_addresses(const Settings& settings, bool with_link_local = false);
 
 }  // namespace xfer

@@ -6,6 +6,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/files.hpp"
+#include "base/parse.hpp"
 #include "link/verbs/trial.hpp"
 
 namespace xfer {
@@ -16,7 +17,7 @@ constexpr size_t kLongestCauses = 400;
 
 bool is_named(const SurveyedPort& port, const Settings& settings) {
   return std::any_of(settings.devices.begin(), settings.devices.end(),
-                     [&](const std::string& item) { return item == port.interface || names_port(item, port); });
+                     [&](const std::string& item) { return matches(item, port.interface) || names_port(item, port); });
 }
 
 }  // namespace
@@ -52,7 +53,7 @@ std::optional<Error> obstacle_of(const SurveyedPort& port, std::span<const Local
     return Error(FI_EADDRNOTAVAIL, name + " has no IP address on its interface " + port.interface,
                  "give the interface one with ip address add, and bring it up");
   }
-  if (!settings.devices.empty())
+  if (settings.restricts_devices())
     return Error(FI_ENODATA, "FI_XFER_DEVICES leaves out " + name, "add it there, or unset the variable");
   // Where verbs commands go by write(), a child can do nothing with a device that librdmacm has opened in its parent.
   if (fork_generation() != 0 && access("/dev/infiniband/rdma_cm", R_OK | W_OK) == 0) {

@@ -73,11 +73,14 @@ struct LinkSet::Ports {
 
 LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& settings)
     : name_(wanted.value_or(Name{})), ports_(std::make_unique<Ports>()) {
-  for (const LocalAddress& local : local_addresses(settings)) {
+  for (const LocalAddress& local : local_addresses(settings, name_.is_link_local())) {
     const Name& address = local.interface.address;
     if (name_.is_wildcard() && (!wanted || address.ip_version == wanted->ip_version))
       name_ = address.with_port(name_.port);
-    if (!local.device.empty()) rails_.push_back(local);
+    const bool is_own = address == name_.with_port(0);
+    if (is_own) scope_ = local.interface.index();
+    // Nothing says which of a peer's other link-local addresses is on which link.
+    if (!local.device.empty() && (is_own || !address.is_link_local())) rails_.push_back(local);
   }
   if (settings.needs_rail() && rails_.empty()) throw why_no_verbs(settings);
   if (name_.is_wildcard()) throw Error(FI_EADDRNOTAVAIL, "this host has no address that an endpoint could use");
@@ -94,7 +97,7 @@ LinkSet::LinkSet(const std::optional<Name>& wanted, const Settings& settings)
     try {
       ports_->shm.emplace(name_, settings.use_shm);
       if (!rails_.empty() || (awaits_rail && verbs::Port::is_possible())) ports_->verbs.emplace(name_);
-      if (settings.use_tcp) ports_->tcp.emplace(name_, ports_->verbs && ports_->verbs->tcp_port, !any_port);
+      if (settings.use_tcp) ports_->tcp.emplace(name_, scope_, ports_->verbs && ports_->verbs->tcp_port, !any_port);
       return;
     } catch (const Error& error) {
       if (!any_port || error.code() != FI_EADDRINUSE || tried == kMostPortsTried) throw;
@@ -120,7 +123,7 @@ std::vector<std::unique_ptr<Link>> LinkSet::open(LinkContext& context, DomainNic
   links.push_back(make_self_link(name_, context));
   if (settings.use_shm) links.push_back(shm::make_link(*ports_->shm, context));
   if (ports_->verbs) {
-    const verbs::LinkConfig config{name_, settings.tos ? settings.tos : tos_of(traffic_class)};
+    const verbs::LinkConfig config{name_, settings.tos ? settings.tos : tos_of(traffic_class), scope_};
     links.push_back(verbs::make_link(*ports_->verbs, config, *nics.state_, context));
   }
   if (ports_->tcp) {

@@ -51,6 +51,7 @@ class LinkSet {
   struct Ports;
 
   Name name_;
+  uint32_t scope_ = 0;  // the interface that has the name, on which link-local peers are sought
   std::vector<LocalAddress> rails_;
   std::unique_ptr<Ports> ports_;
 };

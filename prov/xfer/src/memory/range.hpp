@@ -8,6 +8,11 @@
 
 namespace xfer {
 
+inline uintptr_t page_size() {
+  static const auto size = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  return size;
+}
+
 // The addresses from `start` up to, but without, `end`.
 struct Range {
   uintptr_t start = 0;
@@ -19,9 +24,12 @@ struct Range {
   [[nodiscard]] bool overlaps(Range other) const { return !within(other).empty(); }
   [[nodiscard]] Range within(Range other) const { return {std::max(start, other.start), std::min(end, other.end)}; }
 
-  [[nodiscard]] Range whole_pages() const {
-    static const uintptr_t offset_bits = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE)) - 1;
-    return {start & ~offset_bits, (end + offset_bits) & ~offset_bits};
+  // The pages that it touches, and those that it fills.
+  [[nodiscard]] Range whole_pages(uintptr_t page = page_size()) const {
+    return {start & -page, (end + page - 1) & -page};
+  }
+  [[nodiscard]] Range inner_pages(uintptr_t page = page_size()) const {
+    return {(start + page - 1) & -page, end & -page};
   }
 
   bool operator==(const Range&) const = default;

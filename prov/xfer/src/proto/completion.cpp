@@ -44,6 +44,11 @@ Failure CompletionQueue::pop_failure() {
   return failure;
 }
 
+void Counter::pass_thresholds() {
+  while (!thresholds.empty() && thresholds.begin()->first <= successes_)
+    thresholds.extract(thresholds.begin()).mapped()->on_reached();
+}
+
 const char* operation_name(uint64_t flags) {
   if ((flags & FI_ATOMIC) != 0) return "atomic";
   if ((flags & FI_RMA) != 0) return (flags & FI_READ) != 0 ? "RMA read" : "RMA write";

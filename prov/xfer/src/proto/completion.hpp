@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <utility>
 
 #include "base/error.hpp"
@@ -97,16 +98,33 @@ class CompletionQueue : public Watched {
 
 class Counter : public Watched {
  public:
+  // Waits for the successes to reach a number.
+  class Threshold {
+   public:
+    // It comes from deep within a call or a poll, so it may only take note.
+    virtual void on_reached() = 0;
+
+   protected:
+    ~Threshold() = default;
+  };
+  using Thresholds = std::multimap<uint64_t, Threshold*>;
+
   [[nodiscard]] uint64_t successes() const { return successes_; }
   [[nodiscard]] uint64_t errors() const { return errors_; }
 
   [[gnu::noinline]] void add(uint64_t successes, uint64_t errors) {
     successes_ += successes;
     errors_ += errors;
+    if (!thresholds.empty()) [[unlikely]]
+      pass_thresholds();
     changed();
   }
 
+  Thresholds thresholds;  // each leaves as it is reached
+
  private:
+  void pass_thresholds();
+
   uint64_t successes_ = 0;
   uint64_t errors_ = 0;
 };

@@ -4,6 +4,8 @@ namespace xfer {
 namespace {
 
 constexpr Duration kConnectingTick = std::chrono::milliseconds(5);
+// A datagram that nobody looks for is dropped at the second of these.
+constexpr Duration kExpiryInterval = std::chrono::milliseconds(500);
 constexpr size_t kMostDescribedPeers = 64;
 
 }  // namespace
@@ -15,15 +17,34 @@ Core::Core(EndpointConfig config, AddressTable& addresses, const rma::RegionTabl
 
 Core::~Core() {
   if (copier() != nullptr) copier()->stop();
-  bind({}, false);
+  unbind();
   sessions_.discard();
+  if (shares_receives()) {
+    for (tagged::Unexpected* message : protocols_.arrivals->take_claims(protocols_.inbox.sink()))
+      tagged::Receiver::of(*message).drop(*message);
+    tagged::drop_unmatched(*protocols_.arrivals, protocols_.inbox.sink(), false);
+  }
   protocols_.inbox.clear();
+}
+
+// The receives of a shared context are not this endpoint's to drop unreported.
+void Core::unbind() {
+  CompletionSinks kept;
+  if (shares_receives()) kept.receives = sinks_.receives;
+  bind(kept, false);
+}
+
+void Core::receive_through(Core& shared) {
+  shared.is_shared_ = true;
+  protocols_.arrivals = &shared.protocols_.inbox;
+  sessions_.peers().for_each(
+      [&](Session& session) { static_cast<ProtocolStack&>(session).receiver().use(*protocols_.arrivals); });
 }
 
 void Core::bind(const CompletionSinks& sinks, bool reports_strangers) {
   sinks_ = sinks;
   protocols_.sends.bind(sinks.sends);
-  protocols_.inbox.bind(sinks.receives, reports_strangers);
+  protocols_.inbox.sink().bind(sinks.receives, reports_strangers);
   protocols_.rma.bind(sinks.reads, sinks.writes);
   protocols_.exports.bind(sinks.remote_reads, sinks.remote_writes);
 }
@@ -37,8 +58,13 @@ ProtocolStack& Core::first_at(fi_addr_t address) {
 void Core::refuse_long_inject() { throw Error(FI_EMSGSIZE, "an injected buffer is longer than inject_size"); }
 
 Posted Core::send(fi_addr_t to, const TxAttr& attr, const Buffer& payload) {
-  return post(to, attr, payload.length(), Posted::kQueued,
-              [&](ProtocolStack& peer) { peer.sender().send(attr, payload); });
+  const Posted posted = post(to, attr, payload.length(), Posted::kQueued,
+                             [&](ProtocolStack& peer) { peer.sender().send(attr, payload); });
+  if (posted != Posted::kNotYet || !config().is_datagram) [[likely]]
+    return posted;
+  // It is lost, since a peer that is absent or stopped must not hold up a sender of datagrams.
+  sinks_.sends.succeed(attr.report, attr.completion(tagged::send_flags(attr)));
+  return Posted::kNeedsPoll;
 }
 
 Posted Core::rma(fi_addr_t to, const TxAttr& attr, uint64_t action, const Buffer& local, const rma::Targets& targets) {
@@ -56,8 +82,10 @@ Posted Core::receive(fi_addr_t from, const tagged::RxAttr& attr, const Buffer& b
   tagged::Receive& receive = protocols_.inbox.make(source, attr);
   receive.buffer = buffer;
   if (is_on_gpu(buffer)) receive.manner |= tagged::Receive::kOnGpu;
+  // A match may wake a session of another endpoint's.
+  const bool may_wake = is_shared_ && !protocols_.inbox.matcher(attr.tagged).messages.all().empty();
   tagged::post_against_unexpected(protocols_.inbox, receive);
-  return is_connecting() ? Posted::kAwaitsConnection : Posted::kQueued;
+  return may_wake || is_connecting() ? Posted::kAwaitsConnection : Posted::kQueued;
 }
 
 void Core::peek(fi_addr_t from, const tagged::RxAttr& attr, uint64_t flags) {
@@ -71,20 +99,43 @@ void Core::receive_claimed(const tagged::RxAttr& attr, const Buffer* buffer) {
     throw Error(FI_EINVAL, "FI_CLAIM: no message has been claimed with this context");
 }
 
+void Core::drop_datagrams(const CompletionQueue& queue) {
+  if (config().is_datagram && sinks_.receives.queue == &queue)
+    tagged::drop_unmatched(*protocols_.arrivals, protocols_.inbox.sink(), false);
+}
+
 void Core::cancel(void* context) {
-  bool found = protocols_.inbox.cancel(context);
+  bool found = protocols_.inbox.cancel(context) || triggers_.cancel(context);
   sessions_.peers().for_each(
       [&](Session& session) { found = found || static_cast<ProtocolStack&>(session).outbox().cancel(context); });
 }
 
 void Core::begin_closing(bool silently) {
-  if (silently) bind({}, false);
+  if (silently) unbind();
+  triggers_.cancel_all(FI_TRANSMIT | FI_RECV);
   sessions_.begin_closing();
+}
+
+bool Core::let_go(uint64_t direction) {
+  triggers_.cancel_all(direction);
+  if (direction == FI_RECV) protocols_.inbox.fail_posted(nullptr, {});
+  bool has_let_go = true;
+  sessions_.peers().for_each([&](Session& session) {
+    auto& stack = static_cast<ProtocolStack&>(session);
+    if (direction == FI_RECV ? stack.receiver().work() != Session::Work::kNone : stack.outbox().holds_buffers())
+      session.end({{FI_ECANCELED, "a context was closed in the middle of an operation with it"}});
+    has_let_go = has_let_go && !session.is_ending();
+  });
+  return has_let_go && (copier() == nullptr || !copier()->is_busy());
 }
 
 void Core::tick(Time now) {
   sessions_.tick(now);
   may_shrink_ = true;  // for all that is known until the next sweep
+  if (config().is_datagram && now >= next_expiry_) {
+    next_expiry_ = now + kExpiryInterval;
+    tagged::drop_unmatched(*protocols_.arrivals, protocols_.inbox.sink(), true);
+  }
   if (now < next_sweep_) return;
   next_sweep_ = now + sweep_interval(config().settings);
   protocols_.budget.review(config().settings);
@@ -99,7 +150,8 @@ void Core::tick(Time now) {
 
 Duration Core::tick_interval() const {
   if (is_connecting()) return kConnectingTick;
-  const bool sweeps = sessions_.needs_sweeps() || may_shrink_ || config().settings.stall_dump != Duration::zero();
+  const bool sweeps = sessions_.needs_sweeps() || (config().is_datagram && protocols_.budget.holds_messages()) ||
+                      may_shrink_ || config().settings.stall_dump != Duration::zero();
   return sweeps ? sweep_interval(config().settings) : kForever;
 }
 
@@ -149,6 +201,7 @@ std::vector<std::string> Core::describe_pending() {
     text.lines.insert(text.lines.end(), own.lines.begin(), own.lines.end());
   }
   if (busy > kMostDescribedPeers) text.lines.push_back(format("  and %zu more peers", busy - kMostDescribedPeers));
+  operations += triggers_.describe(text);
   const auto [receives, messages] = protocols_.inbox.describe(text);
   if (text.lines.empty()) return {};
   text.lines.insert(text.lines.begin(), format("pending on %s: %zu under way, %zu posted, %zu unexpected",

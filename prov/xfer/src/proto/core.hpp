@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proto/stack.hpp"
+#include "proto/triggers.hpp"
 #include "session/session_table.hpp"
 
 namespace xfer {
@@ -13,7 +14,7 @@ enum class Posted : uint8_t {
   kQueued,
   kAwaitsPoll,  // it has left work that a sleeper would not hear of
   kAwaitsConnection,
-  kEndsBatch,  // calls with FI_MORE have left work for other peers, which a poll sends
+  kNeedsPoll,  // as when calls with FI_MORE have left work for other peers
   kNotYet,     // too many injects wait for that peer, and nothing was done
 };
 
@@ -29,6 +30,8 @@ class Core {
   [[nodiscard]] const EndpointConfig& config() const { return sessions_.config; }
   // `reports_strangers` is FI_SOURCE_ERR.
   void bind(const CompletionSinks& sinks, bool reports_strangers);
+  // From now on messages go to the receives of a shared context. That has the same lock, and outlives this.
+  void receive_through(Core& shared);
   void set_min_multi_receive(size_t size) { protocols_.inbox.set_min_multi_receive(size); }
 
   // Posts a receive into what `piece` returns, with no call. False if that cannot be done, and then nothing has
@@ -67,6 +70,10 @@ class Core {
   void peek(fi_addr_t from, const tagged::RxAttr& attr, uint64_t flags);
   // Receives the message that a peek has claimed, or discards it if `buffer` is null.
   void receive_claimed(const tagged::RxAttr& attr, const Buffer* buffer);
+  // Discards the datagrams that no receive has matched, if this is the queue of receives.
+  void drop_datagrams(const CompletionQueue& queue);
+  Triggers& triggers() { return triggers_; }
+  void check_address(fi_addr_t address) { at(address); }
   // Cancels a posted receive, or an operation of which nothing has left.
   void cancel(void* context);
   // Null without FI_HMEM.
@@ -77,6 +84,10 @@ class Core {
   // From here on no message is received, and injects are handed over whatever the peer's budget. Other operations end
   // in an error entry, or with `silently` in none.
   void begin_closing(bool silently);
+  // For a context that closes while the endpoint goes on, once its sinks are unbound. It ends the operations of that
+  // direction, FI_TRANSMIT or FI_RECV, and any session that is needed for that. Returns whether no buffer of theirs
+  // can be touched any longer; otherwise it is called again after a poll.
+  bool let_go(uint64_t direction);
   CloseProgress continue_closing() { return sessions_.continue_closing(); }
   [[nodiscard]] CloseBacklog close_backlog() const { return sessions_.close_backlog(); }
   void cut_closing_short() { sessions_.cut_closing_short(); }
@@ -98,6 +109,7 @@ class Core {
   [[nodiscard]] const CompletionQueue* plain_queue() const { return protocols_.inbox.plain_queue(); }
   // Whether the last call had FI_MORE, so that the next must take the way that ends the batch.
   [[nodiscard]] bool is_in_batch() const { return batch_to_ != kNobody; }
+  // Only for a worker's only engine, which therefore has no shared receive context.
   [[nodiscard]] bool are_tagged_receives_in_order() { return protocols_.inbox.matcher(true).receives.is_in_order(); }
   SessionTable& sessions() { return sessions_; }
 
@@ -130,7 +142,7 @@ class Core {
     if (!attr.more) {
       batch_to_ = kNobody;
       if (has_others) [[unlikely]]
-        return Posted::kEndsBatch;
+        return Posted::kNeedsPoll;
     } else if (!peer.is_lossless()) {
       batch_to_ = has_others ? kSeveral : to;
     }
@@ -138,12 +150,17 @@ class Core {
   }
   [[noreturn]] static void refuse_long_inject();
   void watch_for_stall(Time now);
+  void unbind();
+  [[nodiscard]] bool shares_receives() const { return protocols_.arrivals != &protocols_.inbox; }
 
   fi_addr_t batch_to_ = kNobody;
   EndpointProtocols protocols_;
   SessionTable sessions_;
   CompletionSinks sinks_;
+  Triggers triggers_{sinks_};
+  bool is_shared_ = false;  // other endpoints' messages come to its receives
   Time next_sweep_{};
+  Time next_expiry_{};
   bool may_shrink_ = false;
 
   struct {

@@ -1,5 +1,7 @@
 #include "proto/outbox.hpp"
 
+#include "proto/order.hpp"
+
 namespace xfer {
 
 void Outbox::move_by_age(Operation& operation, Stage stage) {
@@ -23,18 +25,46 @@ void Outbox::requeue(Operation& operation) {
 
 void Outbox::set_aside(Operation& operation) { move_by_age(operation, Stage::kLookingUp); }
 
+// Asks the peer, unless that is known. A closing endpoint cannot wait for the answer.
+bool Outbox::has_peer_handled_all() {
+  if (session_.context().is_closing()) return true;
+  if (fence_frame_ == 0 && session_.sent() != fenced_ &&
+      session_.try_send(wire::kFence, wire::kAckWanted, 0, [](std::byte*) {}))
+    fence_frame_ = session_.sent();
+  return fence_frame_ == 0 && session_.sent() == fenced_;
+}
+
 // Transfers go around the peer's CPU, so a fence also waits until that has handled every frame before it.
 bool Outbox::pass_fence() {
   fencing_ = true;
-  if (!at(Stage::kIssued).empty() || !at(Stage::kLookingUp).empty()) return false;
-  if (!session_.context().is_closing()) {
-    if (incomplete_ != 0) return false;
-    if (fence_frame_ == 0 && session_.sent() != fenced_ &&
-        session_.try_send(wire::kFence, wire::kAckWanted, 0, [](std::byte*) {}))
-      fence_frame_ = session_.sent();
-    if (fence_frame_ != 0 || session_.sent() != fenced_) return false;
-  }
+  if (has_one_sided() || (incomplete_ != 0 && !session_.context().is_closing()) || !has_peer_handled_all())
+    return false;
   fencing_ = false;
+  return true;
+}
+
+// A read or write may be repeated until it ends, so only waiting for that keeps an order across a failure. Unlike a
+// fence, this never waits for a match.
+bool Outbox::pass_order(Operation& operation) {
+  const uint64_t bits = session_.context().config.order;
+  const unsigned kinds = order::kinds_of(operation.action);
+  if (!operation.has_begun) {
+    const unsigned awaited = order::awaited_by(kinds, bits) & unsettled_;
+    fencing_ = true;
+    if ((awaited & ~order::kSend) != 0) {
+      if (has_one_sided()) return false;
+      unsettled_ &= order::kSend;
+    }
+    if ((awaited & order::kSend) != 0) {
+      if (!has_peer_handled_all()) return false;
+      unsettled_ &= ~order::kSend;
+    }
+    fencing_ = false;
+    // So that its end shows it to be visible.
+    if ((kinds & order::kWrite & order::awaited_by(order::kAll, bits)) != 0)
+      operation.attr.level = std::max(operation.attr.level, Level::kDelivery);
+  }
+  unsettled_ |= kinds;
   return true;
 }
 
@@ -144,6 +174,15 @@ Session::Need Outbox::need() const {
 bool Outbox::is_busy() const {
   return std::ranges::any_of(stages_,
                              [&](const auto& stage) { return !stage.empty() && &stage != &at(Stage::kOffered); });
+}
+
+bool Outbox::holds_buffers() const {
+  const auto holds = [](const Operation& each) {
+    return (!each.attr.inject || (each.action & FI_READ) != 0) && each.buffer.length() != 0;
+  };
+  return std::ranges::any_of(
+      std::array{Stage::kIssued, Stage::kOffered, Stage::kAnswering, Stage::kLookingUp, Stage::kBacklog},
+      [&](Stage stage) { return at(stage).find(holds) != nullptr; });
 }
 
 size_t Outbox::describe(PendingText& text, const char* obstacle) {

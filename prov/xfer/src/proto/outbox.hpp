@@ -35,9 +35,13 @@ class Outbox {
       Operation& operation = backlog.front();
       if (operation.attr.fence && !pass_fence()) return;
       operation.attr.fence = false;
+      if (is_ordered() && !pass_order(operation)) return;
       if (!post(operation)) return;
     }
   }
+
+  // Whether the endpoint has asked for an order that takes waiting. Every operation then goes by the backlog.
+  [[nodiscard]] bool is_ordered() const { return session_.context().config.order != 0; }
 
   // A protocol may walk it, and changes it only through the calls here.
   List<Operation>& at(Stage stage) { return stages_[static_cast<size_t>(stage)]; }
@@ -83,6 +87,9 @@ class Outbox {
   // Whether an operation waits for more than the peer's application.
   [[nodiscard]] bool is_busy() const;
 
+  // Whether an operation may still touch a buffer of the application's.
+  [[nodiscard]] bool holds_buffers() const;
+
   // `obstacle` is why the backlog stands still. Returns how many operations there are.
   size_t describe(PendingText& text, const char* obstacle);
 
@@ -110,6 +117,9 @@ class Outbox {
   void move_by_age(Operation& operation, Stage stage);
   bool cancel_at(Stage stage, void* context);
   bool pass_fence();
+  bool pass_order(Operation& operation);
+  [[nodiscard]] bool has_one_sided() const { return !at(Stage::kIssued).empty() || !at(Stage::kLookingUp).empty(); }
+  bool has_peer_handled_all();
 
   Session& session_;
   std::array<List<Operation>, static_cast<size_t>(Stage::kBacklog) + 1> stages_;
@@ -117,6 +127,7 @@ class Outbox {
   size_t queued_inject_bytes_ = 0;
   size_t incomplete_ = 0;     // past the backlog. An inject is complete even while its offer stands
   bool fencing_ = false;      // the front of the backlog waits for what went before it
+  uint8_t unsettled_ = 0;     // the kinds of operation that an ordered one may have to wait for
   uint64_t fence_frame_ = 0;  // the number of the kFence that is unanswered
   uint64_t fenced_ = 0;       // the frames sent when the last fence was passed
 };

@@ -86,7 +86,7 @@ bool ProtocolStack::on_room() {
   sender_.answer_requests();
   target_.serve_reads();
   receiver_.puller().resume();
-  return outbox_.at(Stage::kBacklog).empty() && !sender_.is_paused();
+  return outbox_.at(Stage::kBacklog).empty() && !sender_.is_paused() && !outbox_.is_ordered();
 }
 
 bool ProtocolStack::defers_ack() {

@@ -29,6 +29,7 @@ struct EndpointProtocols {
   explicit EndpointProtocols(const rma::RegionTable& regions) : exports(regions) {}
 
   tagged::Inbox inbox;
+  tagged::Inbox* arrivals = &inbox;  // where its messages go: to that, or to a shared receive context's
   tagged::SendPool sends;
   tagged::Budget budget;
   tagged::PullPool pulls;
@@ -97,7 +98,7 @@ class ProtocolStack final : public Session {
   GpuPaths gpu_{*this};
   Outbox outbox_{*this};
   tagged::Sender sender_{shared_.sends, *this, outbox_, gpu_};
-  tagged::Receiver receiver_{shared_.inbox, shared_.budget, shared_.pulls, *this, gpu_};
+  tagged::Receiver receiver_{*shared_.arrivals, shared_.inbox.sink(), shared_.budget, shared_.pulls, *this, gpu_};
   rma::Initiator initiator_{shared_.rma, *this, outbox_, gpu_};
   rma::Target target_{shared_.exports, *this, gpu_};
 };

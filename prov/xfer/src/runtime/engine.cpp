@@ -2,7 +2,7 @@
 
 namespace xfer {
 
-Engine::Engine(EndpointConfig config, AddressTable& addresses, const rma::RegionTable& regions, LinkSet& links,
+Engine::Engine(EndpointConfig config, AddressTable& addresses, const rma::RegionTable& regions, LinkSet* links,
                DomainNics& nics, Reactor& reactor)
     : Core(std::move(config), addresses, regions),
       nics_(nics),
@@ -14,24 +14,15 @@ Engine::Engine(EndpointConfig config, AddressTable& addresses, const rma::Region
                sessions().callers(),
                sessions().network(),
                [this] { return nics_.is_current(scan_); }},
-      links_(links.open(context_, nics, this->config().traffic_class)) {
+      links_(links != nullptr ? links->open(context_, nics, this->config().traffic_class) : decltype(links_)()) {
   for (const auto& link : links_) sessions().add_link(*link);
-  if (copier() != nullptr) copy_watch_.emplace(*copier(), context_);
-}
-
-// A call may begin a copy while another thread sleeps.
-Engine::CopyWatch::CopyWatch(Copier& copier, LinkContext& context)
-    : copier_(copier), watch_(context.reactor, bell_.fd(), [this] { bell_.clear(); }) {
-  copier.on_work = [this, &context] {
-    context.polled.add_once(*this);
-    if (std::exchange(is_armed_, false)) bell_.ring();
+  const auto add_chore = [this](auto work, auto is_left) {
+    return [chore = &chores_.emplace_back(context_, work, is_left)] { chore->raise(); };
   };
-}
-
-bool Engine::CopyWatch::poll() {
-  const bool any = copier_.poll();
-  if (!copier_.is_busy()) unlink();
-  return any;
+  if (copier() != nullptr)
+    copier()->on_work = add_chore([this] { return copier()->poll(); }, [this] { return copier()->is_busy(); });
+  if (this->config().has_triggers)
+    triggers().on_due = add_chore([this] { return triggers().post_due(); }, [this] { return triggers().is_any_due(); });
 }
 
 void Engine::tick(Time now) {
@@ -55,7 +46,7 @@ Duration Engine::tick_interval() const {
 
 void Engine::arm() {
   for (const auto& link : links_) link->arm();
-  if (copy_watch_) copy_watch_->arm();
+  for (Chore& chore : chores_) chore.arm();
 }
 
 fi_xfer_counts Engine::counts() const {

@@ -8,13 +8,14 @@
 #include "link/shm/connection.hpp"
 #include "link/verbs/connection.hpp"
 #include "proto/core.hpp"
+#include "runtime/chore.hpp"
 
 namespace xfer {
 
 class Engine final : public Core {
  public:
-  // The links listen from now on. `links` and `nics` outlive it.
-  Engine(EndpointConfig config, AddressTable& addresses, const rma::RegionTable& regions, LinkSet& links,
+  // The links listen from now on. `links` and `nics` outlive it. A shared receive context has no links.
+  Engine(EndpointConfig config, AddressTable& addresses, const rma::RegionTable& regions, LinkSet* links,
          DomainNics& nics, Reactor& reactor);
 
   // These send a contiguous message at once, if the peer's connection is of their link and clear. False if they have
@@ -115,27 +116,12 @@ class Engine final : public Core {
       sessions().send_acks();
   }
 
-  // Has a Copier polled while it is busy.
-  class CopyWatch final : Polled {
-   public:
-    CopyWatch(Copier& copier, LinkContext& context);
-    void arm() { is_armed_ = true; }
-
-   private:
-    bool poll() override;
-
-    Copier& copier_;
-    Doorbell bell_;
-    Reactor::Watch watch_;
-    bool is_armed_ = false;
-  };
-
   DomainNics& nics_;
   NetworkWatch::Scan scan_;  // the last that it has taken
   Time next_network_look_{};
   LinkContext context_;
   std::vector<std::unique_ptr<Link>> links_;
-  std::optional<CopyWatch> copy_watch_;
+  std::list<Chore> chores_;
 };
 
 }  // namespace xfer

@@ -84,7 +84,8 @@ void Workers::start(const WorkerRef& worker, std::optional<Engine>& engine, cons
 }
 
 void Workers::await_closing(const WorkerRef& worker, Engine& engine) {
-  const Duration deadline = engine.config().settings.peer_deadline;
+  const bool may_lose = engine.config().is_datagram;
+  const Duration deadline = may_lose ? kCourtesy : engine.config().settings.peer_deadline;
   Wait wait(worker, nullptr);
   const auto look = [&] {
     const Locked locked(worker);
@@ -102,7 +103,7 @@ void Workers::await_closing(const WorkerRef& worker, Engine& engine) {
   }
   if (has_handed_over) {
     wait.polling_until([&] { return engine.continue_closing() == CloseProgress::kDone; }, kCourtesy);
-  } else {
+  } else if (!may_lose) {
     XFER_WARN(FI_LOG_EP_CTRL,
               "closing %s with injected messages that a peer has not taken within FI_XFER_PEER_DEADLINE",
               engine.config().name.text().c_str());

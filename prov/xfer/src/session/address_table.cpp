@@ -19,7 +19,7 @@ fi_addr_t AddressTable::insert(const Name& name) {
 }
 
 bool AddressTable::remove(fi_addr_t address) {
-  if (name_of(address) == nullptr) return false;
+  if (context_of(address) != 0 || !name_of(address)) return false;
   free_.push(address);
   const Name name = std::exchange(names_[address], {});
   const auto [first, last] = addresses_.equal_range(name);
@@ -28,15 +28,21 @@ bool AddressTable::remove(fi_addr_t address) {
   return true;
 }
 
-const Name* AddressTable::name_of(fi_addr_t address) const {
-  return address < names_.size() && names_[address].is_complete() ? &names_[address] : nullptr;
+std::optional<Name> AddressTable::name_of(fi_addr_t address) const {
+  const size_t index = index_of(address);
+  const size_t context = context_of(address);
+  if (index >= names_.size() || !names_[index].is_complete() || context >= kMostContexts) return std::nullopt;
+  const Name name = names_[index].of_context(static_cast<int>(context));
+  return name.port >= names_[index].port ? std::optional(name) : std::nullopt;
 }
 
-fi_addr_t AddressTable::address_of(const Name& name) const {
+fi_addr_t AddressTable::address_of(const Name& name, size_t context) const {
   fi_addr_t lowest = FI_ADDR_NOTAVAIL;
   const auto [first, last] = addresses_.equal_range(name);
   std::for_each(first, last, [&](const auto& entry) { lowest = std::min(lowest, entry.second); });
-  return lowest;
+  if (lowest != FI_ADDR_NOTAVAIL || context == 0) return lowest;
+  const fi_addr_t index = address_of(name.of_context(-static_cast<int>(context)));
+  return index != FI_ADDR_NOTAVAIL ? address_at(index, context) : index;
 }
 
 }  // namespace xfer

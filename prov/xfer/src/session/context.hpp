@@ -26,7 +26,11 @@ struct EndpointConfig {
   unsigned remote_access = kRemoteRead | kRemoteWrite;  // what peers may do through this endpoint
   uint32_t traffic_class = FI_TC_UNSPEC;
   bool is_connected = false;  // it is of type FI_EP_MSG, or a listener
-  LocalNetwork network{};     // at first
+  bool is_datagram = false;
+  bool has_triggers = false;
+  size_t context = 0;      // its number within a scalable endpoint
+  uint64_t order = 0;      // the FI_ORDER_* bits that it has asked for, beyond those that always hold
+  LocalNetwork network{};  // at first
   bool (*host_has_endpoint)(const Name&) = [](const Name&) { return true; };
   GpuMemory* gpus = nullptr;  // the domain's, if that has FI_HMEM
   GpuOptions gpu_options{};
@@ -59,7 +63,9 @@ class SessionContext {
   // The connections of a listener or a connected endpoint are not cached.
   [[nodiscard]] bool has_room_for_caller() const { return config.is_connected || cache_.has_room_for_caller(); }
   [[nodiscard]] uint32_t features() const {
-    return wire::kKnownFeatures & ~(fallback_ != nullptr ? 0U : wire::kTakesFallback) &
+    const uint32_t kinds =
+        (config.context != 0 ? wire::kIsContext : 0U) | (config.is_datagram ? wire::kIsDatagram : 0U);
+    return (wire::kKnownFeatures | kinds) & ~(fallback_ != nullptr ? 0U : wire::kTakesFallback) &
            ~(copier && copier->options.uses_handles() ? 0U : wire::kOpensHandles);
   }
   uint64_t random() { return random_(); }

@@ -18,10 +18,19 @@ bool has_key(const wire::Greeting& hello, std::span<const uint8_t> key) {
   return difference == 0;
 }
 
+uint32_t unknown_needs(const wire::Greeting& theirs) {
+  return theirs.required_features & ~(wire::kKnownFeatures | wire::kIsDatagram);
+}
+
 Greeted read_greeting(wire::Type expected, HeaderWord header, wire::Reader reader) {
   wire::require(header.type() == expected, "its first frame is no greeting");
   const auto greeting = reader.take<wire::Greeting>();
-  return {greeting, wire::take_addresses(reader, greeting.address_count)};
+  Greeted greeted{greeting, wire::take_addresses(reader, greeting.address_count)};
+  if ((greeting.features & wire::kIsContext) == 0) return greeted;
+  const Bytes rest = reader.rest();
+  greeted.context = wire::Reader(rest.last(std::min(rest.size(), sizeof(uint64_t)))).take<uint64_t>();
+  wire::require(greeted.context < kMostContexts, "its context's number is impossible");
+  return greeted;
 }
 
 }  // namespace
@@ -32,6 +41,7 @@ wire::Greeting Handshake::greeting(const Session* session) const {
   result.incarnation = context_.incarnation();
   result.dial = dials_;
   result.features = context_.features();
+  result.required_features = result.features & wire::kIsDatagram;
   result.name = context_.config.name;
   if (session == nullptr) return result;
   result.session = session->id();
@@ -45,15 +55,23 @@ wire::Greeting Handshake::greeting(const Session* session) const {
 void Handshake::send(Connection& connection, wire::Type type, wire::Greeting body, bool with_addresses) const {
   const auto addresses = with_addresses && !connection.lossless ? context_.own_addresses() : std::vector<Name>();
   body.address_count = static_cast<uint8_t>(addresses.size());
-  const auto header = HeaderWord::of(sizeof(FrameHeader) + sizeof body + addresses.size() * sizeof(Name), type);
+  const size_t end = sizeof(FrameHeader) + sizeof body + addresses.size() * sizeof(Name);
+  const bool is_context = (body.features & wire::kIsContext) != 0;
+  const auto header = HeaderWord::of(end + (is_context ? sizeof(uint64_t) : 0), type);
   std::byte* frame = connection.reserve(header.size());
   if (frame == nullptr) return connection.close();
   copy_payload(store(frame + sizeof header, body), addresses.data(), addresses.size() * sizeof(Name));
+  if (is_context) store(frame + end, uint64_t{context_.config.context});
   connection.commit(frame, header, false);
+}
+
+bool Handshake::is_of_another_type(const Greeted& theirs) const {
+  return ((theirs.features & wire::kIsDatagram) != 0) != context_.config.is_datagram;
 }
 
 void Handshake::open(Session& session, const Greeted& theirs) {
   peers_.identify(session, theirs.incarnation, theirs.name, theirs.dial);
+  peers_.set_context(session.peer(), theirs.context);
   session.open(theirs);
 }
 
@@ -68,7 +86,7 @@ const Name& Handshake::name_to_dial(const Session& session) {
 void Handshake::greet(Session& session) {
   ++dials_;
   wire::Greeting hello = greeting(&session);
-  if (session.connection().loops_back) return open(session, {hello, {}});
+  if (session.connection().loops_back) return open(session, {hello, {}, context_.config.context});
   session.state_.has_greeted = true;
   hello.dialled = name_to_dial(session);
   hello.resumes = session.has_been_open() ? 1 : 0;
@@ -87,8 +105,11 @@ void Handshake::on_answer(Session& session, HeaderWord header, wire::Reader read
   switch (welcome.verdict) {
     case wire::kAccepted:
       wire::require(welcome.session == session.id() && session.agrees(welcome), "its welcome is for another session");
-      wire::require((welcome.required_features & ~wire::kKnownFeatures) == 0,
-                    "it needs features that were not offered");
+      wire::require(unknown_needs(welcome) == 0, "it needs features that were not offered");
+      if (const size_t meant = session.peer().context(); meant != 0 && meant != welcome.context) {
+        return session.end({{FI_EADDRNOTAVAIL, format("it is not context %zu of a scalable endpoint", meant),
+                             "give fi_rx_addr an index below the peer's rx_ctx_cnt"}});
+      }
       return open(session, welcome);
     case wire::kCrossed:
       // Its dial is on its way. Ours is tried again in case that one fails.
@@ -102,7 +123,9 @@ void Handshake::on_answer(Session& session, HeaderWord header, wire::Reader read
     case wire::kWrongKey:
       return session.end({{FI_EACCES, "it refused us, since the two auth_key values differ",
                            "give every endpoint of the job the same auth_key, or FI_XFER_AUTH_KEY"}});
-    case wire::kWrongFeatures: return session.end({{FI_EOPNOTSUPP, "it lacks features that we need"}});
+    case wire::kWrongFeatures:
+      return session.end({{FI_EOPNOTSUPP, is_of_another_type(welcome) ? "only one of the two is of type FI_EP_DGRAM"
+                                                                      : "it lacks features that we need"}});
     default: wire::violated("its welcome has an unknown verdict");
   }
 }
@@ -174,9 +197,13 @@ void Handshake::on_hello(Connection& connection, const Greeted& hello) {
     XFER_WARN(FI_LOG_EP_CTRL, "refused %s, whose auth_key is not ours", hello.name.text().c_str());
     return refuse(connection, wire::kWrongKey);
   }
-  if ((hello.required_features & ~wire::kKnownFeatures) != 0) {
+  if (unknown_needs(hello) != 0) {
     XFER_WARN(FI_LOG_EP_CTRL, "refused %s, which needs the features %#x", hello.name.text().c_str(),
               hello.required_features);
+    return refuse(connection, wire::kWrongFeatures);
+  }
+  if (is_of_another_type(hello)) {
+    XFER_WARN(FI_LOG_EP_CTRL, "refused %s: only one of the two is of type FI_EP_DGRAM", hello.name.text().c_str());
     return refuse(connection, wire::kWrongFeatures);
   }
   if (hello.dialled != config.name || (hello.name == config.name && context_.is_here(connection.path.to)))

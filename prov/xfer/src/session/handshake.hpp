@@ -45,6 +45,7 @@ class Handshake final : public Greeter {
   void accept(Session& session, Connection& connection, const Greeted& hello);
   void park(Session& session, Connection& connection, const Greeted& hello);
   std::optional<Parked> unpark(const Session& session);
+  [[nodiscard]] bool is_of_another_type(const Greeted& theirs) const;
   void open(Session& session, const Greeted& theirs);
   void on_alias(Session& alias, const Greeted& welcome);
   void merge(Session& alias, Session& session);

@@ -24,6 +24,9 @@ class Peer {
   [[nodiscard]] fi_addr_t address() const { return address_; }
   [[nodiscard]] uint64_t incarnation() const { return incarnation_; }
 
+  // Its number within a scalable endpoint, or 0. Before it has greeted, that is what its address claims.
+  [[nodiscard]] size_t context() const { return context_; }
+
   // Whether a greeting of that incarnation and dial number has been overtaken by a later one.
   [[nodiscard]] bool is_overtaken(uint64_t incarnation, uint64_t dial) const {
     return incarnation == incarnation_ && dial <= last_dial_;
@@ -42,7 +45,8 @@ class Peer {
   friend class PeerTable;
 
   fi_addr_t address_ = FI_ADDR_NOTAVAIL;
-  size_t addresses_ = 0;  // that lead to it
+  uint32_t addresses_ = 0;  // that lead to it
+  uint32_t context_ = 0;
   Name name_;
   Name own_name_;
   Name route_;

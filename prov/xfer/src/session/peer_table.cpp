@@ -27,23 +27,22 @@ Session& PeerTable::named(const Name& name) {
 void PeerTable::try_to_store(Session& session) {
   Peer& peer = session.peer();
   // The address of an alias would not lead back to it.
-  const Name* inserted = addresses_.name_of(peer.address_);
+  const std::optional<Name> inserted = addresses_.name_of(peer.address_);
   const bool is_known = known_at(peer.address_) == &session;
-  if (peer.addresses_ != (is_known ? 1 : 0) || (inserted != nullptr && *inserted != peer.name_)) return;
+  if (peer.addresses_ != (is_known ? 1 : 0) || (inserted && *inserted != peer.name_)) return;
   std::optional<Session::Stored> stored = session.store();
   if (!stored) return;
   const Name name = peer.name_;
   stored_.emplace(name, std::move(*stored));
   if (forget_identity(session)) stored_by_incarnation_[peer.incarnation_] = name;
-  if (is_known) by_address_[peer.address_] = nullptr;
+  if (is_known) slot_of(peer.address_) = nullptr;
   by_name_.erase(name);
 }
 
 void PeerTable::restore(Session& session, Session::Stored stored) {
   Peer& peer = stored.peer;
   peer.addresses_ = 0;
-  const Name* inserted = addresses_.name_of(peer.address_);
-  if (inserted == nullptr || *inserted != peer.name_) peer.address_ = session.peer().address_;
+  if (addresses_.name_of(peer.address_) != peer.name_) peer.address_ = address_of(peer);
   const auto identity = stored_by_incarnation_.find(peer.incarnation_);
   if (identity != stored_by_incarnation_.end() && identity->second == peer.name_) {
     by_incarnation_.try_emplace(peer.incarnation_, &session);
@@ -56,15 +55,35 @@ void PeerTable::restore_all() {
   while (!stored_.empty()) named(stored_.begin()->first);
 }
 
+Session*& PeerTable::slot_of(fi_addr_t address) {
+  const size_t context = addresses_.context_of(address);
+  const size_t index = addresses_.index_of(address);
+  if (context >= by_context_.size()) by_context_.resize(context + 1);
+  if (index >= by_context_[context].size()) by_context_[context].resize(index + 1);
+  by_address_ = by_context_.front().data();
+  address_count_ = by_context_.front().size();
+  return by_context_[context][index];
+}
+
 Session* PeerTable::at(fi_addr_t address) {
   if (Session* known = known_at(address)) return known;
-  const Name* name = addresses_.name_of(address);
-  if (name == nullptr) return nullptr;
-  if (address >= by_address_.size()) by_address_.resize(address + 1);
-  address_count_ = by_address_.size();
+  const std::optional<Name> name = addresses_.name_of(address);
+  if (!name) return nullptr;
   Session& session = named(*name);
+  if (const size_t context = addresses_.context_of(address); context != 0) {
+    if (session.has_been_open() && session.peer().context_ != context)
+      return nullptr;  // another endpoint has that port
+    set_context(session.peer(), context);
+  }
+  slot_of(address) = &session;
   ++session.peer().addresses_;
-  return by_address_[address] = &session;
+  return &session;
+}
+
+void PeerTable::set_context(Peer& peer, size_t context) {
+  if (context >= by_context_.size()) by_context_.resize(context + 1);
+  peer.context_ = static_cast<uint32_t>(context);
+  if (peer.address_ == FI_ADDR_NOTAVAIL && context != 0) peer.address_ = address_of(peer);
 }
 
 bool PeerTable::knows(const Name& name) const {
@@ -102,7 +121,7 @@ void PeerTable::swap_names(Peer& one, Peer& other) {
 }
 
 void PeerTable::merge(Session& alias, Session& session) {
-  std::ranges::replace(by_address_, &alias, &session);
+  for (std::vector<Session*>& sessions : by_context_) std::ranges::replace(sessions, &alias, &session);
   Peer& from = alias.peer();
   Peer& to = session.peer();
   to.addresses_ += std::exchange(from.addresses_, 0);
@@ -122,23 +141,30 @@ fi_xfer_peer_counts PeerTable::total_counts() const {
   return total;
 }
 
-void PeerTable::on_inserted(fi_addr_t address, const Name& name) {
-  const auto found = by_name_.find(name);
-  if (found != by_name_.end() && found->second->peer().address_ == FI_ADDR_NOTAVAIL)
-    found->second->peer().address_ = address;
+void PeerTable::on_inserted(fi_addr_t /*address*/, const Name& name) {
+  for (size_t context = 0; context < by_context_.size(); ++context) {
+    const auto found = by_name_.find(name.of_context(static_cast<int>(context)));
+    if (found == by_name_.end()) continue;
+    if (Peer& peer = found->second->peer(); peer.address_ == FI_ADDR_NOTAVAIL) peer.address_ = address_of(peer);
+  }
 }
 
-void PeerTable::on_removed(fi_addr_t address, const Name& name) {
-  const auto forget = [&](Session& session) {
-    Peer& peer = session.peer();
-    if (peer.address_ == address) peer.address_ = addresses_.address_of(peer.name_);
-    session.on_address_removed();
-  };
-  if (const auto found = by_name_.find(name); found != by_name_.end()) forget(*found->second);
-  if (known_at(address) == nullptr) return;
-  Session& session = *std::exchange(by_address_[address], nullptr);
-  --session.peer().addresses_;
-  forget(session);
+void PeerTable::on_removed(fi_addr_t index, const Name& name) {
+  for (size_t context = 0; context < by_context_.size(); ++context) {
+    const fi_addr_t address = addresses_.address_at(index, context);
+    const auto forget = [&](Session& session) {
+      Peer& peer = session.peer();
+      if (!session.has_been_open()) peer.context_ = 0;
+      if (peer.address_ == address) peer.address_ = address_of(peer);
+      session.on_address_removed();
+    };
+    if (const auto found = by_name_.find(name.of_context(static_cast<int>(context))); found != by_name_.end())
+      forget(*found->second);
+    if (known_at(address) == nullptr) continue;
+    Session& session = *std::exchange(slot_of(address), nullptr);
+    --session.peer().addresses_;
+    forget(session);
+  }
 }
 
 }  // namespace xfer

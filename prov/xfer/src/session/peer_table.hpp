@@ -22,7 +22,11 @@ class PeerTable final : AddressTable::Observer {
   Session* at(fi_addr_t address);
   // Null also if it has not been used yet, or is stored.
   [[nodiscard]] Session* known_at(fi_addr_t address) const {
-    return address < address_count_ ? by_address_[address] : nullptr;
+    if (address < address_count_) [[likely]]
+      return by_address_[address];
+    const size_t context = addresses_.context_of(address);
+    const size_t index = addresses_.index_of(address);
+    return context < by_context_.size() && index < by_context_[context].size() ? by_context_[context][index] : nullptr;
   }
   Session& named(const Name& name);
   // Whether the name is that of a peer, or is in the address table.
@@ -30,6 +34,8 @@ class PeerTable final : AddressTable::Observer {
 
   // Records which endpoint the peer stands for. Its greetings up to the number `dial` are overtaken.
   void identify(Session& session, uint64_t incarnation, const Name& own_name, uint64_t dial = 0);
+  // Records the number that the peer has within a scalable endpoint.
+  void set_context(Peer& peer, size_t context);
   // Null if no peer stands for it.
   Session* with_identity(uint64_t incarnation, const Name& own_name);
 
@@ -63,13 +69,18 @@ class PeerTable final : AddressTable::Observer {
   }
 
  private:
+  Session*& slot_of(fi_addr_t address);
+  [[nodiscard]] fi_addr_t address_of(const Peer& peer) const {
+    return addresses_.address_of(peer.name_, peer.context_);
+  }
   bool forget_identity(const Session& session);
   void restore(Session& session, Session::Stored stored);
   void on_inserted(fi_addr_t address, const Name& name) override;
-  void on_removed(fi_addr_t address, const Name& name) override;
+  void on_removed(fi_addr_t index, const Name& name) override;
 
-  std::vector<Session*> by_address_;
-  size_t address_count_ = 0;  // its size, which is quicker to read
+  Session* const* by_address_ = nullptr;  // these two are the first of by_context_, which is quicker to read so
+  size_t address_count_ = 0;
+  std::vector<std::vector<Session*>> by_context_{1};  // as far as any peer has one, and then by index
   AddressTable& addresses_;
   MakeSession make_;
   std::unordered_map<Name, std::unique_ptr<Session>, NameHash> by_name_;

@@ -17,6 +17,7 @@ namespace xfer {
 // A kHello or kWelcome.
 struct Greeted : wire::Greeting {
   std::vector<Name> addresses;
+  size_t context = 0;
 };
 
 // Why a session ends.

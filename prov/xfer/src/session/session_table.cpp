@@ -20,7 +20,7 @@ void SessionTable::add_link(Link& link) {
 void SessionTable::on_network_changed(const LocalNetwork& network) {
   network_.addresses = network.addresses;
   for (const LocalAddress& rail : network.rails) {
-    if (paths_.local(rail.interface.address) != nullptr) continue;
+    if (paths_.local(rail.interface.address) != nullptr || rail.interface.address.is_link_local()) continue;
     XFER_INFO(FI_LOG_EP_CTRL, "a new rail: %s port %u at %s", rail.device.c_str(), rail.port,
               rail.interface.address.ip_text().c_str());
     network_.rails.push_back(rail);

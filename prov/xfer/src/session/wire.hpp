@@ -128,6 +128,9 @@ enum Feature : uint32_t {
   kTakesFallback = 32,  // it listens on TCP
   kKnowsGpus = 64,      // it takes kWithdraw, entries with kOnGpu, and the status kFailed
   kOpensHandles = 128,  // of GPU memory
+  // These two say what the sender is, not what it can do.
+  kIsContext = 256,   // of a scalable endpoint, and not its first. The greeting's last 8 bytes are its number
+  kIsDatagram = 512,  // it is of type FI_EP_DGRAM, and its peer must be too
 };
 inline constexpr uint32_t kKnownFeatures =
     kReclaims | kRests | kLearnsRails | kFencesWrites | kChecksChanges | kTakesFallback | kKnowsGpus | kOpensHandles;

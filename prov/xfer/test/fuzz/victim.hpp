@@ -21,7 +21,7 @@ class Victim {
     region_.access = kRemoteRead | kRemoteWrite;
     open_region();
     make_links = std::move(links);
-    engine.emplace(config, addresses_, regions_, links_, nics_, reactor);
+    engine.emplace(config, addresses_, regions_, &links_, nics_, reactor);
     const CompletionSink sink{&queue};
     engine->bind({sink, sink, sink, sink, {}, {}}, false);
   }

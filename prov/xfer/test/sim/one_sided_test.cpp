@@ -1,4 +1,6 @@
 // Reads, writes, atomics and the region directory, held against the model in remote_world.cpp.
+#include <rdma/fi_rma.h>
+
 #include "sim/remote_world.hpp"
 #include "sim/trouble.hpp"
 
@@ -70,6 +72,50 @@ void either_side_may_die_or_close_at_any_position(void**) {
     at_every_position(weather, true, [](RemoteWorld& world) { world.close(0); });
     at_every_position(weather, true, [](RemoteWorld& world) { world.close(1); });
   }
+}
+
+// Posts reads and writes of the same bytes all at once, and cuts connections under them. Returns whether each read saw
+// what the writes before it had left, and no more.
+bool keeps_overlapping_accesses_in_turn(uint64_t seed, uint64_t order) {
+  constexpr size_t kLength = 80000;
+  Dice dice(seed);
+  std::vector<std::byte> model(kLength);
+  std::deque<std::pair<std::vector<std::byte>, std::vector<std::byte>>> buffers;  // as they are, and as they should be
+  RemoteWorld world(2, choose_weather(dice, {.cuts = true}), false, {}, seed);
+  Node& node = world.nodes[0];
+  world.kill(0);
+  node.info.tx_attr->msg_order = order;
+  world.start(0);
+  Area& area = world.open_area(1, {.length = kLength});
+  area.memory.write(0, model);
+  for (uint8_t number = 1; number <= 12; ++number) {
+    const size_t length = dice.pick<size_t>({8, 5000, kLength});
+    const bool reads = dice.chance(40);
+    if (!reads) std::fill_n(model.begin(), length, std::byte{number});
+    const std::vector<std::byte> expected(model.data(), model.data() + length);
+    const iovec piece{buffers.emplace_back(reads ? std::vector<std::byte>(length) : expected, expected).first.data(),
+                      length};
+    const fi_rma_iov range{RemoteWorld::kBase, length, area.key};
+    const fi_msg_rma message{&piece, nullptr, 1, node.address_of(1), &range, 1, nullptr, 0};
+    SIM_CHECK((reads ? fi_readmsg : fi_writemsg)(node.endpoint, &message, 0) == 0);
+  }
+  for (int steps = 0; total_of(node.access_counter) < buffers.size(); ++steps) {
+    SIM_CHECK(steps < 1000000);
+    if (steps < 600 && dice.chance(1)) cut_one(dice, world.network, static_cast<int>(dice.below(2)));
+    world.step();
+  }
+  world.settle();
+  return area.memory.read(0, kLength) == model &&
+         std::ranges::all_of(buffers, [](auto& each) { return each.first == each.second; });
+}
+
+void orders_hold_when_connections_fail_and_only_if_asked_for(void**) {
+  size_t passed_unordered = 0;
+  const uint64_t seeds = for_each_seed(60, [&](uint64_t seed) {
+    SIM_CHECK(keeps_overlapping_accesses_in_turn(seed, FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW));
+    passed_unordered += keeps_overlapping_accesses_in_turn(seed, 0) ? 1 : 0;
+  });
+  assert_true(seeds < 60 || passed_unordered < seeds);
 }
 
 void misses_share_one_refresh_and_hits_need_none(void**) {
@@ -468,6 +514,7 @@ int main() {
       cmocka_unit_test(a_cut_at_any_position_changes_nothing),
       cmocka_unit_test(a_key_may_be_reused_at_any_position),
       cmocka_unit_test(either_side_may_die_or_close_at_any_position),
+      cmocka_unit_test(orders_hold_when_connections_fail_and_only_if_asked_for),
       cmocka_unit_test(misses_share_one_refresh_and_hits_need_none),
       cmocka_unit_test(a_stale_entry_costs_one_refresh_and_no_dump),
       cmocka_unit_test(a_bad_request_costs_one_refresh_and_one_dump),

@@ -21,7 +21,7 @@ inline bool unshare_network() {
 
 // Moves this process there. The best default routes leave by "wan", which the kernel lists after "lan".
 //   lan   10.1.0.5/24   fd00:1::5/64   fe80::5/64
-//   wan   10.2.0.5/20   fd00:2::5/64
+//   wan   10.2.0.5/20   fd00:2::5/64   fe80::6/64
 //   twin  10.1.0.6/24
 //   off   10.3.0.5/24, down
 inline bool enter_private_network() {
@@ -29,8 +29,9 @@ inline bool enter_private_network() {
     set -e
     PATH=$PATH:/usr/sbin:/sbin
     for name in lan wan twin off; do
-      ip link add $name type dummy 2>/dev/null || { ip link add $name type veth peer name $name-end; ip link set $name-end up; }
+      ip link add $name type dummy 2>/dev/null || { ip link add $name type veth peer name $name-end; ip link set $name-end addrgenmode none; ip link set $name-end up; }
     done
+    for name in lan wan twin; do ip link set $name addrgenmode none; done
     for name in lo lan wan twin; do ip link set $name up; done
     ip address add 10.1.0.5/24 dev lan
     ip address add 10.2.0.5/20 dev wan
@@ -38,6 +39,7 @@ inline bool enter_private_network() {
     ip address add 10.3.0.5/24 dev off
     ip address add fd00:1::5/64 dev lan nodad
     ip address add fe80::5/64 dev lan nodad
+    ip address add fe80::6/64 dev wan nodad
     ip address add fd00:2::5/64 dev wan nodad
     ip route add default via 10.1.0.1 dev lan metric 100
     ip route add default via 10.2.0.1 dev wan metric 20

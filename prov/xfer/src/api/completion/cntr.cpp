@@ -44,8 +44,12 @@ int change(fid_cntr* handle, uint64_t value) {
   const Locked worker(object.worker);
   // The sum wraps around, so this also sets a lower value.
   if (!Adds) value -= Errors ? object.counter.errors() : object.counter.successes();
-  object.counter.add(Errors ? 0 : value, Errors ? value : 0);
-  return 0;
+  const bool may_trigger = !object.counter.thresholds.empty();
+  return guarded([&] {
+    object.counter.add(Errors ? 0 : value, Errors ? value : 0);
+    if (may_trigger) worker->poll();
+    return 0;
+  });
 }
 
 int wait(fid_cntr* handle, uint64_t threshold, int timeout) {

@@ -1,5 +1,7 @@
 #include "api/completion/cq.hpp"
 
+#include "api/address.hpp"
+
 namespace xfer {
 namespace {
 
@@ -54,9 +56,8 @@ ssize_t Cq::take_failure(fi_cq_err_entry& entry) {
     store(reinterpret_cast<std::byte*>(&entry) + kSourceOffset, failure.source);
   const bool sized = domain->fabric->api_version >= FI_VERSION(1, 5);
   if (failure.stranger) {
-    const SocketAddress address = failure.stranger->to_sockaddr();
     entry.prov_errno = kStranger;
-    give_error_data(entry, bytes_of(address).first(failure.stranger->sockaddr_size()), false, error_data_, sized);
+    give_error_data(entry, GivenAddress(*failure.stranger, domain->address_format).bytes(), false, error_data_, sized);
   } else if (entry.err == FI_ENOMSG || entry.err == FI_ECANCELED) {
     // The code says it all, and callers who expect these do not always initialise the entry.
     give_error_data(entry, {}, false, error_data_, sized);
@@ -67,8 +68,8 @@ ssize_t Cq::take_failure(fi_cq_err_entry& entry) {
   return 1;
 }
 
+// With no wait object there is nobody to wake. Mercury calls it all the same.
 void Cq::signal() {
-  require_wait_object();
   const Locked locked(worker);
   signalled_ = true;
   if (descriptor_) descriptor_->ring();
@@ -233,6 +234,29 @@ template <typename Entry>
 fi_ops_cq queue_ops = {sizeof(fi_ops_cq), read<Entry>,      read_from<Entry>, read_failure,
                        wait<Entry>,       wait_from<Entry>, signal,           describe};
 
+// A read that finds nothing shows that the application has no receive for the datagrams that have come.
+template <auto Entry>
+constexpr auto kDropping = [](fid_cq* handle, auto... arguments) {
+  auto& queue = static_cast<Cq&>(*handle);
+  const ssize_t result = (queue.plain_ops->*Entry)(handle, arguments...);
+  if (result != -FI_EAGAIN) return result;
+  return guarded([&] {
+    const Locked worker(queue.worker);
+    if (!queue.completions.empty()) return result;
+    for (Engine* engine : worker->engines()) engine->drop_datagrams(queue.completions);
+    return result;
+  });
+};
+
+fi_ops_cq datagram_ops = {sizeof(fi_ops_cq),
+                          kDropping<&fi_ops_cq::read>,
+                          kDropping<&fi_ops_cq::readfrom>,
+                          read_failure,
+                          kDropping<&fi_ops_cq::sread>,
+                          kDropping<&fi_ops_cq::sreadfrom>,
+                          signal,
+                          describe};
+
 fi_ops_cq* ops_for(fi_cq_format format) {
   switch (format) {
     case FI_CQ_FORMAT_UNSPEC:
@@ -246,6 +270,8 @@ fi_ops_cq* ops_for(fi_cq_format format) {
 
 }  // namespace
 
+void Cq::expect_datagrams() { ops = &datagram_ops; }
+
 int open_queue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** result, void* context) {
   return guarded([&] {
     require(attributes != nullptr && result != nullptr, FI_EINVAL, "fi_cq_open: a null argument");
@@ -253,6 +279,7 @@ int open_queue(fid_domain* domain, fi_cq_attr* attributes, fid_cq** result, void
     fi_ops_cq* ops = ops_for(attributes->format);
     auto* queue = new Cq(static_cast<Domain&>(*domain), attributes->wait_obj);
     *(*result = queue) = {{FI_CLASS_CQ, context, &base_ops}, ops};
+    queue->plain_ops = ops;
     if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
     return 0;
   });

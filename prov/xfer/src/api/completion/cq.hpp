@@ -18,8 +18,11 @@ struct Cq : fid_cq, Waitable {
   ssize_t take_failure(fi_cq_err_entry& entry);
   void signal();
   bool try_wait();
+  // It is about to get the receives of an FI_EP_DGRAM endpoint.
+  void expect_datagrams();
 
   CompletionQueue completions;
+  const fi_ops_cq* plain_ops = nullptr;  // those of its format
 
  private:
   bool signalled_ = false;

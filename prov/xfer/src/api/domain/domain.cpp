@@ -5,6 +5,8 @@
 #include "api/domain/address_vector.hpp"
 #include "api/domain/mr.hpp"
 #include "api/endpoint/endpoint.hpp"
+#include "api/endpoint/scalable_endpoint.hpp"
+#include "api/endpoint/shared_contexts.hpp"
 #include "api/info/hints.hpp"
 #include "api/transfer/arguments.hpp"
 #include "base/random.hpp"
@@ -20,14 +22,17 @@ int bind_domain(fid* /*domain*/, fid* other, uint64_t flags) {
 }
 
 fi_ops base_ops = object_ops<Domain>(bind_domain);
-fi_ops_domain domain_ops = {sizeof(fi_ops_domain), open_address_vector, open_queue,   open_endpoint,
-                            kUnsupported,          open_counter,        kUnsupported, kUnsupported,
-                            kUnsupported,          query_atomic,        kUnsupported, nullptr};
+fi_ops_domain domain_ops = {sizeof(fi_ops_domain),  open_address_vector, open_queue,   open_endpoint,
+                            open_scalable_endpoint, open_counter,        kUnsupported, open_shared_transmit,
+                            open_shared_receive,    query_atomic,        kUnsupported, nullptr};
 
 }  // namespace
 
 Domain::Domain(Fabric& parent, const fi_info& info)
-    : fid_domain{}, fabric(parent), source(Name::from_sockaddr(info.src_addr, info.src_addrlen)) {
+    : fid_domain{},
+      fabric(parent),
+      address_format(info.addr_format),
+      source(read_address(info.src_addr, info.src_addrlen)) {
   check_info(info, parent.api_version, settings);
   if (const fi_domain_attr* attributes = info.domain_attr) {
     auth_key.assign(attributes->auth_key, attributes->auth_key + attributes->auth_key_size);
@@ -49,11 +54,18 @@ EndpointConfig Domain::config_of(const fi_info& endpoint) const {
   return config;
 }
 
+std::optional<Name> Domain::source_of(const fi_info& endpoint) const {
+  const std::optional<Name> asked = read_address(endpoint.src_addr, endpoint.src_addrlen);
+  return asked || !source ? asked : source->with_port(0);
+}
+
 void Domain::start(const WorkerRef& worker, std::optional<Engine>& engine, EndpointConfig config,
-                   AddressTable& addresses, LinkSet& links, const std::function<void()>& prepare) {
-  config.name = links.name();
+                   AddressTable& addresses, LinkSet* links, const std::function<void()>& prepare) {
+  if (links != nullptr) {
+    config.name = links->name();
+    config.network = links->network();
+  }
   config.gpus = gpus ? &*gpus : nullptr;
-  config.network = links.network();
   config.host_has_endpoint = LinkSet::is_held;
   workers.start(worker, engine, [&](Reactor& reactor) {
     engine.emplace(std::move(config), addresses, regions, links, nics, reactor);

@@ -16,12 +16,16 @@ struct Domain : fid_domain, Used {
 
   // What an endpoint has from its own attributes, or else from the domain's. It has no name or links yet.
   [[nodiscard]] EndpointConfig config_of(const fi_info& endpoint) const;
-  // Starts an engine whose links listen. `prepare` runs before anything is polled. It is without the lock.
+  // The name that it asks for, or else the domain's address.
+  [[nodiscard]] std::optional<Name> source_of(const fi_info& endpoint) const;
+  // Starts an engine, whose links listen if it has any. `prepare` runs before anything is polled. It is without the
+  // lock.
   void start(const WorkerRef& worker, std::optional<Engine>& engine, EndpointConfig config, AddressTable& addresses,
-             LinkSet& links, const std::function<void()>& prepare);
+             LinkSet* links, const std::function<void()>& prepare);
 
   Use<Fabric> fabric;
   const Settings settings = read_settings();
+  const uint32_t address_format;
   std::optional<Name> source;
   std::vector<uint8_t> auth_key;
   uint32_t traffic_class = FI_TC_UNSPEC;

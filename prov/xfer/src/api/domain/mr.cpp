@@ -92,8 +92,10 @@ void pin_for_local_use(Domain& domain, Mr& mr, uint64_t access) {
 int control(fid* /*region*/, int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
 
 int bind(fid* handle, fid* other, uint64_t flags) {
+  static constexpr std::array<size_t, 5> kTaken{FI_CLASS_CNTR, FI_CLASS_EP, FI_CLASS_SEP, FI_CLASS_TX_CTX,
+                                                FI_CLASS_RX_CTX};
   return guarded([&] {
-    require(other != nullptr && (other->fclass == FI_CLASS_CNTR || other->fclass == FI_CLASS_EP), FI_EINVAL,
+    require(other != nullptr && std::ranges::count(kTaken, other->fclass) != 0, FI_EINVAL,
             "fi_mr_bind: a region takes only a counter or an endpoint");
     // A region serves every endpoint of its domain in any case.
     if (other->fclass == FI_CLASS_CNTR) object_of<RegionObject>(handle).bind(object_of<Cntr>(other), flags);
@@ -143,7 +145,8 @@ int register_memory(fid* handle, const iovec* pieces, size_t count, uint64_t acc
       const Workers::LockAll all(domain.workers);
       region.key = basic || (domain.mr_mode & FI_MR_PROV_KEY) != 0 ? domain.regions.fresh_key() : key;
       require(region.access == 0 || domain.regions.find(region.key) == nullptr, FI_ENOKEY,
-              "fi_mr_reg: another region has the requested key");
+              "fi_mr_reg: another region has the requested key. A program that asks for one key every time, such as "
+              "NIXL, needs FI_XFER_MR_BASIC=1");
       // Pages that may be replaced are left to the registration cache, so their desc holds nothing.
       object->mr = on_gpu ? &on_gpu->mr : &domain.mrs.open(is_allocated ? buffer : Buffer(Piece{}));
       if (region.access != 0) domain.regions.add(region);

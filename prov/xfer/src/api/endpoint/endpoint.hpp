@@ -1,19 +1,26 @@
-// fid_ep. One of type FI_EP_MSG differs only in having a connector, and through it one peer.
+// fid_ep. One of type FI_EP_MSG differs only in having a connector, and through it one peer. A scalable endpoint is
+// several of them, and a shared receive context is one with no links.
 #pragma once
-
-#include <rdma/fi_atomic.h>
-#include <rdma/fi_endpoint.h>
-#include <rdma/fi_tagged.h>
 
 #include <list>
 
+#include "api/address.hpp"
 #include "api/completion/cntr.hpp"
 #include "api/completion/cq.hpp"
 #include "api/domain/address_vector.hpp"
+#include "api/endpoint/op_tables.hpp"
 #include "api/endpoint/options.hpp"
 #include "api/endpoint/passive_endpoint.hpp"
+#include "api/endpoint/shared_contexts.hpp"
 
 namespace xfer {
+
+inline constexpr uint64_t kBothDirections = FI_TRANSMIT | FI_RECV;
+
+// What counters count for FI_TRANSMIT, or for FI_RECV.
+constexpr uint64_t counted_in(uint64_t direction) {
+  return direction == FI_RECV ? FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE : FI_SEND | FI_READ | FI_WRITE;
+}
 
 class Endpoint : public fid_ep, public Used {
  public:
@@ -31,18 +38,39 @@ class Endpoint : public fid_ep, public Used {
   };
 
   Endpoint(Domain& parent, const fi_info& info);
+  // A pair of contexts of a scalable endpoint, or with no links a shared receive context.
+  Endpoint(Domain& parent, const fi_info& info, std::unique_ptr<LinkSet> links, size_t context);
 
   void take_request(PassiveEndpoint::Request& request);
   void bind(struct fid& other, uint64_t flags);
-  void enable();
+  // Peers can reach it from now on.
+  void start_engine();
+  // `directions` has FI_TRANSMIT, FI_RECV or both.
+  void enable(uint64_t directions = kBothDirections);
+  // Ends one direction's operations, and unbinds its queue and counters.
+  void disable(uint64_t direction);
+  // Takes the default flags and the order of a transmit context.
+  void take_attributes(const fi_tx_attr& attributes);
   void set_name(const Name& name);
+  // `flags` have FI_TRANSMIT or FI_RECV. The first of these returns the others.
+  [[nodiscard]] uint64_t check_default_flags(uint64_t flags) const;
   void set_default_flags(uint64_t flags);
   void set_min_multi_receive(size_t size);
   void permit_shared_memory(bool permitted);
   [[nodiscard]] bool uses_shared_memory() const { return config_.settings.use_shm; }
   void set_gpu_options(const GpuOptions& options);
   [[nodiscard]] const GpuOptions& gpu_options() const { return config_.gpu_options; }
-  [[nodiscard]] Name name() const;
+  [[nodiscard]] GivenAddress name() const;
+  [[nodiscard]] bool is_datagram() const { return config_.is_datagram; }
+  [[nodiscard]] bool is_bound_to(const struct fid& vector) const {
+    return addresses_ && &(*addresses_)->fid == &vector;
+  }
+  // The calls themselves, without what relay.hpp puts before them.
+  [[nodiscard]] const OpTables& direct_ops() const { return direct_ops_; }
+  // Without any lock.
+  void catch_up_with_addresses() const {
+    if (addresses_) (*addresses_)->catch_up();
+  }
   [[nodiscard]] size_t min_multi_receive() const { return min_multi_receive_; }
   [[nodiscard]] fi_xfer_counts counts(const Worker& locked) const;
   void before_close();
@@ -95,14 +123,17 @@ class Endpoint : public fid_ep, public Used {
     return (flags & kCompletionLevels) == FI_INJECT_COMPLETE ? Level::kInject : Level::kTransmit;
   }
 
+  void bind_queue(Cq& queue, uint64_t flags);
   void bind_counter(Cntr& counter, uint64_t flags);
+  void bind_shared_receive(Endpoint& shared);
+  void make_ops();
   void install_ops();
-  void start_engine();
+  void take_defaults(uint64_t directions);
   void bind_sinks();
 
   fi_addr_t address_mask_ = ~fi_addr_t{0};  // turns every address into the peer's, if there is only one
   TxAttr defaults_;
-  bool enabled_ = false;
+  uint64_t enabled_ = 0;  // directions
   EndpointConfig config_;
   size_t min_multi_receive_ = 64;
   std::optional<Use<AddressVector>> addresses_;
@@ -110,10 +141,12 @@ class Endpoint : public fid_ep, public Used {
   std::optional<EventQueue::Binding> connection_events_;
   std::list<std::pair<uint64_t, Use<Cntr>>> counters_;  // with the flags that each was bound for
   std::unique_ptr<LinkSet> links_;
-  fi_ops_msg message_ops_{};
-  fi_ops_tagged tagged_ops_{};
-  fi_ops_rma rma_ops_{};
-  fi_ops_atomic atomic_ops_{};
+  OpTables direct_ops_{};
+  std::optional<Use<SharedTransmit>> shared_transmit_;
+  std::optional<Use<Endpoint>> shared_receive_;
+  // These two if it is a shared receive context.
+  std::list<const Endpoint*> sharers_;  // that are enabled
+  AddressTable no_addresses_;
 
  public:
   std::optional<Engine> engine;  // once enabled, or once it has taken a connection request
@@ -123,8 +156,6 @@ inline Endpoint& endpoint_of(fid_ep* handle) { return static_cast<Endpoint&>(*ha
 
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** result, void* context);
 
-// The calls that move no data.
-void install_control_ops(fid_ep& endpoint, void* context);
 // fi_open_ops, for the calls of rdma/fi_ext_xfer.h.
 int open_extension(fid* endpoint, const char* name, uint64_t flags, void** result, void* context);
 

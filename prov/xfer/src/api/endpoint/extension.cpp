@@ -1,7 +1,7 @@
 // The calls of rdma/fi_ext_xfer.h.
 #include <cstdio>
 
-#include "api/endpoint/endpoint.hpp"
+#include "api/endpoint/control.hpp"
 
 namespace xfer {
 namespace {
@@ -10,9 +10,10 @@ namespace {
 template <typename Body>
 auto inspect(fid_ep* handle, Body body) {
   return guarded([&] {
-    require(handle != nullptr && handle->fid.ops->close == close_object<Endpoint>, FI_EINVAL,
+    require(handle != nullptr && has_endpoint_behind(*handle), FI_EINVAL,
             "fi_xfer_ops: that is not an endpoint of xfer's");
-    return body(endpoint_of(handle), *Locked(endpoint_of(handle).worker));
+    Endpoint& endpoint = endpoint_behind(&handle->fid);
+    return body(endpoint, *Locked(endpoint.worker));
   });
 }
 

@@ -1,6 +1,6 @@
 #include "api/endpoint/options.hpp"
 
-#include "api/endpoint/endpoint.hpp"
+#include "api/endpoint/control.hpp"
 
 namespace xfer {
 namespace {
@@ -24,9 +24,12 @@ bool take_switch(const void* value, size_t length) { return take_option<uint8_t>
 }  // namespace
 
 int get_endpoint_option(fid* handle, int level, int name, void* value, size_t* length) {
-  const auto& endpoint = object_of<Endpoint>(handle);
+  const Endpoint& endpoint = endpoint_behind(handle);
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
-  if (is_size(name)) return give_option(endpoint.sizes[name - kFirstSize], value, length);
+  if (is_size(name)) {
+    const size_t size = endpoint.sizes[name - kFirstSize];
+    return give_option(endpoint.is_datagram() ? std::min(size, kMaxDatagramSize) : size, value, length);
+  }
   if (endpoint.gpu_mrs != nullptr && name == kCudaPermitted)
     return give_option(endpoint.gpu_options().may_call_driver, value, length);
   if (endpoint.gpu_mrs != nullptr && name == FI_OPT_FI_HMEM_P2P)
@@ -44,7 +47,7 @@ int get_endpoint_option(fid* handle, int level, int name, void* value, size_t* l
 int set_endpoint_option(fid* handle, int level, int name, const void* value, size_t length) {
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
   return guarded([&] {
-    auto& endpoint = object_of<Endpoint>(handle);
+    Endpoint& endpoint = endpoint_behind(handle);
     if (is_size(name)) {
       const auto size = take_option<size_t>(value, length);
       require(size <= kLargestSizes[name - kFirstSize], FI_EINVAL, "fi_setopt: the size is above what xfer supports");

@@ -2,7 +2,7 @@
 
 #include <rdma/fi_cm.h>
 
-#include "api/domain/address_vector.hpp"
+#include "api/address.hpp"
 #include "api/endpoint/options.hpp"
 
 namespace xfer {
@@ -31,7 +31,7 @@ PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info)
       domain_(fabric, info),
       links_(std::make_unique<LinkSet>(domain_.source, domain_.settings)),
       name_(links_->name()) {
-  require(info.ep_attr == nullptr || info.ep_attr->type != FI_EP_RDM, FI_EINVAL,
+  require(info.ep_attr == nullptr || (info.ep_attr->type != FI_EP_RDM && info.ep_attr->type != FI_EP_DGRAM), FI_EINVAL,
           "fi_passive_ep: only FI_EP_MSG has listeners");
   // The core fills these in for what fi_getinfo returns, but never sees a connection request.
   if (fi_fabric_attr* attributes = info_->fabric_attr) {
@@ -57,7 +57,7 @@ void PassiveEndpoint::listen() {
   EndpointConfig config = domain_.config_of(*info_);
   config.remote_access = 0;
   config.is_connected = true;
-  domain_.start(worker_, engine_, std::move(config), addresses_, *links_, [&] { attach(*engine_); });
+  domain_.start(worker_, engine_, std::move(config), addresses_, links_.get(), [&] { attach(*engine_); });
 }
 
 void PassiveEndpoint::set_name(const Name& name) {
@@ -73,8 +73,8 @@ std::unique_ptr<LinkSet> PassiveEndpoint::give_up_address() {
 
 void PassiveEndpoint::on_request(const Introduction& introduction, uint64_t session, Bytes data) {
   OwnedInfo info = copy_of(*info_);
-  set_address(name_, info->src_addr, info->src_addrlen);
-  set_address(introduction.caller, info->dest_addr, info->dest_addrlen);
+  GivenAddress(name_, info->addr_format).replace(info->src_addr, info->src_addrlen);
+  GivenAddress(introduction.caller, info->addr_format).replace(info->dest_addr, info->dest_addrlen);
   requests_.push_back({{FI_CLASS_CONNREQ, nullptr, &request_ops}, this, introduction, session});
   info->handle = &requests_.back();
   events_->report_request(data, std::move(info));
@@ -119,12 +119,11 @@ int get_option(fid* /*handle*/, int level, int name, void* value, size_t* length
 
 int set_name(fid* handle, void* address, size_t length) {
   return with_object<PassiveEndpoint>(
-      handle, [&](PassiveEndpoint& listener) { listener.set_name(check_name(address, length)); });
+      handle, [&](PassiveEndpoint& listener) { listener.set_name(check_address(address, length)); });
 }
 
 int get_name(fid* handle, void* address, size_t* length) {
-  return guarded(
-      [&] { return copy_name_out(object_of<PassiveEndpoint>(handle).name(), address, length) ? 0 : -FI_ETOOSMALL; });
+  return guarded([&] { return object_of<PassiveEndpoint>(handle).name().copy_to(address, length); });
 }
 
 int listen(fid_pep* handle) {

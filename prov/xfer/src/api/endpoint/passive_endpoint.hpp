@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "api/address.hpp"
 #include "api/completion/eq.hpp"
 
 namespace xfer {
@@ -26,7 +27,7 @@ class PassiveEndpoint final : public fid_pep, public Used, Listener {
   // Refers the caller to the endpoint `taker`.
   void hand_over(const Request& request, const Name& taker);
   void set_name(const Name& name);
-  [[nodiscard]] const Name& name() const { return name_; }
+  [[nodiscard]] GivenAddress name() const { return {name_, domain_.address_format}; }
   // For an active endpoint that takes its address.
   std::unique_ptr<LinkSet> give_up_address();
   void before_close();

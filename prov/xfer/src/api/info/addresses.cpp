@@ -1,8 +1,10 @@
 #include "api/info/addresses.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <string_view>
 
+#include "api/address.hpp"
 #include "api/info/hints_offer.hpp"
 #include "api/info/resolve.hpp"
 #include "base/error.hpp"
@@ -17,6 +19,7 @@ struct End {
   std::vector<Name> names;
   std::string field;
   std::string asked;
+  uint32_t scope = 0;  // the interface of a link-local address, if it was given
 };
 
 template <typename Describe>
@@ -50,15 +53,21 @@ void keep_those_with(const char* field, std::string_view asked, std::string (*de
 End resolve(const AddressRequest& request) {
   const std::string_view host = trimmed(text_of(request.node));
   return {resolve_names(request.node, request.service, request.flags), host.empty() ? "service" : "node",
-          quoted(host.empty() ? trimmed(text_of(request.service)) : host)};
+          quoted(host.empty() ? trimmed(text_of(request.service)) : host), scope_in(host)};
 }
 
 End hinted(const char* field, const void* address, size_t size) {
   if (address == nullptr) return {};
-  const std::optional<Name> name = Name::from_sockaddr(address, size);
+  const std::optional<Name> name = read_address(address, size);
   if (!name)
-    refuse_field(field, format("an unknown address of %zu bytes", size), "xfer offers sockaddr_in and sockaddr_in6");
-  return {{*name}, field, name->text()};
+    refuse_field(field, format("an unknown address of %zu bytes", size),
+                 "xfer offers sockaddr_in and sockaddr_in6, and their texts");
+  End end{{*name}, field, name->text()};
+  if (!name->is_link_local()) return end;
+  const auto* bytes = static_cast<const char*>(address);
+  end.scope = is_address_text(address, size) ? scope_in({bytes, strnlen(bytes, size)})
+                                             : load<sockaddr_in6>(bytes).sin6_scope_id;
+  return end;
 }
 
 std::optional<Name> source_on(const Interface& interface, const End& source) {
@@ -78,6 +87,8 @@ enum class Reach : uint8_t { kRouted, kDirect, kLastResort, kNone };
 // `chosen` says that the user has picked the source, and may know better.
 Reach reach(const EntryAddresses& entry, const Name& destination, bool chosen, const Settings& settings) {
   if (destination.ip_version != entry.source.ip_version || destination.is_wildcard()) return Reach::kNone;
+  if (destination.is_link_local() || entry.source.is_link_local())
+    return entry.local.interface.subnet_contains(destination) ? Reach::kDirect : Reach::kNone;
   if (source_for(destination) == entry.source.with_port(0)) return Reach::kRouted;
   if (entry.local.interface.subnet_contains(destination)) return Reach::kDirect;
   if (!settings.needs_rail() && is_local(destination)) return Reach::kLastResort;
@@ -109,6 +120,15 @@ std::vector<EntryAddresses> those_reaching(const End& destination, const std::ve
 
 }  // namespace
 
+bool mentions_link_local(const AddressRequest& request) {
+  const auto is_link_local = [](const void* address, size_t size) {
+    return read_address(address, size).value_or(Name{}).is_link_local();
+  };
+  return (request.node != nullptr && strcasestr(request.node, "fe80:") != nullptr) ||
+         is_link_local(request.hints.src_addr, request.hints.src_addrlen) ||
+         is_link_local(request.hints.dest_addr, request.hints.dest_addrlen);
+}
+
 std::vector<EntryAddresses> choose_addresses(const AddressRequest& request, std::vector<LocalAddress> locals,
                                              const Settings& settings) {
   const fi_info& hints = request.hints;
@@ -127,6 +147,8 @@ std::vector<EntryAddresses> choose_addresses(const AddressRequest& request, std:
 
   std::vector<EntryAddresses> entries;
   for (const LocalAddress& local : locals) {
+    const auto is_elsewhere = [&](const End& end) { return end.scope != 0 && end.scope != local.interface.index(); };
+    if (local.interface.address.is_link_local() && (is_elsewhere(source) || is_elsewhere(destination))) continue;
     if (const std::optional<Name> name = source_on(local.interface, source))
       entries.push_back({local, *name, std::nullopt});
   }
@@ -141,6 +163,12 @@ std::vector<EntryAddresses> choose_addresses(const AddressRequest& request, std:
     for (const EntryAddresses& entry : entries) locals.push_back(entry.local);
     refuse_field(destination.field, destination.asked + " as the destination",
                  offer_text(locals, ip_of) + ", with no route to it");
+  }
+  if (reaching.front().source.is_link_local() &&
+      reaching.front().local.interface.name != reaching.back().local.interface.name) {
+    refuse_field(
+        destination.field, destination.asked + " as the destination",
+        "that may be on any of several links: add the interface, as in %" + reaching.front().local.interface.name);
   }
   return reaching;
 }

@@ -30,6 +30,8 @@ inline std::string domain_name(const LocalAddress& local) {
   return local.device.empty() ? local.interface.name : local.device;
 }
 
+bool mentions_link_local(const AddressRequest& request);
+
 // Those of `locals` that suit the request, best first. Throws Error(FI_ENODATA), naming the field, if none does.
 std::vector<EntryAddresses> choose_addresses(const AddressRequest& request, std::vector<LocalAddress> locals,
                                              const Settings& settings);

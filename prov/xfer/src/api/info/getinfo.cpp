@@ -9,6 +9,7 @@
 #include <new>
 #include <string_view>
 
+#include "api/address.hpp"
 #include "api/info/addresses.hpp"
 #include "api/info/hints.hpp"
 #include "api/info/hints_offer.hpp"
@@ -71,11 +72,11 @@ void warn_of_misspellings() {
 
 // Without a device xfer reaches no other host, so unless it or its TCP link was asked for, it leaves such addresses to
 // other providers.
-std::vector<LocalAddress> usable_addresses(const Settings& settings, bool named) {
-  std::vector<LocalAddress> locals = local_addresses(settings);
+std::vector<LocalAddress> usable_addresses(const Settings& settings, bool named, bool with_link_local) {
+  std::vector<LocalAddress> locals = local_addresses(settings, with_link_local);
   if (locals.empty()) {
     if (settings.needs_rail()) throw why_no_verbs(settings);
-    const std::string among = settings.devices.empty() ? "" : " among FI_XFER_DEVICES";
+    const std::string among = settings.restricts_devices() ? " among FI_XFER_DEVICES" : "";
     throw Error(FI_ENODEV, "no interface" + among + " is up and has an IP address",
                 "bring one up, or let the setting name another");
   }
@@ -90,9 +91,10 @@ std::vector<LocalAddress> usable_addresses(const Settings& settings, bool named)
 
 void set_addresses(const EntryAddresses& addresses, uint32_t asked_format, fi_info& entry) {
   const uint32_t exact_format = addresses.source.ip_version == 6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
-  entry.addr_format = asked_format == FI_SOCKADDR ? asked_format : exact_format;
-  set_address(addresses.source, entry.src_addr, entry.src_addrlen);
-  if (addresses.destination) set_address(*addresses.destination, entry.dest_addr, entry.dest_addrlen);
+  entry.addr_format = asked_format == FI_SOCKADDR || asked_format == FI_ADDR_STR ? asked_format : exact_format;
+  GivenAddress(addresses.source, asked_format).replace(entry.src_addr, entry.src_addrlen);
+  if (addresses.destination)
+    GivenAddress(*addresses.destination, asked_format).replace(entry.dest_addr, entry.dest_addrlen);
   entry.fabric_attr->name = copy_text(fabric_name(addresses.local));
   entry.domain_attr->name = copy_text(domain_name(addresses.local));
 }
@@ -130,7 +132,8 @@ int answer_getinfo(const AddressRequest& request, uint32_t api_version, fi_info*
     warn_of_misspellings();
     const Settings settings = read_settings();
     check_hints(request.hints, api_version, settings);  // before any device is opened or name resolved
-    const std::vector<EntryAddresses> chosen = choose_addresses(request, usable_addresses(settings, named), settings);
+    const std::vector<EntryAddresses> chosen =
+        choose_addresses(request, usable_addresses(settings, named, mentions_link_local(request)), settings);
     *info = make_entries(chosen, request.hints, api_version, settings).release();
     return 0;
   } catch (const Error& error) {

@@ -53,8 +53,7 @@ void check_limit(const char* field, size_t asked, size_t offered) {
 }
 
 void check_context_count(const char* field, size_t asked) {
-  if (asked == FI_SHARED_CONTEXT) refuse(field, "FI_SHARED_CONTEXT", "one context of the endpoint's own");
-  check_limit(field, asked, 1);
+  if (asked != FI_SHARED_CONTEXT) check_limit(field, asked, kMostContexts);
 }
 
 void check_tclass(const char* field, uint32_t asked) {
@@ -75,8 +74,8 @@ void check_progress(const char* field, uint32_t asked, const Settings& settings)
 
 void check(const fi_tx_attr& asked) {
   check_bits("tx_attr.caps", asked.caps & ~kNotTransmitCaps, kAllCaps & ~kNotTransmitCaps, FI_TYPE_CAPS);
-  check_bits("tx_attr.op_flags", asked.op_flags, kTransmitOpFlags, FI_TYPE_OP_FLAGS);
-  check_bits("tx_attr.msg_order", asked.msg_order, kMessageOrder, FI_TYPE_MSG_ORDER);
+  check_bits("tx_attr.op_flags", asked.op_flags, kTransmitOpFlags | FI_TRIGGER, FI_TYPE_OP_FLAGS);
+  check_bits("tx_attr.msg_order", asked.msg_order, kMessageOrder | order::kOnRequest, FI_TYPE_MSG_ORDER);
   if (asked.comp_order != 0) refuse("tx_attr.comp_order", format("0x%" PRIx64, asked.comp_order), "none");
   check_limit("tx_attr.inject_size", asked.inject_size, kInjectSize);
   check_limit("tx_attr.iov_limit", asked.iov_limit, kIovLimit);
@@ -86,24 +85,25 @@ void check(const fi_tx_attr& asked) {
 
 void check(const fi_rx_attr& asked) {
   check_bits("rx_attr.caps", asked.caps & ~kNotReceiveCaps, kAllCaps & ~kNotReceiveCaps, FI_TYPE_CAPS);
-  check_bits("rx_attr.op_flags", asked.op_flags, kReceiveOpFlags, FI_TYPE_OP_FLAGS);
-  check_bits("rx_attr.msg_order", asked.msg_order, kMessageOrder, FI_TYPE_MSG_ORDER);
+  check_bits("rx_attr.op_flags", asked.op_flags, kReceiveOpFlags | FI_TRIGGER, FI_TYPE_OP_FLAGS);
+  check_bits("rx_attr.msg_order", asked.msg_order, kMessageOrder | order::kOnRequest, FI_TYPE_MSG_ORDER);
   if (asked.comp_order != 0) refuse("rx_attr.comp_order", format("0x%" PRIx64, asked.comp_order), "none");
   check_limit("rx_attr.iov_limit", asked.iov_limit, kIovLimit);
 }
 
 void check(const fi_ep_attr& asked) {
-  if (const uint32_t type = number_in(asked.type); type != FI_EP_UNSPEC && type != FI_EP_RDM && type != FI_EP_MSG) {
-    refuse("ep_attr.type", enum_text(type, FI_TYPE_EP_TYPE), "FI_EP_RDM and FI_EP_MSG");
+  const uint32_t type = number_in(asked.type);
+  if (type != FI_EP_UNSPEC && type != FI_EP_RDM && type != FI_EP_MSG && type != FI_EP_DGRAM) {
+    refuse("ep_attr.type", enum_text(type, FI_TYPE_EP_TYPE), "FI_EP_RDM, FI_EP_MSG and FI_EP_DGRAM");
   }
-  if (asked.protocol != FI_PROTO_UNSPEC && asked.protocol != kProtocol) {
-    refuse("ep_attr.protocol", enum_text(asked.protocol, FI_TYPE_PROTOCOL), format("its own, 0x%x", kProtocol));
+  if (asked.protocol != FI_PROTO_UNSPEC && asked.protocol != FI_PROTO_XFER) {
+    refuse("ep_attr.protocol", enum_text(asked.protocol, FI_TYPE_PROTOCOL), format("its own, 0x%x", FI_PROTO_XFER));
   }
   check_limit("ep_attr.protocol_version", asked.protocol_version, kWireVersion);
-  check_limit("ep_attr.max_msg_size", asked.max_msg_size, kMaxMessageSize);
-  check_limit("ep_attr.max_order_raw_size", asked.max_order_raw_size, max_order_size(FI_ORDER_ATOMIC_RAW));
-  check_limit("ep_attr.max_order_war_size", asked.max_order_war_size, max_order_size(FI_ORDER_ATOMIC_WAR));
-  check_limit("ep_attr.max_order_waw_size", asked.max_order_waw_size, max_order_size(FI_ORDER_ATOMIC_WAW));
+  check_limit("ep_attr.max_msg_size", asked.max_msg_size, max_message_size(type));
+  check_limit("ep_attr.max_order_raw_size", asked.max_order_raw_size, kMaxMessageSize);
+  check_limit("ep_attr.max_order_war_size", asked.max_order_war_size, kMaxMessageSize);
+  check_limit("ep_attr.max_order_waw_size", asked.max_order_waw_size, kMaxMessageSize);
   check_context_count("ep_attr.tx_ctx_cnt", asked.tx_ctx_cnt);
   check_context_count("ep_attr.rx_ctx_cnt", asked.rx_ctx_cnt);
 }
@@ -126,10 +126,10 @@ void check(const fi_domain_attr& asked, const Settings& settings) {
   check_limit("domain_attr.ep_cnt", asked.ep_cnt, kObjectsPerDomain);
   check_limit("domain_attr.tx_ctx_cnt", asked.tx_ctx_cnt, kObjectsPerDomain);
   check_limit("domain_attr.rx_ctx_cnt", asked.rx_ctx_cnt, kObjectsPerDomain);
-  check_limit("domain_attr.max_ep_tx_ctx", asked.max_ep_tx_ctx, 1);
-  check_limit("domain_attr.max_ep_rx_ctx", asked.max_ep_rx_ctx, 1);
-  check_limit("domain_attr.max_ep_stx_ctx", asked.max_ep_stx_ctx, 0);
-  check_limit("domain_attr.max_ep_srx_ctx", asked.max_ep_srx_ctx, 0);
+  check_limit("domain_attr.max_ep_tx_ctx", asked.max_ep_tx_ctx, kMostContexts);
+  check_limit("domain_attr.max_ep_rx_ctx", asked.max_ep_rx_ctx, kMostContexts);
+  check_limit("domain_attr.max_ep_stx_ctx", asked.max_ep_stx_ctx, kObjectsPerDomain);
+  check_limit("domain_attr.max_ep_srx_ctx", asked.max_ep_srx_ctx, kObjectsPerDomain);
   check_limit("domain_attr.cntr_cnt", asked.cntr_cnt, kObjectsPerDomain);
   check_limit("domain_attr.mr_iov_limit", asked.mr_iov_limit, kIovLimit);
   check_bits("domain_attr.caps", asked.caps, kAllCaps & kDomainCaps, FI_TYPE_CAPS);
@@ -152,9 +152,15 @@ void check_caps_fit_together(const fi_info& hints) {
   const auto refuse_caps = [&](uint64_t bits, const char* offered) {
     refuse((hints.caps & bits) != 0 ? "caps" : "rx_attr.caps", bits_text(bits, FI_TYPE_CAPS), offered);
   };
-  if (or_empty(hints.ep_attr).type == FI_EP_MSG && (asked & kRdmOnlyCaps) != 0) {
-    refuse_caps(asked & kRdmOnlyCaps, "that only on FI_EP_RDM");
-  }
+  const fi_ep_attr& endpoint = or_empty(hints.ep_attr);
+  if (endpoint.type == FI_EP_MSG && (asked & kAddressedCaps) != 0)
+    refuse_caps(asked & kAddressedCaps, "that only on endpoints with an address vector");
+  if (shares_receives(hints) && (asked & FI_DIRECTED_RECV) != 0)
+    refuse_caps(FI_DIRECTED_RECV, "that only without a shared receive context");
+  if (endpoint.type != FI_EP_UNSPEC && endpoint.type != FI_EP_RDM && asks_for_contexts(hints))
+    refuse("ep_attr.type", enum_text(endpoint.type, FI_TYPE_EP_TYPE), "scalable endpoints only of type FI_EP_RDM");
+  if (((or_empty(hints.tx_attr).op_flags | or_empty(hints.rx_attr).op_flags) & ~asked & FI_TRIGGER) != 0)
+    refuse("op_flags", "FI_TRIGGER", "that only with the capability FI_TRIGGER");
   if ((asked & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR) refuse_caps(FI_SOURCE_ERR, "that only with FI_SOURCE");
 }
 
@@ -169,10 +175,11 @@ void check_gpu(const fi_info& hints, const Settings& settings) {
 }
 
 void check_address_format(uint32_t asked) {
-  if (asked != FI_FORMAT_UNSPEC && asked != FI_SOCKADDR && asked != FI_SOCKADDR_IN && asked != FI_SOCKADDR_IN6) {
+  if (asked != FI_FORMAT_UNSPEC && asked != FI_SOCKADDR && asked != FI_SOCKADDR_IN && asked != FI_SOCKADDR_IN6 &&
+      asked != FI_ADDR_STR) {
     const std::string text = enum_text(asked, FI_TYPE_ADDR_FORMAT);
     if (text == "FI_SOCKADDR_IP") return;  // from 2.3, so only the running library knows its number
-    refuse("addr_format", text, "FI_SOCKADDR, FI_SOCKADDR_IN and FI_SOCKADDR_IN6");
+    refuse("addr_format", text, "FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6 and FI_ADDR_STR");
   }
 }
 

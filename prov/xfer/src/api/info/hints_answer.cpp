@@ -37,7 +37,6 @@ void echo_auth_key(const Attr& asked, Attr& reply) {
 void answer(const fi_tx_attr& asked, uint64_t caps, fi_tx_attr& reply) {
   reply.caps = caps_of_direction(asked.caps, caps, kNotTransmitCaps);
   reply.op_flags = asked.op_flags | ((asked.op_flags & kCompletionLevels) == 0 ? FI_TRANSMIT_COMPLETE : 0);
-  reply.msg_order = kMessageOrder;
   reply.inject_size = kInjectSize;
   reply.size = std::max(asked.size, kNominalQueueSize);
   reply.iov_limit = kIovLimit;
@@ -48,21 +47,19 @@ void answer(const fi_tx_attr& asked, uint64_t caps, fi_tx_attr& reply) {
 void answer(const fi_rx_attr& asked, uint64_t caps, fi_rx_attr& reply) {
   reply.caps = caps_of_direction(asked.caps, caps, kNotReceiveCaps);
   reply.op_flags = asked.op_flags;
-  reply.msg_order = kMessageOrder;
   reply.size = std::max(asked.size, kNominalQueueSize);
   reply.iov_limit = kIovLimit;
 }
 
 void answer(const fi_ep_attr& asked, fi_ep_type type, fi_ep_attr& reply) {
   reply.type = type;
-  reply.protocol = kProtocol;
+  reply.protocol = FI_PROTO_XFER;
   reply.protocol_version = kWireVersion;
-  reply.max_msg_size = kMaxMessageSize;
-  reply.max_order_raw_size = max_order_size(FI_ORDER_ATOMIC_RAW);
-  reply.max_order_war_size = max_order_size(FI_ORDER_ATOMIC_WAR);
-  reply.max_order_waw_size = max_order_size(FI_ORDER_ATOMIC_WAW);
+  reply.max_msg_size = max_message_size(type);
+  reply.max_order_raw_size = reply.max_order_war_size = reply.max_order_waw_size = kMaxMessageSize;
   reply.mem_tag_format = asked_or(asked.mem_tag_format, kEveryTagBit);
-  reply.tx_ctx_cnt = reply.rx_ctx_cnt = 1;
+  reply.tx_ctx_cnt = asked_or<size_t>(asked.tx_ctx_cnt, 1);
+  reply.rx_ctx_cnt = asked_or<size_t>(asked.rx_ctx_cnt, 1);
 }
 
 void answer(const fi_domain_attr& asked, const Settings& settings, fi_domain_attr& reply) {
@@ -75,12 +72,34 @@ void answer(const fi_domain_attr& asked, const Settings& settings, fi_domain_att
   reply.mr_key_size = kMrKeySize;
   reply.cq_data_size = kCqDataSize;
   reply.cq_cnt = reply.cntr_cnt = reply.ep_cnt = reply.tx_ctx_cnt = reply.rx_ctx_cnt = kObjectsPerDomain;
-  reply.max_ep_tx_ctx = reply.max_ep_rx_ctx = 1;
   reply.mr_iov_limit = kIovLimit;
-  reply.caps = kAllCaps & kDomainCaps;
   reply.max_err_data = kMaxErrorData;
   reply.mr_cnt = std::max(asked.mr_cnt, kNominalRegionCount);
   reply.tclass = asked.tclass;
+}
+
+// Programs use contexts wherever they are offered, so those that ask for none are offered none by default.
+void answer_contexts(const fi_info& hints, fi_ep_type type, const Settings& settings, fi_domain_attr& reply) {
+  const fi_domain_attr& asked = or_empty(hints.domain_attr);
+  reply.max_ep_tx_ctx = reply.max_ep_rx_ctx = type != FI_EP_RDM          ? 1
+                                              : asks_for_contexts(hints) ? kMostContexts
+                                                                         : settings.contexts;
+  const bool shares = settings.contexts > 1 || shares_receives(hints) || asked.max_ep_stx_ctx != 0 ||
+                      asked.max_ep_srx_ctx != 0 || or_empty(hints.ep_attr).tx_ctx_cnt == FI_SHARED_CONTEXT;
+  reply.max_ep_stx_ctx = reply.max_ep_srx_ctx = shares ? kObjectsPerDomain : 0;
+}
+
+// What a datagram endpoint has beyond messages is reliable, and only granted on request.
+constexpr uint64_t kBeyondDatagrams = FI_TAGGED | kOneSidedCaps;
+
+uint64_t caps_for(const fi_info& hints, fi_ep_type type, const Settings& settings) {
+  const uint64_t asked = asked_caps(hints);
+  uint64_t caps = granted_caps(hints) | (or_empty(hints.domain_attr).caps & FI_SHARED_AV);
+  if (type == FI_EP_DGRAM && (asked & kBeyondDatagrams) == 0)
+    caps &= granted_caps(asked | FI_MSG) | FI_SOURCE | FI_SHARED_AV;
+  if (type == FI_EP_MSG) caps &= ~kAddressedCaps;
+  if (type == FI_EP_RDM && asked == 0 && settings.contexts > 1) caps |= FI_NAMED_RX_CTX;
+  return shares_receives(hints) ? caps & ~FI_DIRECTED_RECV : caps;
 }
 
 bool volunteers_gpu(const fi_info& hints, const Settings& settings) {
@@ -146,19 +165,27 @@ std::optional<int> granted_mr_mode(const fi_info& hints, uint32_t api_version, c
 
 std::vector<fi_ep_type> endpoint_types(const fi_info& hints) {
   if (const fi_ep_type asked = or_empty(hints.ep_attr).type; asked != FI_EP_UNSPEC) return {asked};
-  if ((asked_caps(hints) & kRdmOnlyCaps) != 0) return {FI_EP_RDM};
-  return {FI_EP_RDM, FI_EP_MSG};
+  std::vector types{FI_EP_RDM};
+  if (asks_for_contexts(hints)) return types;
+  const uint64_t asked = asked_caps(hints) | or_empty(hints.domain_attr).caps;
+  if ((asked & kAddressedCaps) == 0) types.push_back(FI_EP_MSG);
+  if ((asked & kBeyondDatagrams) == 0 && or_empty(hints.ep_attr).max_msg_size <= kMaxDatagramSize)
+    types.push_back(FI_EP_DGRAM);
+  return types;
 }
 
 void answer_hints(const fi_info& hints, fi_ep_type type, uint32_t api_version, const Settings& settings,
                   fi_info& reply) {
-  reply.caps = granted_caps(hints) & ~(type == FI_EP_RDM ? 0 : kRdmOnlyCaps);
+  reply.caps = caps_for(hints, type, settings);
   if (volunteers_gpu(hints, settings)) reply.caps |= FI_HMEM;
   reply.handle = hints.handle;
   answer(or_empty(hints.tx_attr), reply.caps, *reply.tx_attr);
   answer(or_empty(hints.rx_attr), reply.caps, *reply.rx_attr);
   answer(or_empty(hints.ep_attr), type, *reply.ep_attr);
   answer(or_empty(hints.domain_attr), settings, *reply.domain_attr);
+  answer_contexts(hints, type, settings, *reply.domain_attr);
+  reply.tx_attr->msg_order = reply.rx_attr->msg_order = kMessageOrder | asked_order(hints);
+  reply.domain_attr->caps = reply.caps & kDomainCaps;
   reply.domain_attr->mr_mode = granted_mr_mode(hints, api_version, settings).value_or(0);
   answer_counter_limits(reply.domain_attr);
   if (is_before_1_5(api_version)) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rdma/fabric.h>
+#include <rdma/fi_ext_xfer.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include "api/limits.hpp"
 #include "base/settings.hpp"
 #include "link/version.hpp"
+#include "proto/order.hpp"
 
 namespace xfer {
 
@@ -39,10 +41,9 @@ inline constexpr uint64_t kNotTransmitCaps = kDomainCaps | FI_RECV | FI_REMOTE_R
 inline constexpr uint64_t kNotReceiveCaps =
     kDomainCaps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_MULTICAST | FI_NAMED_RX_CTX;
 
-inline constexpr uint32_t kProtocol = (1U << 31) | 0x78666572;  // the bit for provider-specific values, and "xfer"
 inline constexpr size_t kObjectsPerDomain = 1024;
 
-constexpr size_t max_order_size(uint64_t order) { return (kMessageOrder & order) != 0 ? kMaxMessageSize : 0; }
+constexpr size_t max_message_size(uint32_t type) { return type == FI_EP_DGRAM ? kMaxDatagramSize : kMaxMessageSize; }
 
 // Before 1.5, mr_mode was a choice of two and there was no auth_key. Version 0.0, with which MPICH surveys the
 // providers, is no such request.
@@ -61,6 +62,20 @@ const Attr& or_empty(const Attr* attr) {
 inline uint64_t asked_caps(const fi_info& hints) {
   return hints.caps | (or_empty(hints.tx_attr).caps & ~kNotTransmitCaps) |
          (or_empty(hints.rx_attr).caps & ~kNotReceiveCaps);
+}
+
+inline uint64_t asked_order(const fi_info& hints) {
+  return (or_empty(hints.tx_attr).msg_order | or_empty(hints.rx_attr).msg_order) & order::kOnRequest;
+}
+
+inline bool shares_receives(const fi_info& hints) { return or_empty(hints.ep_attr).rx_ctx_cnt == FI_SHARED_CONTEXT; }
+
+// Whether only a scalable endpoint would do.
+inline bool asks_for_contexts(const fi_info& hints) {
+  const auto is_several = [](size_t count) { return count > 1 && count != FI_SHARED_CONTEXT; };
+  return (asked_caps(hints) & FI_NAMED_RX_CTX) != 0 || is_several(or_empty(hints.ep_attr).tx_ctx_cnt) ||
+         is_several(or_empty(hints.ep_attr).rx_ctx_cnt) || is_several(or_empty(hints.domain_attr).max_ep_tx_ctx) ||
+         is_several(or_empty(hints.domain_attr).max_ep_rx_ctx);
 }
 
 // What a request for `asked` is given: no primary capability beyond it, and the modifiers that it implies.

@@ -6,9 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
-#include <utility>
-
-#include "base/name.hpp"
+#include <string>
 
 namespace xfer {
 
@@ -25,12 +23,6 @@ inline void* copy_bytes(const void* bytes, size_t size) {
 
 inline char* copy_text(const std::string& text) {
   return static_cast<char*>(copy_bytes(text.c_str(), text.size() + 1));
-}
-
-inline void set_address(const Name& name, void*& address, size_t& size) {
-  const SocketAddress whole = name.to_sockaddr();
-  std::free(std::exchange(address, copy_bytes(&whole, name.sockaddr_size())));
-  size = name.sockaddr_size();
 }
 
 }  // namespace xfer

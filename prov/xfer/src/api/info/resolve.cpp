@@ -1,5 +1,6 @@
 #include "api/info/resolve.hpp"
 
+#include <net/if.h>
 #include <netdb.h>
 #include <rdma/fabric.h>
 
@@ -65,6 +66,13 @@ std::vector<Name> resolve_names(const char* node, const char* service, uint64_t 
   }
   if (names.empty()) refuse_field(field, asked, "it has no IP address");
   return names;
+}
+
+uint32_t scope_in(std::string_view node) {
+  const size_t sign = node.find('%');
+  if (sign == std::string_view::npos) return 0;
+  const std::string zone(node.substr(sign + 1, node.find(']', sign) - sign - 1));
+  return static_cast<uint32_t>(parse_number(zone).value_or(if_nametoindex(zone.c_str())));
 }
 
 }  // namespace xfer

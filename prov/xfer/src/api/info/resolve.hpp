@@ -17,5 +17,7 @@ inline std::string_view text_of(const char* text) { return text == nullptr ? "" 
 
 // Never empty: it refuses the field that is at fault. Of `flags`, FI_SOURCE and FI_NUMERICHOST count.
 std::vector<Name> resolve_names(const char* node, const char* service, uint64_t flags);
+// The index of the interface after the % in a node such as "fe80::1%eth0", or 0.
+uint32_t scope_in(std::string_view node);
 
 }  // namespace xfer

@@ -1,28 +1,17 @@
 // What the calls that move data have in common: their op tables, their arguments, and their way into the engine.
 #pragma once
 
-#include <rdma/fi_rma.h>
-
 #include "api/endpoint/endpoint.hpp"
 
 namespace xfer {
-
-// Whether an endpoint can take the calls of one direction.
-enum class Usable : uint8_t { kYes, kNotYet, kNever };
 
 fi_ops_msg message_ops(Usable sends, Usable receives, bool has_gpus);
 fi_ops_tagged tagged_ops(Usable sends, Usable receives, bool has_gpus);
 fi_ops_rma rma_ops(Usable reads, Usable writes);
 fi_ops_atomic atomic_ops(Usable fetching, Usable plain);
+// Sets the calls that take single buffers, which go through the vector calls of the handle's own table.
+void take_buffers_as_vectors(fi_ops_atomic& table);
 int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op operation, fi_atomic_attr* attributes, uint64_t flags);
-
-// An entry of an op table: the function, or one that says why it cannot be called.
-template <typename Function>
-Function* entry(Usable usable, Function* function) {
-  if (usable == Usable::kNotYet) return Returns<FI_EOPBADSTATE>();
-  if (usable == Usable::kNever) return Returns<FI_EOPNOTSUPP>();
-  return function;
-}
 
 // A local buffer, as a call gives it.
 struct Vector {
@@ -115,6 +104,11 @@ ssize_t submit(Endpoint& endpoint, const Vector& vector, bool is_injected, Post 
   });
 }
 
+// For a call with FI_TRIGGER, whose `context` names the counter and the threshold. `prepare` runs with the lock, checks
+// the other arguments, and returns what is to post the operation. `action` has the flags of its completion.
+ssize_t defer(Endpoint& endpoint, uint64_t flags, void* context, uint64_t action,
+              const std::function<std::function<void()>(Core&)>& prepare);
+
 // What follows is for RMA and atomics.
 
 // `Range` is fi_rma_iov or fi_rma_ioc, and `unit` the bytes of what it counts.
@@ -132,12 +126,19 @@ rma::Targets targets_of(const Range* ranges, size_t count, size_t unit) {
 }
 
 // For the calls that take flags.
+inline constexpr uint64_t kRemoteFlags =
+    kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
 inline TxAttr remote_attr(fid_ep* handle, uint64_t flags, void* context, uint64_t data) {
-  constexpr uint64_t kKnown =
-      kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
-  require((flags & ~kKnown) == 0, FI_EBADFLAGS, "unsupported flags for RMA or an atomic");
+  require((flags & ~kRemoteFlags) == 0, FI_EBADFLAGS, "unsupported flags for RMA or an atomic");
   return endpoint_of(handle).attr(flags, context, data);
 }
+
+// Whether that is the only one of its flags that remote_attr does not take.
+inline bool is_triggered(uint64_t flags) {
+  return (flags & ~kRemoteFlags) != 0 && (flags & ~kRemoteFlags) == FI_TRIGGER;
+}
+// Those that it does take. FI_MORE means nothing by the time that the operation is posted.
+inline uint64_t untriggered(uint64_t flags) { return flags & ~(FI_TRIGGER | FI_MORE); }
 
 // An injected write or atomic counts only once it has reached the endpoint's default level.
 inline TxAttr injected_remote_attr(fid_ep* handle, uint8_t flags = 0, uint64_t data = 0) {

@@ -18,7 +18,7 @@ struct Elements {
   void* const* descs = nullptr;
 };
 
-// With FI_HMEM, the pieces that gather() has checked.
+// In bytes, the pieces that gather() has checked.
 class Located {
  public:
   Located(Elements elements, const Datatype& type) : vector{pieces_.data(), elements.descs, elements.count} {
@@ -46,9 +46,10 @@ Buffer gather(Elements elements, const Datatype& type, Form form) {
   return buffer;
 }
 
-// Without remote ranges, `message.rma_iov` points at one whose count is still to be filled in.
+// Without remote ranges, `message.rma_iov` points at one whose count is still to be filled in. `flags` are
+// needed only with FI_TRIGGER.
 ssize_t perform(fid_ep* handle, Form form, const TxAttr& attr, const fi_msg_atomic& message, Elements compared,
-                Elements results, fi_rma_ioc* only_range = nullptr) {
+                Elements results, fi_rma_ioc* only_range, uint64_t flags = 0) {
   const Datatype* type = find(message.datatype, message.op, form);
   require(type != nullptr, FI_EOPNOTSUPP, "that form of that atomic operation is not defined on that datatype");
   const bool only_reads = message.op == FI_ATOMIC_READ;
@@ -66,6 +67,17 @@ ssize_t perform(fid_ep* handle, Form form, const TxAttr& attr, const fi_msg_atom
               (form != Form::kCompare || request.compared.length() == length),
           FI_EINVAL, "the buffers of an atomic differ in their number of elements");
   Endpoint& endpoint = endpoint_of(handle);
+  if ((flags & FI_TRIGGER) != 0) [[unlikely]] {
+    const fi_addr_t to = endpoint.index_of(message.addr);
+    return defer(endpoint, flags, attr.context, FI_ATOMIC | (request.fetches ? FI_READ : FI_WRITE), [&](Core& core) {
+      core.check_address(to);
+      const auto locate = [&](Elements elements) { return buffer_of(endpoint, Located(elements, *type).vector); };
+      require(!is_on_gpu(locate(operands)) && !is_on_gpu(locate(compared)), FI_EOPNOTSUPP,
+              "the operands of a triggered atomic must be in host memory");
+      request.results = locate(results);
+      return [=, &core] { core.atomic(to, attr, request, targets); };
+    });
+  }
   const auto post = [&](Core& core) { return core.atomic(endpoint.index_of(message.addr), attr, request, targets); };
   if (endpoint.gpu_mrs == nullptr) [[likely]]
     return submit(endpoint, post);
@@ -103,8 +115,9 @@ ssize_t perform_message(fid_ep* handle, Form form, const fi_msg_atomic* message,
                         Elements results = {}) {
   return guarded([&] {
     require(message != nullptr, FI_EINVAL, "a null message");
-    return perform(handle, form, remote_attr(handle, flags, message->context, message->data), *message, compared,
-                   results);
+    const TxAttr attr =
+        remote_attr(handle, is_triggered(flags) ? untriggered(flags) : flags, message->context, message->data);
+    return perform(handle, form, attr, *message, compared, results, nullptr, flags);
   });
 }
 
@@ -119,7 +132,7 @@ ssize_t plain_vector(fid_ep* handle, const fi_ioc* operands, void** descs, size_
 ssize_t plain_buffer(fid_ep* handle, const void* start, size_t count, void* desc, fi_addr_t peer, uint64_t address,
                      uint64_t key, fi_datatype datatype, fi_op operation, void* context) {
   const fi_ioc operands = elements_at(start, count);
-  return plain_vector(handle, &operands, &desc, 1, peer, address, key, datatype, operation, context);
+  return fi_atomicv(handle, &operands, &desc, 1, peer, address, key, datatype, operation, context);
 }
 
 ssize_t plain_message(fid_ep* handle, const fi_msg_atomic* message, uint64_t flags) {
@@ -145,8 +158,8 @@ ssize_t fetch_buffer(fid_ep* handle, const void* start, size_t count, void* desc
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op operation,
                      void* context) {
   std::array pieces{elements_at(start, count), elements_at(result, count)};
-  return fetch_vector(handle, &pieces[0], &desc, 1, &pieces[1], &result_desc, 1, peer, address, key, datatype,
-                      operation, context);
+  return fi_fetch_atomicv(handle, &pieces[0], &desc, 1, &pieces[1], &result_desc, 1, peer, address, key, datatype,
+                          operation, context);
 }
 
 ssize_t fetch_message(fid_ep* handle, const fi_msg_atomic* message, fi_ioc* results, void** result_descs,
@@ -167,8 +180,8 @@ ssize_t compare_buffer(fid_ep* handle, const void* start, size_t count, void* de
                        void* compared_desc, void* result, void* result_desc, fi_addr_t peer, uint64_t address,
                        uint64_t key, fi_datatype datatype, fi_op operation, void* context) {
   std::array pieces{elements_at(start, count), elements_at(compared, count), elements_at(result, count)};
-  return compare_vector(handle, &pieces[0], &desc, 1, &pieces[1], &compared_desc, 1, &pieces[2], &result_desc, 1, peer,
-                        address, key, datatype, operation, context);
+  return fi_compare_atomicv(handle, &pieces[0], &desc, 1, &pieces[1], &compared_desc, 1, &pieces[2], &result_desc, 1,
+                            peer, address, key, datatype, operation, context);
 }
 
 ssize_t compare_message(fid_ep* handle, const fi_msg_atomic* message, const fi_ioc* compared, void** compared_descs,
@@ -203,6 +216,12 @@ fi_ops_atomic atomic_ops(Usable fetching, Usable plain) {
           valid<Form::kPlain>,
           valid<Form::kFetch>,
           valid<Form::kCompare>};
+}
+
+void take_buffers_as_vectors(fi_ops_atomic& table) {
+  table.write = plain_buffer;
+  table.readwrite = fetch_buffer;
+  table.compwrite = compare_buffer;
 }
 
 int query_atomic(fid_domain* /*domain*/, fi_datatype datatype, fi_op operation, fi_atomic_attr* attributes,

@@ -91,10 +91,14 @@ struct SendForm {
   return from | endpoint.any_source;
 }
 
+Buffer receive_buffer_of(const Endpoint& endpoint, const Vector& vector, const tagged::RxAttr& attr) {
+  require(!attr.multi || vector.count <= 1, FI_EINVAL, "a multi-receive buffer must be one piece");
+  return buffer_of(endpoint, vector);
+}
+
 [[gnu::noinline]] ssize_t receive_vector(Endpoint& endpoint, Vector vector, fi_addr_t from, tagged::RxAttr attr) {
   return submit(endpoint, [&](Core& core) {
-    require(!attr.multi || vector.count <= 1, FI_EINVAL, "a multi-receive buffer must be one piece");
-    return core.receive(source_of(endpoint, from), attr, buffer_of(endpoint, vector));
+    return core.receive(source_of(endpoint, from), attr, receive_buffer_of(endpoint, vector, attr));
   });
 }
 
@@ -112,6 +116,26 @@ ssize_t peek_or_claim(Endpoint& endpoint, const fi_msg_tagged& message, const ta
   const Buffer buffer = buffer_of(endpoint, {message.msg_iov, message.desc, discards ? 0 : message.iov_count});
   endpoint.engine->receive_claimed(attr, discards ? nullptr : &buffer);
   return 0;
+}
+
+// Triggers.
+
+[[gnu::cold]] ssize_t defer_send(Endpoint& endpoint, Vector vector, fi_addr_t to, TxAttr attr, uint64_t flags) {
+  to = endpoint.index_of(to);
+  attr.more = false;
+  return defer(endpoint, flags, attr.context, tagged::send_flags(attr), [&](Core& core) {
+    core.check_address(to);
+    return [=, &core, buffer = buffer_of(endpoint, vector)] { core.send(to, attr, buffer); };
+  });
+}
+
+[[gnu::cold]] ssize_t defer_receive(Endpoint& endpoint, Vector vector, fi_addr_t from, tagged::RxAttr attr,
+                                    uint64_t flags) {
+  from = source_of(endpoint, from);
+  return defer(endpoint, flags, attr.context, tagged::receive_flags(attr.tagged), [&](Core& core) {
+    if (from != FI_ADDR_UNSPEC) core.check_address(from);
+    return [=, &core, buffer = receive_buffer_of(endpoint, vector, attr)] { core.receive(from, attr, buffer); };
+  });
 }
 
 // The two op tables differ only in the arguments for a tag, of which `Tag` is one or none. Each has a second
@@ -163,16 +187,21 @@ struct Calls {
 
   static ssize_t recvmsg(fid_ep* ep, const Message* message, uint64_t flags) {
     if (message == nullptr) return -FI_EINVAL;
-    if ((flags & ~(kReceiveFlags | (kIsTagged ? kPeekFlags : FI_MULTI_RECV))) != 0) return -FI_EBADFLAGS;
+    if ((flags & ~(kReceiveFlags | FI_TRIGGER | (kIsTagged ? kPeekFlags : FI_MULTI_RECV))) != 0) return -FI_EBADFLAGS;
     Endpoint& endpoint = endpoint_of(ep);
     tagged::RxAttr attr{
         0, 0, message->context, kIsTagged, endpoint.receive.reports(flags), (flags & FI_MULTI_RECV) != 0};
     if constexpr (kIsTagged) {
       attr.tag = message->tag;
       attr.ignore = message->ignore;
-      if ((flags & kPeekFlags) != 0) return guarded([&] { return peek_or_claim(endpoint, *message, attr, flags); });
     }
-    return receive_vector(endpoint, {message->msg_iov, message->desc, message->iov_count}, message->addr, attr);
+    const Vector vector{message->msg_iov, message->desc, message->iov_count};
+    if ((flags & (FI_TRIGGER | kPeekFlags)) == 0) [[likely]]
+      return receive_vector(endpoint, vector, message->addr, attr);
+    if constexpr (kIsTagged) {
+      if ((flags & FI_TRIGGER) == 0) return guarded([&] { return peek_or_claim(endpoint, *message, attr, flags); });
+    }
+    return defer_receive(endpoint, vector, message->addr, attr, flags);
   }
 
   [[gnu::flatten]] static ssize_t send(fid_ep* ep, const void* start, size_t length, void* desc, fi_addr_t to,
@@ -186,13 +215,21 @@ struct Calls {
                        endpoint_of(ep).default_attr(context, kPlain, tag...));
   }
 
+  static TxAttr tx_attr(const Endpoint& endpoint, const Message& message, uint64_t flags) {
+    TxAttr attr = endpoint.attr(flags, message.context, message.data);
+    attr.flags |= kPlain;
+    if constexpr (kIsTagged) attr.tag = message.tag;
+    return attr;
+  }
+
   static ssize_t sendmsg(fid_ep* ep, const Message* message, uint64_t flags) {
     if (message == nullptr) return -FI_EINVAL;
-    if ((flags & ~kSendFlags) != 0) return -FI_EBADFLAGS;
-    TxAttr attr = endpoint_of(ep).attr(flags, message->context, message->data);
-    attr.flags |= kPlain;
-    if constexpr (kIsTagged) attr.tag = message->tag;
-    return send_vector(endpoint_of(ep), {message->msg_iov, message->desc, message->iov_count}, message->addr, attr);
+    Endpoint& endpoint = endpoint_of(ep);
+    const Vector vector{message->msg_iov, message->desc, message->iov_count};
+    if ((flags & ~kSendFlags) == 0) [[likely]]
+      return send_vector(endpoint, vector, message->addr, tx_attr(endpoint, *message, flags));
+    if ((flags & ~kSendFlags) != FI_TRIGGER) return -FI_EBADFLAGS;
+    return defer_send(endpoint, vector, message->addr, tx_attr(endpoint, *message, flags), flags);
   }
 
   [[gnu::flatten]] static ssize_t inject(fid_ep* ep, const void* start, size_t length, fi_addr_t to, Tag... tag) {

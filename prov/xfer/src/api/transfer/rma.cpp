@@ -4,6 +4,12 @@
 namespace xfer {
 namespace {
 
+rma::Targets targets_for(const Buffer& local, const fi_rma_iov* ranges, size_t count) {
+  rma::Targets targets = targets_of(ranges, count, 1);
+  require(local.length() == targets.length, FI_EINVAL, "the local and the remote buffer differ in length");
+  return targets;
+}
+
 // Without `ranges`, the remote buffer is `only`, and as long as the local one.
 [[gnu::noinline]] ssize_t transfer(fid_ep* handle, uint64_t action, const TxAttr& attr, const Vector& local,
                                    fi_addr_t to, fi_rma_iov only, const fi_msg_rma* ranges = nullptr) {
@@ -11,8 +17,7 @@ namespace {
   return submit(endpoint, local, attr.inject, [&](Core& core, const Buffer& buffer) {
     only.len = buffer.length();
     const rma::Targets targets =
-        ranges != nullptr ? targets_of(ranges->rma_iov, ranges->rma_iov_count, 1) : targets_of(&only, 1, 1);
-    require(buffer.length() == targets.length, FI_EINVAL, "the local and the remote buffer differ in length");
+        ranges != nullptr ? targets_for(buffer, ranges->rma_iov, ranges->rma_iov_count) : targets_for(buffer, &only, 1);
     return core.rma(endpoint.index_of(to), attr, action, buffer, targets);
   });
 }
@@ -59,9 +64,24 @@ ssize_t vectored(fid_ep* handle, const iovec* pieces, void** descs, size_t count
 }
 
 template <uint64_t Action>
+[[gnu::noinline, gnu::cold]] ssize_t defer_transfer(fid_ep* handle, const fi_msg_rma& message, uint64_t flags) {
+  Endpoint& endpoint = endpoint_of(handle);
+  const TxAttr attr = as<Action>(remote_attr(handle, untriggered(flags), message.context, message.data));
+  const fi_addr_t to = endpoint.index_of(message.addr);
+  return defer(endpoint, flags, message.context, FI_RMA | Action, [&](Core& core) {
+    core.check_address(to);
+    const Buffer buffer = buffer_of(endpoint, {message.msg_iov, message.desc, message.iov_count});
+    const rma::Targets targets = targets_for(buffer, message.rma_iov, message.rma_iov_count);
+    return [=, &core] { core.rma(to, attr, Action, buffer, targets); };
+  });
+}
+
+template <uint64_t Action>
 [[gnu::flatten]] ssize_t described(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
   return guarded([&] {
     require(message != nullptr, FI_EINVAL, "a null message");
+    if (is_triggered(flags)) [[unlikely]]
+      return defer_transfer<Action>(handle, *message, flags);
     const TxAttr attr = as<Action>(remote_attr(handle, flags, message->context, message->data));
     const iovec* local = message->msg_iov;
     const fi_rma_iov* remote = message->rma_iov;

@@ -93,6 +93,8 @@ void ShmConnection::end(Ending ending, Error cause) {
   unusual_ = true;
   cookie_.store(0);
   if (ours_ != nullptr) ours_->closed.store(1);
+  std::atomic_thread_fence(
+      std::memory_order_seq_cst);  // or a peer could see an offered buffer reused before it sees that
   writer_.shut();
   watch_.pause();
   shutdown(socket_.get(), SHUT_RDWR);
@@ -191,7 +193,10 @@ void ShmConnection::trim() {
   reader_.report_all();
   const uint64_t position = writer_.position();
   if (std::exchange(written_at_last_trim_, position) != position || position - trimmed_at_ < kWorthTrimming) return;
-  if (writer_.give_back_pages()) trimmed_at_ = position;
+  const size_t us = ours_ < theirs_ ? 0 : 1;
+  const Range pages = pages_of_ring(reinterpret_cast<uintptr_t>(segment_.start()), us);
+  if (writer_.is_read_out() && madvise(pointer_at(pages.start), pages.length(), MADV_REMOVE) == 0)
+    trimmed_at_ = position;
 }
 
 // Frames need both processes. One that sleeps, or that may not call again for long, is better left alone.
@@ -238,7 +243,10 @@ Connection::Start ShmConnection::start(Transfer& transfer) {
   const bool whole = copied == static_cast<ssize_t>(transfer.local.length + sizeof cookie);
   if (whole) costs_.on_direct(transfer.local.length, now() - began);
   publish_costs();
-  return whole && cookie != 0 && cookie == theirs_->cookie.load() ? Start::kFinished : Start::kRefused;
+  // The kernel puts no barrier between its two reads, so a weakly ordered CPU may have read the cookie first.
+  std::atomic_thread_fence(std::memory_order_acquire);
+  const bool stood = cookie != 0 && cookie == theirs_->cookie.load() && !has_peer_closed();
+  return whole && stood ? Start::kFinished : Start::kRefused;
 }
 
 }  // namespace xfer::shm

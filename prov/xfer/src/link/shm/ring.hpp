@@ -4,8 +4,6 @@
 // small message costs one line and no locked instruction. A frame that starts near the end runs on into slack.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 #include <utility>
@@ -42,10 +40,8 @@ class RingWriter {
   void look_at_reader() { limit_ = consumed_->load(std::memory_order_acquire) + kRingSize; }
   void shut() { limit_ = 0; }
 
-  // Only if all has been read. The ring is then zeros, which are no header.
-  bool give_back_pages() {
-    return consumed_->load(std::memory_order_acquire) == position_ && madvise(ring_, kRingBytes, MADV_REMOVE) == 0;
-  }
+  // Then any of its bytes may become zeros, which are no header.
+  [[nodiscard]] bool is_read_out() const { return consumed_->load(std::memory_order_acquire) == position_; }
 
   [[nodiscard]] uint64_t position() const { return position_; }
   [[nodiscard]] std::byte* next_frame() const { return ring_ + position_ % kRingSize; }

@@ -1,12 +1,12 @@
-// What two processes share: sealed memory files, which vanish with their last user.
+// The layout of the files that two processes share.
 #pragma once
 
 #include <array>
 #include <atomic>
 
-#include "base/descriptor.hpp"
-#include "base/mapping.hpp"
+#include "base/shared_file.hpp"
 #include "link/shm/ring.hpp"
+#include "memory/range.hpp"
 
 namespace xfer::shm {
 
@@ -29,6 +29,13 @@ struct Segment {
 };
 static_assert(sizeof(Segment) == 4096 + 2 * 143360);
 
+// The pages of a mapped segment that hold nothing but that ring. Pages above 4 KiB leave some of each ring out.
+inline Range pages_of_ring(uintptr_t segment, size_t index, uintptr_t page = page_size()) {
+  const uintptr_t start = segment + offsetof(Segment, rings) + index * kRingBytes;
+  const bool is_last = index == 1;
+  return Range{start, is_last ? round_up(start + kRingBytes, page) : start + kRingBytes}.inner_pages(page);
+}
+
 // One for each endpoint, on which its peers mark the parked connections that need polling again.
 struct ReadyBits {
   static constexpr size_t kMarks = 4096;  // more connections than this share marks
@@ -38,11 +45,5 @@ struct ReadyBits {
   alignas(kLine) std::array<std::atomic<uint64_t>, kMarks / 64> marks;
 };
 static_assert(sizeof(ReadyBits) == 576);
-
-// Zeroed, and sealed against any change of size.
-Descriptor make_shared_file(size_t size);
-
-// Throws unless the file is sealed at that size, since touching a shrunken one would raise SIGBUS.
-Mapping map_shared_file(const Descriptor& file, size_t size);
 
 }  // namespace xfer::shm

@@ -1,13 +1,11 @@
 // The abstract Unix socket that owns an endpoint's port, passes shared memory, wakes a sleeper and shows a death.
 #pragma once
 
-#include <sys/socket.h>
-
 #include <array>
 #include <optional>
 #include <span>
 
-#include "base/descriptor.hpp"
+#include "base/local_socket.hpp"
 #include "base/name.hpp"
 #include "link/version.hpp"
 
@@ -34,9 +32,6 @@ Descriptor connect_to(const Name& name);
 
 // Whether an endpoint on this host has the port, with or without shared memory.
 bool is_port_held(const Name& name);
-
-// Throws FI_EACCES unless the other end belongs to our user. The result is 0 if its process is hidden from us.
-pid_t check_peer(const Descriptor& socket);
 
 // The first message each way. The dialler's carries the segment and its ready bits, and the answer the acceptor's ready
 // bits.

@@ -26,7 +26,7 @@ TcpConnection::TcpConnection(Host& host, const Name& peer, ChannelEvents& owner)
   const auto earlier = host.hang_ups.find(peer);
   is_shifted_ = earlier != host.hang_ups.end() && earlier->second >= kHangUpsOfIwarp;
   try {
-    socket_ = connect_to(listening_address(peer, is_shifted_), host.port.name);
+    socket_ = connect_to(listening_address(peer, is_shifted_), host.port);
     watch(EPOLL_CTL_ADD, EPOLLOUT);
   } catch (const Error& cause) {
     if (cause.code() == FI_ECONNREFUSED) {

@@ -25,8 +25,8 @@ Descriptor make_socket(const Name& address) {
 
 // `call` is bind or connect.
 template <typename Call>
-bool succeeds(Call call, const Descriptor& socket, const Name& name) {
-  const SocketAddress address = name.to_sockaddr();
+bool succeeds(Call call, const Descriptor& socket, const Name& name, uint32_t scope) {
+  const SocketAddress address = name.to_sockaddr(scope);
   return call(socket.get(), &address.any, static_cast<socklen_t>(name.sockaddr_size())) == 0 || errno == EINPROGRESS;
 }
 
@@ -41,24 +41,25 @@ Name end_by(Call call, const Descriptor& socket) {
 
 }  // namespace
 
-Port::Port(const Name& own, bool shifted, bool is_chosen) : name(own), is_shifted(shifted), socket_(make_socket(own)) {
+Port::Port(const Name& own, uint32_t interface, bool shifted, bool is_chosen)
+    : name(own), scope(interface), is_shifted(shifted), socket_(make_socket(own)) {
   const Name address = listening_address(name, is_shifted);
   if (address.port == 0)
     throw Error(FI_EINVAL, "beside iWARP, TCP needs the port after the endpoint's, and 65535 has none");
   if (is_chosen) turn_on(socket_, SOL_SOCKET, SO_REUSEADDR);
-  if (!succeeds(bind, socket_, address) || listen(fd(), INT32_MAX) != 0)
+  if (!succeeds(bind, socket_, address, scope) || listen(fd(), INT32_MAX) != 0)
     throw Error::from_errno(format("listening on TCP at %s", address.text().c_str()).c_str());
   turn_on(socket_, SOL_SOCKET, SO_REUSEADDR);  // so that its connections never stand in a later listener's way
 }
 
 Descriptor Port::accept() const { return Descriptor(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)); }
 
-Descriptor connect_to(const Name& address, const Name& own) {
+Descriptor connect_to(const Name& address, const Port& own) {
   for (const bool is_bound : {false, true}) {
     Descriptor socket = make_socket(address);
     turn_on(socket, SOL_SOCKET, SO_REUSEADDR);  // an endpoint may want the port that this gets
-    if (is_bound && !succeeds(bind, socket, own.with_port(0))) break;
-    if (succeeds(connect, socket, address)) return socket;
+    if (is_bound && !succeeds(bind, socket, own.name.with_port(0), own.scope)) break;
+    if (succeeds(connect, socket, address, own.scope)) return socket;
     if (errno != ENETUNREACH) throw Error::from_errno("connect");
   }
   throw Error(FI_ENETUNREACH, "this host has no route to it", "add one, or let FI_XFER_DEVICES name a common network");

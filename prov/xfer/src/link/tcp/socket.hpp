@@ -14,13 +14,14 @@ class Port {
  public:
   // With `is_shifted` it takes the port after the name's, which iWARP needs. Throws FI_EADDRINUSE if that is taken.
   // A port that the user has chosen is taken over from connections that have ended lately.
-  Port(const Name& own, bool shifted, bool is_chosen);
+  Port(const Name& own, uint32_t interface, bool shifted, bool is_chosen);
 
   [[nodiscard]] int fd() const { return socket_.get(); }
   // Empty, with errno set, if there is none.
   [[nodiscard]] Descriptor accept() const;
 
   const Name name;
+  const uint32_t scope;  // of link-local addresses
   const bool is_shifted;
 
  private:
@@ -32,7 +33,7 @@ inline Name listening_address(const Name& name, bool is_shifted) {
 }
 
 // Begins to connect, by whichever interface the routes choose. `own` is the source only if they need one.
-Descriptor connect_to(const Name& address, const Name& own);
+Descriptor connect_to(const Name& address, const Port& own);
 // Once the socket is writable: 0 if it has connected, and else an errno value.
 int outcome_of_connect(const Descriptor& socket);
 

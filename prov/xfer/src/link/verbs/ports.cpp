@@ -123,7 +123,8 @@ std::vector<SurveyedPort> survey_ports() {
   return ports;
 }
 
-std::optional<RdmaPort> rdma_port_behind(const Name& address) {
+std::optional<RdmaPort> rdma_port_behind(const Interface& interface) {
+  const Name& address = interface.address;
   if (address.is_loopback()) return std::nullopt;
   rdma_cm_id* id = nullptr;
   if (rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) != 0) {
@@ -134,7 +135,7 @@ std::optional<RdmaPort> rdma_port_behind(const Name& address) {
   }
   const verbs::CmId owner(id);
 
-  SocketAddress local = address.with_port(0).to_sockaddr();
+  SocketAddress local = address.to_sockaddr(address.is_link_local() ? interface.index() : 0);
   if (rdma_bind_addr(id, &local.any) != 0 || id->verbs == nullptr) return std::nullopt;
   ibv_context* context = nullptr;
   try {

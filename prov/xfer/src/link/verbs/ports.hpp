@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/name.hpp"
+#include "base/network.hpp"
 #include "base/pci.hpp"
 
 namespace xfer {
@@ -49,7 +49,7 @@ std::vector<SurveyedPort> survey_ports();
 
 // Asks rdma_cm, which also decides this for connections. librdmacm keeps the device open from then on, so call this
 // only where rdma_device_names() has found one.
-std::optional<RdmaPort> rdma_port_behind(const Name& address);
+std::optional<RdmaPort> rdma_port_behind(const Interface& interface);
 
 // The port that sysfs gives an interface, for where rdma_cm leads to none: it does not say which device has failed it.
 // This opens no device, so the port has no details and does not count as active.

@@ -73,6 +73,7 @@ class VerbsLink final : public Link, Host {
       : Host(endpoint, {endpoint.settings, config.tos}, config.name),
         port_(port),
         nics_(nics),
+        scope_(config.scope),
         watch_(context.reactor, port_.channel->fd, [this] { read_cm_events(); }) {
     count_rails();
     set_path_options(port_.listener.get(), options);
@@ -190,7 +191,7 @@ class VerbsLink final : public Link, Host {
   SharedQueues& queues_for(const rdma_cm_id& id, Depth depth) override {
     const char* device = ibv_get_device_name(id.verbs->device);
     const auto allows = [&](const LocalAddress& local) { return local.device == device && local.port == id.port_num; };
-    if (!context.settings.devices.empty() && std::ranges::none_of(context.network.rails, allows)) {
+    if (context.settings.restricts_devices() && std::ranges::none_of(context.network.rails, allows)) {
       throw Error(FI_ENODEV,
                   format("the route leads through %s:%u, which FI_XFER_DEVICES leaves out", device, id.port_num));
     }
@@ -213,8 +214,8 @@ class VerbsLink final : public Link, Host {
   CmId resolve(const Path& path, uint16_t port, int milliseconds) override {
     CmId id = make_id(port_.channel.get());
     set_path_options(id.get(), options);
-    SocketAddress from = path.from.to_sockaddr();
-    SocketAddress to = path.to.with_port(port).to_sockaddr();
+    SocketAddress from = path.from.to_sockaddr(scope_);
+    SocketAddress to = path.to.with_port(port).to_sockaddr(scope_);
     check(rdma_resolve_addr(id.get(), path.from.is_wildcard() ? nullptr : &from.any, &to.any, milliseconds),
           "rdma_resolve_addr");
     return id;
@@ -236,6 +237,7 @@ class VerbsLink final : public Link, Host {
 
   Port& port_;
   Nics& nics_;
+  uint32_t scope_;
   std::deque<fi_xfer_rail_counts> rail_counts_;
   std::deque<PolledQueues> queues_;
   std::unordered_map<uint64_t, std::unique_ptr<VerbsConnection>> connections_;

@@ -23,6 +23,7 @@ struct Port {
 struct LinkConfig {
   Name name;
   std::optional<uint8_t> tos;
+  uint32_t scope;  // of link-local addresses
 };
 
 // Starts to listen on `port`, which outlives the link.

@@ -4,6 +4,15 @@ namespace xfer::rma {
 
 static_assert(kMostPinnedRanges <= wire::kMostPieces);
 
+void Exports::bind(const CompletionSink& reads, const CompletionSink& writes) {
+  const bool counts_more = (reads.counter != nullptr && reads_.counter == nullptr) ||
+                           (writes.counter != nullptr && writes_.counter == nullptr);
+  reads_ = reads;
+  writes_ = writes;
+  // Peers that know a region do not know that its accesses count.
+  while (counts_more && !fetches_.empty()) invalidate(fetches_.begin()->first);
+}
+
 void Exports::invalidate(uint64_t key) {
   const auto found = fetches_.find(key);
   if (found == fetches_.end()) return;

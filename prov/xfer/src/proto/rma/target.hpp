@@ -21,10 +21,7 @@ class Exports {
  public:
   explicit Exports(const RegionTable& regions) : regions_(regions) {}
 
-  void bind(const CompletionSink& reads, const CompletionSink& writes) {
-    reads_ = reads;
-    writes_ = writes;
-  }
+  void bind(const CompletionSink& reads, const CompletionSink& writes);
 
   // Tells every peer that has fetched the region's entry to drop it.
   void invalidate(uint64_t key);

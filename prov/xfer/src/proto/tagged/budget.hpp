@@ -19,6 +19,7 @@ class Account;
 class Budget {
  public:
   [[nodiscard]] uint64_t held_bytes() const { return held_bytes_; }
+  [[nodiscard]] bool holds_messages() const { return held_messages_ != 0; }
   // Due at each sweep, before the accounts' reviews.
   void review(const Settings& settings);
 

@@ -25,12 +25,6 @@ std::string describe_arrival(const Envelope& envelope, const Receive& receive) {
   return message_text(envelope) + format(", matched by context %p: waits for its payload", receive.context);
 }
 
-void Inbox::bind(const CompletionSink& sink, bool reports_strangers) {
-  sink_ = sink;
-  reports_strangers_ = reports_strangers;
-  plain_queue_ = sink.counter == nullptr && !reports_strangers ? sink.queue : nullptr;
-}
-
 void Inbox::withdraw(Receive& receive) {
   matcher(receive.tagged).receives.remove(receive);
   if (receive.source != nullptr) --receive.source->directed_;
@@ -53,7 +47,7 @@ Receive* Inbox::slice(Receive& whole, size_t length) {
     // An empty buffer may hold the message, so it is not truncated here.
     withdraw(whole);
     if (whole.landing == 0) {
-      report_release(whole.context);
+      report_release(sink_, whole.context);
       receives_.destroy(whole);
     }
     return nullptr;
@@ -79,61 +73,62 @@ uint64_t Inbox::retire(Receive& receive) {
   return FI_MULTI_RECV;
 }
 
-void Inbox::report_release(void* context) {
-  if (sink_.queue != nullptr)
-    sink_.queue->push(Completion{{context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
+void Inbox::report_release(const CompletionSink& sink, void* context) {
+  if (sink.queue != nullptr) sink.queue->push(Completion{{context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
 }
 
 [[gnu::noinline]] void Inbox::land(Receive& receive, const Envelope& envelope) {
   envelope.source->gpu.land(&receive, receive.buffer, [this, &receive, envelope](const Error* failure) {
-    if (sink_.queue == nullptr) receive.manner = 0;  // the endpoint has begun to close
-    failure != nullptr ? report_failure(receive, failure->after("GPU memory could not be written"))
-                       : report(receive, envelope);
+    failure != nullptr
+        ? report_failure(receive, envelope.source->sink, failure->after("GPU memory could not be written"))
+        : report(receive, envelope);
   });
 }
 
 void Inbox::report(Receive& receive, const Envelope& envelope) {
   Completion completion = completion_of(receive.context, envelope, receive.buffer.front().start);
-  const Peer& peer = envelope.source->session.peer();
+  const ReceiveSink& sink = envelope.source->sink;
   const size_t room = receive.buffer.length();
-  const bool is_reported = receive.is_reported();
+  const bool is_reported = receive.is_reported() && sink.queue != nullptr;  // there is none once it has begun to close
   const uint64_t released = retire(receive);
   completion.entry.flags |= released;
-  if (envelope.length > room || (reports_strangers_ && peer.address() == FI_ADDR_NOTAVAIL)) [[unlikely]]
-    return report_fault(completion, peer, room);
-  sink_.succeed(is_reported, completion);
-  if (!is_reported && released != 0) report_release(completion.entry.op_context);
+  if (envelope.length > room || (sink.reports_strangers && completion.source == FI_ADDR_NOTAVAIL)) [[unlikely]]
+    return report_fault(completion, *envelope.source, room);
+  sink.succeed(is_reported, completion);
+  if (!is_reported && released != 0) report_release(sink, completion.entry.op_context);
 }
 
 // For a message that is longer than `room`, or else from a stranger.
-void Inbox::report_fault(Completion completion, const Peer& peer, size_t room) const {
+void Inbox::report_fault(Completion completion, const Source& source, size_t room) {
+  const Peer& peer = source.session.peer();
   if (const size_t length = completion.entry.len; length > room) {
     completion.entry.len = room;
     const std::string cause =
         format("a message of %zu bytes from %s met a receive buffer of %zu", length, peer.text().c_str(), room);
-    return sink_.fail({completion.entry, length - room, {FI_ETRUNC, cause}, {}, completion.source});
+    return source.sink.fail({completion.entry, length - room, {FI_ETRUNC, cause}, {}, completion.source});
   }
   // The message has arrived all the same, so it counts.
-  sink_.queue->push({completion.entry, 0, {FI_EADDRNOTAVAIL, ""}, peer.name()});
-  sink_.count_success();
+  source.sink.queue->push({completion.entry, 0, {FI_EADDRNOTAVAIL, ""}, peer.name()});
+  source.sink.count_success();
 }
 
 void Inbox::fail(Receive& receive, const Source& source, const Error& cause) {
-  if (!receive.is_on_gpu()) return report_failure(receive, cause);
-  source.gpu.then(&receive, [this, &receive, cause](const Error*) { report_failure(receive, cause); });
+  if (!receive.is_on_gpu()) return report_failure(receive, source.sink, cause);
+  source.gpu.then(&receive,
+                  [this, &receive, &sink = source.sink, cause](const Error*) { report_failure(receive, sink, cause); });
 }
 
-void Inbox::report_failure(Receive& receive, const Error& cause) {
+void Inbox::report_failure(Receive& receive, const CompletionSink& sink, const Error& cause) {
   fi_cq_tagged_entry entry{receive.context, receive_flags(receive.tagged), 0, receive.buffer.front().start, 0,
                            receive.tag};
   entry.flags |= retire(receive);
-  sink_.fail({.entry = entry, .error = cause});
+  sink.fail({.entry = entry, .error = cause});
 }
 
 // Ends a posted receive early.
 void Inbox::abandon(Receive& receive, const Error& cause) {
   withdraw(receive);
-  if (!receive.is_multi() || receive.landing == 0) return report_failure(receive, cause);
+  if (!receive.is_multi() || receive.landing == 0) return report_failure(receive, sink_, cause);
   // The last slice to land gives the buffer back.
   sink_.fail({.entry = {receive.context, receive_flags(false), 0, nullptr, 0, 0}, .error = cause});
 }
@@ -188,8 +183,18 @@ Unexpected* Inbox::take_claim(void* context) {
   return claim ? claim.mapped() : nullptr;
 }
 
+std::vector<Unexpected*> Inbox::take_claims(const ReceiveSink& at) {
+  std::vector<Unexpected*> taken;
+  std::erase_if(claims_, [&](const auto& claim) {
+    if (&claim.second->envelope.source->sink != &at) return false;
+    taken.push_back(claim.second);
+    return true;
+  });
+  return taken;
+}
+
 void Inbox::clear() {
-  bind({}, false);
+  sink_ = {};
   fail_posted(nullptr, {});
   for_each_message([&](Unexpected& message) {
     forget(message);

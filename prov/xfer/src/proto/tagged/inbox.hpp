@@ -1,4 +1,5 @@
-// An endpoint's posted receives and unexpected messages: matching them, and completing receives.
+// Posted receives and unexpected messages: matching them, and completing receives. Each endpoint has its own, unless it
+// uses that of a shared receive context.
 #pragma once
 
 #include <unordered_map>
@@ -12,9 +13,20 @@
 
 namespace xfer::tagged {
 
+// Where one endpoint's receives complete.
+struct ReceiveSink : CompletionSink {
+  // `strangers` is FI_SOURCE_ERR.
+  void bind(const CompletionSink& sink, bool strangers) {
+    *this = {sink, strangers, sink.counter == nullptr && !strangers ? sink.queue : nullptr};
+  }
+
+  bool reports_strangers = false;
+  CompletionQueue* plain_queue = nullptr;  // the queue, unless a completion also counts or may be an error entry
+};
+
 class Source {
  public:
-  Source(Session& with, GpuPaths& paths) : session(with), gpu(paths) {}
+  Source(Session& with, GpuPaths& paths, const ReceiveSink& at) : session(with), gpu(paths), sink(at) {}
 
   [[nodiscard]] bool has_directed_receives() const { return directed_ != 0; }
 
@@ -27,6 +39,7 @@ class Source {
 
   Session& session;
   GpuPaths& gpu;
+  const ReceiveSink& sink;  // of the endpoint that it sends to
 
  private:
   friend class Inbox;
@@ -65,12 +78,10 @@ std::string describe_arrival(const Envelope& envelope, const Receive& receive);
 
 class Inbox {
  public:
-  // `reports_strangers` is FI_SOURCE_ERR.
-  void bind(const CompletionSink& sink, bool reports_strangers);
   void set_min_multi_receive(size_t size) { min_multi_receive_ = size; }
-  [[nodiscard]] const CompletionSink& sink() const { return sink_; }
-  // The queue, unless a completion also raises a counter or may turn into an error entry.
-  [[nodiscard]] CompletionQueue* plain_queue() const { return plain_queue_; }
+  // Its owner's. A receive that has met a message ends at the sink of that message's source instead.
+  ReceiveSink& sink() { return sink_; }
+  [[nodiscard]] CompletionQueue* plain_queue() const { return sink_.plain_queue; }
 
   Matcher& matcher(bool tagged) { return matchers_[tagged ? 1 : 0]; }
   std::span<Matcher> matchers() { return matchers_; }
@@ -151,6 +162,8 @@ class Inbox {
   [[nodiscard]] bool has_claim(void* context) const { return claims_.contains(context); }
   // Null if there is none.
   Unexpected* take_claim(void* context);
+  // All the claims on messages that came to one endpoint.
+  std::vector<Unexpected*> take_claims(const ReceiveSink& at);
 
   // Claimed ones too. `visit` may forget the message, and ends the walk by returning false.
   template <typename Visit>
@@ -174,15 +187,13 @@ class Inbox {
   void withdraw(Receive& receive);
   void report(Receive& receive, const Envelope& envelope);
   void land(Receive& receive, const Envelope& envelope);
-  void report_failure(Receive& receive, const Error& cause);
-  [[gnu::cold]] void report_fault(Completion completion, const Peer& peer, size_t room) const;
+  void report_failure(Receive& receive, const CompletionSink& sink, const Error& cause);
+  [[gnu::cold]] static void report_fault(Completion completion, const Source& source, size_t room);
   uint64_t retire(Receive& receive);
-  void report_release(void* context);
+  static void report_release(const CompletionSink& sink, void* context);
   void abandon(Receive& receive, const Error& cause);
 
-  CompletionSink sink_;
-  bool reports_strangers_ = false;
-  CompletionQueue* plain_queue_ = nullptr;
+  ReceiveSink sink_;
   size_t min_multi_receive_ = 64;
   Pool<Receive> receives_;
   Pool<Unexpected> messages_;

@@ -68,7 +68,8 @@ struct Unexpected : ListNode<ByAge>, KeyNodes {
   [[no_unique_address]] Envelope envelope;  // so that what follows fills its padding
   Form form;
   bool claimed = false;
-  Copy payload;  // or the wire::Offer, and as many further keys as fit
+  bool is_old = false;  // a datagram that a sweep has seen
+  Copy payload;         // or the wire::Offer, and as many further keys as fit
 };
 // With its share of the three tables, a message without payload costs at most 192 bytes.
 static_assert(sizeof(Unexpected) <= 168);

@@ -188,9 +188,9 @@ void Puller::on_data(wire::Reader reader) {
 
 void Puller::on_withdraw(wire::Reader reader) {
   Pull& pull = asking(reader.take<uint64_t>());
-  inbox_.fail(retire(pull), source_,
-              {FI_EIO, session_.peer().text() + " has withdrawn its message: " + wire::take_text(reader),
-               "look at the sender's error"});
+  inbox_->fail(retire(pull), source_,
+               {FI_EIO, session_.peer().text() + " has withdrawn its message: " + wire::take_text(reader),
+                "look at the sender's error"});
 }
 
 void Puller::on_handover(uint64_t offer, Bytes payload) {
@@ -218,7 +218,7 @@ void Puller::finish(Pull& pull) {
   const uint64_t offer = pull.offer;
   const bool on_gpu = pull.receive.is_on_gpu();
   if (!on_gpu) session_.send(wire::kDone, bytes_of(offer));
-  inbox_.complete(retire(pull), envelope);
+  inbox_->complete(retire(pull), envelope);
   if (!on_gpu) return;
   // The sender takes it for delivery.
   source_.gpu.then(nullptr, [this, offer, id = session_.id()](const Error*) {
@@ -228,7 +228,7 @@ void Puller::finish(Pull& pull) {
 
 void Puller::fail_all(const Error& cause) {
   running_.append(stalled_);
-  for (Pull& pull : running_) inbox_.fail(retire(pull), source_, cause);
+  for (Pull& pull : running_) inbox_->fail(retire(pull), source_, cause);
 }
 
 size_t Puller::describe(PendingText& text) const {

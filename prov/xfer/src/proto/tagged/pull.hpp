@@ -74,8 +74,9 @@ class PullPool {
 class Puller {
  public:
   Puller(PullPool& pool, Inbox& inbox, Source& source)
-      : pool_(pool), inbox_(inbox), source_(source), session_(source.session) {}
+      : pool_(pool), inbox_(&inbox), source_(source), session_(source.session) {}
 
+  void use(Inbox& inbox) { inbox_ = &inbox; }
   // `offer` reads a wire::Offer and further keys.
   void begin(Receive& receive, const Envelope& envelope, wire::Reader offer);
   // Goes on with those that have waited for a connection, or for room on it.
@@ -115,7 +116,7 @@ class Puller {
   void finish(Pull& pull);
 
   PullPool& pool_;
-  Inbox& inbox_;
+  Inbox* inbox_;
   Source& source_;
   Session& session_;
   List<Pull> running_;

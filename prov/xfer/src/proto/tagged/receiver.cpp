@@ -15,8 +15,12 @@ size_t cost(const Unexpected& message) {
 
 uint64_t offer_of(Unexpected& message) { return load<wire::Offer>(message.payload.data()).offer; }
 
-void discard(Inbox& inbox, Unexpected& message, const RxAttr& attr) {
-  inbox.sink().succeed(attr.report, completion_of(attr.context, message.envelope, nullptr));
+void report_found(const Unexpected& message, const RxAttr& attr) {
+  message.envelope.source->sink.succeed(attr.report, completion_of(attr.context, message.envelope, nullptr));
+}
+
+void discard(Unexpected& message, const RxAttr& attr) {
+  report_found(message, attr);
   Receiver::of(message).drop(message);
 }
 
@@ -24,7 +28,7 @@ void discard(Inbox& inbox, Unexpected& message, const RxAttr& attr) {
 
 // Queues a message, with room for its payload or its offer.
 Unexpected& Receiver::hold(const Envelope& envelope, Form form) {
-  Unexpected& message = inbox_.hold(envelope, form);
+  Unexpected& message = inbox_->hold(envelope, form);
   if (is_unresolved(message)) ++unresolved_;
   ++session.context().counts.unexpected_messages;
   account_.on_held(cost(message));
@@ -32,11 +36,11 @@ Unexpected& Receiver::hold(const Envelope& envelope, Form form) {
 }
 
 [[gnu::flatten]] void Receiver::match_or_hold(const Envelope& envelope, Bytes payload) {
-  Receive* receive = inbox_.take(envelope);
+  Receive* receive = inbox_->take(envelope);
   if (receive == nullptr)
     return copy_payload(hold(envelope, Form::kWhole).payload.data(), payload.data(), payload.size());
   write(*receive, 0, payload);
-  inbox_.complete(*receive, envelope);
+  inbox_->complete(*receive, envelope);
 }
 
 // Ends the wait of a message that was arriving or offered.
@@ -52,7 +56,7 @@ void Receiver::change_form(Unexpected& message, Form form) {
 void Receiver::forget(Unexpected& message) {
   if (is_unresolved(message)) change_form(message, Form::kLost);
   account_.on_released(cost(message));
-  inbox_.forget(message);
+  inbox_->forget(message);
 }
 
 void Receiver::on_eager_first(uint8_t flags, wire::Reader reader) {
@@ -62,7 +66,7 @@ void Receiver::on_eager_first(uint8_t flags, wire::Reader reader) {
   wire::require(envelope.length > kMaxFramePayload, "it split a message that fits one frame");
   account_.charge(envelope.length, flags);
   count_arrival(envelope);
-  inbound_ = {.envelope = envelope, .receive = inbox_.take(envelope)};
+  inbound_ = {.envelope = envelope, .receive = inbox_->take(envelope)};
   if (inbound_.receive == nullptr) inbound_.held = &hold(envelope, Form::kArriving);
   account_.top_up();
   on_eager_more(reader.rest());
@@ -75,7 +79,7 @@ void Receiver::on_eager_more(Bytes payload) {
     copy_payload(inbound_.held->payload.data() + inbound_.offset, payload.data(), payload.size());
   inbound_.offset += payload.size();
   if (inbound_.is_unfinished()) return;
-  if (inbound_.receive != nullptr) inbox_.complete(*inbound_.receive, inbound_.envelope);
+  if (inbound_.receive != nullptr) inbox_->complete(*inbound_.receive, inbound_.envelope);
   if (inbound_.held != nullptr) change_form(*inbound_.held, Form::kWhole);
   inbound_ = {};
 }
@@ -96,7 +100,7 @@ void Receiver::on_offer(uint8_t flags, wire::Reader reader) {
     wire::require(offer.length <= kInjectSize && offer.extent.length == 0 && !known, "it offered an impossible inject");
   }
   count_arrival(envelope);
-  if (Receive* receive = inbox_.take(envelope)) {
+  if (Receive* receive = inbox_->take(envelope)) {
     puller_.begin(*receive, envelope, wire::Reader({copy.data(), end}));
   } else {
     Unexpected& message = hold(envelope, Form::kOffered);
@@ -121,7 +125,7 @@ void Receiver::deliver(Unexpected& message, Receive& receive) {
   switch (message.form) {
     case Form::kWhole:
       write(receive, 0, {message.payload.data(), envelope.length});
-      inbox_.complete(receive, envelope);
+      inbox_->complete(receive, envelope);
       break;
     case Form::kArriving:
       write(receive, 0, {message.payload.data(), inbound_.offset});
@@ -129,7 +133,8 @@ void Receiver::deliver(Unexpected& message, Receive& receive) {
       break;
     case Form::kOffered: puller_.begin(receive, envelope, wire::Reader({message.payload.data(), kShortPayload})); break;
     case Form::kLost:
-      inbox_.fail(receive, *this, {FI_ECONNRESET, session.peer().text() + ": it went away before it sent the payload"});
+      inbox_->fail(receive, *this,
+                   {FI_ECONNRESET, session.peer().text() + ": it went away before it sent the payload"});
       break;
   }
   forget(message);
@@ -144,8 +149,8 @@ void Receiver::drop(Unexpected& message) {
 void Receiver::on_ended(const CloseReason& reason) {
   account_.close();
   puller_.fail_all(reason.cause);
-  if (inbound_.receive != nullptr) inbox_.fail(*inbound_.receive, *this, reason.cause);
-  inbox_.for_each_message([&](Unexpected& message) {
+  if (inbound_.receive != nullptr) inbox_->fail(*inbound_.receive, *this, reason.cause);
+  inbox_->for_each_message([&](Unexpected& message) {
     // The application has seen a claimed message, so it is told when it comes for it.
     if (message.envelope.source == this && is_unresolved(message))
       message.claimed ? change_form(message, Form::kLost) : forget(message);
@@ -155,11 +160,11 @@ void Receiver::on_ended(const CloseReason& reason) {
 }
 
 void Receiver::on_merged(Receiver& other) {
-  inbox_.redirect(*this, other);
+  inbox_->redirect(*this, other);
   // The receives that were directed at the alias may take what the other peer has sent already.
-  inbox_.for_each_message([&](Unexpected& message) {
+  inbox_->for_each_message([&](Unexpected& message) {
     if (message.envelope.source != &other || message.claimed) return true;
-    if (Receive* receive = inbox_.take(message.envelope)) other.deliver(message, *receive);
+    if (Receive* receive = inbox_->take(message.envelope)) other.deliver(message, *receive);
     return true;
   });
 }
@@ -203,16 +208,16 @@ void peek(Inbox& inbox, Source* source, const RxAttr& attr, uint64_t flags) {
   if (message == nullptr)
     return inbox.sink().fail(
         {.entry = {attr.context, receive_flags(true), 0, nullptr, 0, attr.tag}, .error = {FI_ENOMSG, "no match"}});
-  if ((flags & FI_DISCARD) != 0) return discard(inbox, *message, attr);
+  if ((flags & FI_DISCARD) != 0) return discard(*message, attr);
   if ((flags & FI_CLAIM) != 0) inbox.claim(*message, attr.context);
-  inbox.sink().succeed(attr.report, completion_of(attr.context, message->envelope, nullptr));
+  report_found(*message, attr);
 }
 
 bool receive_claimed(Inbox& inbox, const RxAttr& attr, const Buffer* buffer) {
   Unexpected* message = inbox.take_claim(attr.context);
   if (message == nullptr) return false;
   if (buffer == nullptr) {
-    discard(inbox, *message, attr);
+    discard(*message, attr);
     return true;
   }
   Receive& receive = inbox.make(nullptr, attr);
@@ -220,6 +225,14 @@ bool receive_claimed(Inbox& inbox, const RxAttr& attr, const Buffer* buffer) {
   if (is_on_gpu(*buffer)) receive.manner |= Receive::kOnGpu;
   Receiver::of(*message).deliver(*message, receive);
   return true;
+}
+
+void drop_unmatched(Inbox& inbox, const ReceiveSink& at, bool only_old) {
+  inbox.for_each_message([&](Unexpected& message) {
+    if (&message.envelope.source->sink == &at && !message.claimed && (std::exchange(message.is_old, true) || !only_old))
+      Receiver::of(message).drop(message);
+    return true;
+  });
 }
 
 }  // namespace xfer::tagged

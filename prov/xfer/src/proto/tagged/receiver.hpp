@@ -8,8 +8,14 @@ namespace xfer::tagged {
 
 class Receiver final : public Source {
  public:
-  Receiver(Inbox& inbox, Budget& budget, PullPool& pulls, Session& with, GpuPaths& paths)
-      : Source(with, paths), inbox_(inbox), account_(budget, with), puller_(pulls, inbox, *this) {}
+  Receiver(Inbox& inbox, const ReceiveSink& at, Budget& budget, PullPool& pulls, Session& with, GpuPaths& paths)
+      : Source(with, paths, at), inbox_(&inbox), account_(budget, with), puller_(pulls, inbox, *this) {}
+
+  // Before the first message.
+  void use(Inbox& inbox) {
+    inbox_ = &inbox;
+    puller_.use(inbox);
+  }
 
   static Receiver& of(const Unexpected& message) { return static_cast<Receiver&>(*message.envelope.source); }
 
@@ -24,13 +30,13 @@ class Receiver final : public Source {
     constexpr bool kDeclines = Kind != Reach::kAny;
     const Envelope envelope = read_envelope(flags, reader);
     const bool charged = envelope.length > kShortPayload;
-    Receive* next = kDeclines || inbox_.plain_queue() != nullptr ? inbox_.next_for<Kind>(envelope) : nullptr;
+    Receive* next = kDeclines || sink.plain_queue != nullptr ? inbox_->next_for<Kind>(envelope) : nullptr;
     if (kDeclines && (next == nullptr || (charged && !account_.charge_quietly(envelope.length)))) [[unlikely]]
       return false;
     if (!kDeclines && charged) account_.charge(envelope.length, flags);
     count_arrival(envelope);
     if (next != nullptr) [[likely]] {
-      inbox_.fill<Kind>(*next, envelope, reader.rest().data(), report);
+      inbox_->fill<Kind>(*next, envelope, reader.rest().data(), report);
     } else {
       match_or_hold(envelope.copy(), reader.rest());
     }
@@ -86,7 +92,7 @@ class Receiver final : public Source {
   void change_form(Unexpected& message, Form form);
   void forget(Unexpected& message);
 
-  Inbox& inbox_;
+  Inbox* inbox_;
   Account account_;
   Puller puller_;
   Inbound inbound_;
@@ -103,5 +109,8 @@ void peek(Inbox& inbox, Source* source, const RxAttr& attr, uint64_t flags);
 // Receives the message that a peek has claimed with this context, or discards it if `buffer` is null. False if there is
 // none.
 bool receive_claimed(Inbox& inbox, const RxAttr& attr, const Buffer* buffer);
+// Discards the messages that came to one endpoint and that nothing has matched or claimed. With `only_old`, it takes
+// those that the last such call has seen.
+void drop_unmatched(Inbox& inbox, const ReceiveSink& at, bool only_old);
 
 }  // namespace xfer::tagged

@@ -27,6 +27,7 @@ void Sender::send(const TxAttr& attr, const Buffer& payload) {
     return;
   Send& send = pool_.sends_.make(pool_, attr);
   send.take_buffer(payload);
+  if (session_.context().config.is_datagram) Outbox::report(send);  // and so its failure never is
   outbox_.submit(send, [&] { return post(send); });
 }
 

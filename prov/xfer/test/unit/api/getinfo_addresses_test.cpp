@@ -54,6 +54,7 @@ void each_address_has_an_entry_in_its_format(void**) {
 
 void connected_entries_repeat_the_addresses(void**) {
   const Info hints = named_hints();
+  hints->caps = FI_TAGGED;
   assert_gives({hints.get(), "10.1.0.77", "7"},
                "10.1.0.5:0>10.1.0.77:7 10.1.0.6:0>10.1.0.77:7 10.1.0.5:0>10.1.0.77:7 10.1.0.6:0>10.1.0.77:7");
   hints->ep_attr->type = FI_EP_MSG;
@@ -140,6 +141,31 @@ void a_node_may_be_an_address_string(void**) {
   assert_refused({hints.get(), "fi_shm://1"}, {"node", "fi_shm://1", "fi_sockaddr_in://"});
 }
 
+void addresses_may_be_text(void**) {
+  const Info hints = rdm_hints();
+  hints->addr_format = FI_ADDR_STR;
+  const Info first = granted({hints.get(), "fd00:1::77", "7"});
+  for (const Info& info : {granted({first.get()}), granted({hints.get(), static_cast<char*>(first->dest_addr)})}) {
+    assert_int_equal(info->addr_format, FI_ADDR_STR);
+    assert_string_equal(static_cast<char*>(info->src_addr), "fi_sockaddr_in6://[fd00:1::5]:0");
+    assert_string_equal(static_cast<char*>(info->dest_addr), "fi_sockaddr_in6://[fd00:1::77]:7");
+    assert_int_equal(info->dest_addrlen, std::strlen(static_cast<char*>(info->dest_addr)) + 1);
+  }
+}
+
+void link_local_addresses_come_only_on_request(void**) {
+  const Info hints = rdm_hints();
+  for (const char* node : {"fe80::5", "FE80::5%lan", "[fe80::5%lan]"})
+    assert_gives({hints.get(), node, "7", FI_SOURCE}, "[fe80::5]:7");
+  assert_refused({hints.get(), "fe80::5%wan", "7", FI_SOURCE}, {"node", "fe80::5%wan"});
+  assert_gives({hints.get(), "fe80::77%lan", "7"}, "[fe80::5]:0>[fe80::77]:7");
+  assert_refused({hints.get(), "fe80::77", "7"}, {"node", "fe80::77", "add the interface, as in %"});
+  set_address(hints->src_addr, hints->src_addrlen, "fe80::5", 1);
+  assert_gives({hints.get(), "fe80::77", "7"}, "[fe80::5]:1>[fe80::77]:7");
+  const Variable devices("FI_XFER_DEVICES", "fe80::/10,^wan,twin,off");
+  assert_gives({rdm_hints().get()}, "[fe80::5]:0");
+}
+
 void bad_nodes_and_services_are_named(void**) {
   const Info hints = rdm_hints();
   assert_refused({hints.get(), "localhost", "7", FI_NUMERICHOST}, {"node", "localhost", "does not resolve"});
@@ -166,6 +192,8 @@ int main() {
       cmocka_unit_test_setup(a_source_that_the_user_chose_is_kept, clear),
       cmocka_unit_test_setup(node_and_service_replace_one_hinted_address, clear),
       cmocka_unit_test_setup(a_node_may_be_an_address_string, clear),
+      cmocka_unit_test_setup(addresses_may_be_text, clear),
+      cmocka_unit_test_setup(link_local_addresses_come_only_on_request, clear),
       cmocka_unit_test_setup(bad_nodes_and_services_are_named, clear),
   };
   return cmocka_run_group_tests(tests, nullptr, nullptr);

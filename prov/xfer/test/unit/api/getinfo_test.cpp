@@ -58,14 +58,17 @@ void null_hints_give_everything_at_every_api_version(void**) {
     for (const fi_info* info = list.get(); info != nullptr; info = info->next) {
       assert_string_equal(info->fabric_attr->prov_name, "xfer");
       const uint64_t absent = info->ep_attr->type == FI_EP_MSG ? FI_DIRECTED_RECV | FI_SOURCE : 0;
-      assert_int_equal(info->caps, (kPrimaryCaps | kModifierCaps | kSecondaryCaps) & ~absent);
+      assert_int_equal(info->caps, info->ep_attr->type == FI_EP_DGRAM
+                                       ? FI_MSG | FI_SEND | FI_RECV | FI_MULTI_RECV | FI_SOURCE | kComm
+                                       : (kPrimaryCaps | kModifierCaps | kSecondaryCaps) & ~absent);
       assert_int_equal(info->caps & FI_SOURCE_ERR, 0);
       assert_int_equal(info->tx_attr->caps | info->rx_attr->caps | info->domain_attr->caps, info->caps);
       assert_int_equal(info->mode | info->tx_attr->mode | info->rx_attr->mode | info->domain_attr->mode, 0);
       assert_int_equal(info->domain_attr->mr_mode, version == FI_VERSION(1, 0) ? kScalable : 0);
       assert_int_equal(info->ep_attr->mem_tag_format >> 63, 1);
       assert_int_equal(info->tx_attr->op_flags, FI_TRANSMIT_COMPLETE);
-      assert_int_equal(info->tx_attr->msg_order & info->rx_attr->msg_order, kMessageOrder);
+      assert_int_equal(info->tx_attr->msg_order, kMessageOrder);
+      assert_int_equal(info->rx_attr->msg_order, kMessageOrder);
       assert_int_equal(info->tx_attr->size, 4096);
       assert_int_equal(info->domain_attr->threading, FI_THREAD_SAFE);
       assert_int_equal(info->domain_attr->data_progress, FI_PROGRESS_AUTO);
@@ -88,9 +91,9 @@ std::string text_before_nic(const fi_info* entry) {
 }
 
 void every_entry_serves_as_hints_for_itself(void**) {
-  for (const uint64_t caps :
-       std::initializer_list<uint64_t>{0, FI_RMA, FI_ATOMIC | FI_READ, FI_TAGGED, FI_MSG | FI_SEND,
-                                       FI_MSG | FI_RECV | FI_SOURCE, FI_TAGGED | FI_SOURCE | FI_SOURCE_ERR}) {
+  for (const uint64_t caps : std::initializer_list<uint64_t>{
+           0, FI_RMA, FI_ATOMIC | FI_READ, FI_TAGGED, FI_MSG | FI_SEND, FI_MSG | FI_RECV | FI_SOURCE,
+           FI_TAGGED | FI_SOURCE | FI_SOURCE_ERR, FI_MSG | FI_TRIGGER | FI_SHARED_AV, FI_TAGGED | FI_NAMED_RX_CTX}) {
     const Info list = granted_for([&](fi_info& h) { h.caps = caps; });
     for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
       assert_string_equal(check_info_says(*entry).c_str(), "");
@@ -137,24 +140,28 @@ std::string types_for(fi_ep_type type, uint64_t caps, uint64_t receive_caps = 0)
   });
   std::string letters;
   for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
-    letters += entry->ep_attr->type == FI_EP_RDM ? 'R' : entry->ep_attr->type == FI_EP_MSG ? 'M' : '?';
+    letters += entry->ep_attr->type == FI_EP_RDM ? 'R' : entry->ep_attr->type == FI_EP_MSG ? 'M' : 'D';
   }
   return letters;
 }
 
-void connected_entries_follow_all_the_others(void**) {
+void connected_and_then_datagram_entries_follow_the_others(void**) {
   const std::string rdm(types_for(FI_EP_RDM, 0).size(), 'R');
   const std::string msg(rdm.size(), 'M');
   assert_true(types_for(FI_EP_RDM, 0) == rdm);
   assert_true(types_for(FI_EP_MSG, FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_MULTI_RECV | FI_RMA_EVENT) == msg);
-  assert_true(types_for(FI_EP_UNSPEC, 0) == rdm + msg);
+  const std::string datagrams(rdm.size(), 'D');
+  assert_true(types_for(FI_EP_UNSPEC, 0) == rdm + msg + datagrams);
+  assert_true(types_for(FI_EP_UNSPEC, FI_RMA) == rdm + msg);
+  assert_true(types_for(FI_EP_DGRAM, FI_RMA) == datagrams);
+  assert_true(types_for(FI_EP_UNSPEC, FI_MSG | FI_NAMED_RX_CTX) == rdm);
   assert_true(types_for(FI_EP_UNSPEC, FI_TAGGED | FI_DIRECTED_RECV) == rdm);
-  assert_true(types_for(FI_EP_UNSPEC, FI_MSG, FI_SOURCE) == rdm);
+  assert_true(types_for(FI_EP_UNSPEC, FI_MSG, FI_SOURCE) == rdm + datagrams);
 }
 
 void connected_endpoints_have_no_source_addresses(void**) {
   const auto lacks = [](const char* field, const char* name, uint64_t caps, uint64_t receive_caps) {
-    assert_lacks(field, name, "only on FI_EP_RDM", [&](fi_info& h) {
+    assert_lacks(field, name, "only on endpoints with an address vector", [&](fi_info& h) {
       h.ep_attr->type = FI_EP_MSG;
       h.caps = FI_MSG | caps;
       h.rx_attr->caps = receive_caps;
@@ -271,12 +278,43 @@ void one_sided_caps_have_their_own_modifiers(void**) {
   assert_caps(FI_TAGGED | FI_SEND | FI_RMA, FI_TAGGED | FI_SEND | FI_RMA | kInitiator, FI_TAGGED | FI_RMA | kTarget);
 }
 
-void only_atomics_are_ordered(void**) {
+void further_orders_come_only_on_request(void**) {
   constexpr uint64_t kOrder = FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
   assert_int_equal(granted_for([](fi_info& h) { h.tx_attr->msg_order = kOrder; })->tx_attr->msg_order,
                    kOrder | FI_ORDER_SAS);
-  assert_lacks("tx_attr.msg_order", "FI_ORDER_RMA_WAW", "FI_ORDER_ATOMIC_WAW",
-               [](fi_info& h) { h.tx_attr->msg_order = FI_ORDER_RMA_WAW; });
+  const Info info = granted_for([](fi_info& h) {
+    h.tx_attr->msg_order = FI_ORDER_RMA_WAW;
+    h.rx_attr->msg_order = FI_ORDER_SAW;
+  });
+  for (const uint64_t order : {info->tx_attr->msg_order, info->rx_attr->msg_order})
+    assert_int_equal(order, kOrder | FI_ORDER_SAS | FI_ORDER_RMA_WAW | FI_ORDER_SAW);
+}
+
+void contexts_come_only_on_request_or_by_a_setting(void**) {
+  const auto assert_contexts = [](size_t own, size_t shared, uint64_t caps, const std::function<void(fi_info&)>& edit) {
+    const Info info = granted_for(edit);
+    const fi_domain_attr& domain = *info->domain_attr;
+    assert_true(domain.max_ep_tx_ctx == own && domain.max_ep_rx_ctx == own);
+    assert_true(domain.max_ep_stx_ctx == shared && domain.max_ep_srx_ctx == shared);
+    assert_int_equal(info->caps & (FI_NAMED_RX_CTX | FI_DIRECTED_RECV | FI_TRIGGER | FI_SHARED_AV), caps);
+  };
+  assert_contexts(1, 0, FI_DIRECTED_RECV, [](fi_info&) {});
+  assert_contexts(64, 0, FI_NAMED_RX_CTX, [](fi_info& h) { h.caps = FI_MSG | FI_NAMED_RX_CTX; });
+  assert_contexts(64, 0, FI_DIRECTED_RECV, [](fi_info& h) { h.ep_attr->tx_ctx_cnt = 64; });
+  assert_contexts(1, 1024, 0, [](fi_info& h) { h.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; });
+  assert_lacks("ep_attr.rx_ctx_cnt", "65", "64", [](fi_info& h) { h.ep_attr->rx_ctx_cnt = 65; });
+  assert_lacks("domain_attr.max_ep_tx_ctx", "65", "64", [](fi_info& h) { h.domain_attr->max_ep_tx_ctx = 65; });
+  assert_lacks("ep_attr.type", "FI_EP_MSG", "only of type FI_EP_RDM", [](fi_info& h) {
+    h.ep_attr->type = FI_EP_MSG;
+    h.ep_attr->tx_ctx_cnt = 2;
+  });
+  assert_lacks("caps", "FI_DIRECTED_RECV", "without a shared receive context", [](fi_info& h) {
+    h.caps = FI_TAGGED | FI_DIRECTED_RECV;
+    h.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+  });
+  const Variable contexts("FI_XFER_CONTEXTS", "4");
+  assert_contexts(4, 1024, FI_DIRECTED_RECV | FI_NAMED_RX_CTX, [](fi_info&) {});
+  assert_contexts(4, 1024, 0, [](fi_info& h) { h.caps = FI_TAGGED; });
 }
 
 void regions_have_offsets_and_the_callers_keys(void**) {
@@ -317,8 +355,6 @@ void limits_may_be_reached_but_not_passed(void**) {
   ep("max_order_raw_size", &fi_ep_attr::max_order_raw_size, kMaxMessageSize);
   ep("max_order_war_size", &fi_ep_attr::max_order_war_size, kMaxMessageSize);
   ep("max_order_waw_size", &fi_ep_attr::max_order_waw_size, kMaxMessageSize);
-  ep("tx_ctx_cnt", &fi_ep_attr::tx_ctx_cnt, 1);
-  ep("rx_ctx_cnt", &fi_ep_attr::rx_ctx_cnt, 1);
   const auto domain = [](const std::string& field, size_t fi_domain_attr::*member, size_t limit) {
     assert_limit(("domain_attr." + field).c_str(), &fi_info::domain_attr, member, limit);
   };
@@ -329,38 +365,31 @@ void limits_may_be_reached_but_not_passed(void**) {
   domain("ep_cnt", &fi_domain_attr::ep_cnt, 1024);
   domain("tx_ctx_cnt", &fi_domain_attr::tx_ctx_cnt, 1024);
   domain("rx_ctx_cnt", &fi_domain_attr::rx_ctx_cnt, 1024);
-  domain("max_ep_tx_ctx", &fi_domain_attr::max_ep_tx_ctx, 1);
-  domain("max_ep_rx_ctx", &fi_domain_attr::max_ep_rx_ctx, 1);
-  domain("max_ep_stx_ctx", &fi_domain_attr::max_ep_stx_ctx, 0);
-  domain("max_ep_srx_ctx", &fi_domain_attr::max_ep_srx_ctx, 0);
   domain("mr_iov_limit", &fi_domain_attr::mr_iov_limit, kIovLimit);
   domain("max_err_data", &fi_domain_attr::max_err_data, kMaxErrorData);
 }
 
 void what_is_missing_is_named_in_one_line(void**) {
-  assert_lacks("ep_attr.type", "FI_EP_DGRAM", "FI_EP_RDM and FI_EP_MSG",
-               [](fi_info& h) { h.ep_attr->type = FI_EP_DGRAM; });
+  assert_lacks("ep_attr.max_msg_size", "4097", "4096", [](fi_info& h) {
+    h.ep_attr->type = FI_EP_DGRAM;
+    h.ep_attr->max_msg_size = 4097;
+  });
   assert_lacks("ep_attr.protocol", "FI_PROTO_UDP", "its own", [](fi_info& h) { h.ep_attr->protocol = FI_PROTO_UDP; });
-  assert_lacks("ep_attr.rx_ctx_cnt", "FI_SHARED_CONTEXT", "one",
-               [](fi_info& h) { h.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; });
   assert_lacks("caps", "FI_COLLECTIVE", "FI_TAGGED", [](fi_info& h) { h.caps = FI_MSG | FI_COLLECTIVE; });
   assert_lacks("caps", "0x80", "FI_TAGGED", [](fi_info& h) { h.caps = FI_MSG | 0x80; });
-  assert_lacks("caps", "FI_TRIGGER", "FI_TAGGED", [](fi_info& h) {
-    h.caps = FI_TRIGGER;
+  assert_lacks("caps", "FI_MULTICAST", "FI_TAGGED", [](fi_info& h) {
+    h.caps = FI_MULTICAST;
     h.tx_attr->inject_size = SIZE_MAX;
   });
-  assert_lacks("addr_format", "FI_ADDR_STR", "FI_SOCKADDR_IN6", [](fi_info& h) { h.addr_format = FI_ADDR_STR; });
-  assert_lacks("tx_attr.caps", "FI_NAMED_RX_CTX", "FI_SEND", [](fi_info& h) { h.tx_attr->caps = FI_NAMED_RX_CTX; });
-  assert_lacks("rx_attr.caps", "FI_TRIGGER", "FI_RECV", [](fi_info& h) { h.rx_attr->caps = FI_TRIGGER; });
-  assert_lacks("domain_attr.caps", "FI_SHARED_AV", "FI_LOCAL_COMM",
-               [](fi_info& h) { h.domain_attr->caps = FI_SHARED_AV; });
+  assert_lacks("addr_format", "FI_SOCKADDR_IB", "FI_ADDR_STR", [](fi_info& h) { h.addr_format = FI_SOCKADDR_IB; });
+  assert_lacks("tx_attr.caps", "FI_MULTICAST", "FI_SEND", [](fi_info& h) { h.tx_attr->caps = FI_MULTICAST; });
+  assert_lacks("rx_attr.caps", "FI_RMA_PMEM", "FI_RECV", [](fi_info& h) { h.rx_attr->caps = FI_RMA_PMEM; });
+  assert_lacks("domain_attr.caps", "FI_MSG", "FI_LOCAL_COMM", [](fi_info& h) { h.domain_attr->caps = FI_MSG; });
+  assert_lacks("op_flags", "FI_TRIGGER", "capability", [](fi_info& h) { h.tx_attr->op_flags = FI_TRIGGER; });
   assert_lacks("tx_attr.op_flags", "FI_MULTI_RECV", "FI_INJECT",
                [](fi_info& h) { h.tx_attr->op_flags = FI_MULTI_RECV; });
   assert_lacks("rx_attr.op_flags", "FI_INJECT", "FI_MULTI_RECV", [](fi_info& h) { h.rx_attr->op_flags = FI_INJECT; });
-  assert_lacks("tx_attr.msg_order", "FI_ORDER_WAW", "FI_ORDER_SAS",
-               [](fi_info& h) { h.tx_attr->msg_order = FI_ORDER_WAW; });
-  assert_lacks("rx_attr.msg_order", "FI_ORDER_SAW", "FI_ORDER_SAS",
-               [](fi_info& h) { h.rx_attr->msg_order = FI_ORDER_SAW; });
+  assert_lacks("tx_attr.msg_order", "0x800", "FI_ORDER_SAS", [](fi_info& h) { h.tx_attr->msg_order = 0x800; });
   assert_lacks("tx_attr.comp_order", "0x1ff", "none", [](fi_info& h) { h.tx_attr->comp_order = 0x1ff; });
   assert_lacks("rx_attr.comp_order", "0x1ff", "none", [](fi_info& h) { h.rx_attr->comp_order = 0x1ff; });
   assert_lacks("tx_attr.tclass", "0x140", "0 to 63", [](fi_info& h) { h.tx_attr->tclass = fi_tc_dscp_set(64); });
@@ -405,7 +434,7 @@ int main() {
       cmocka_unit_test_setup(every_entry_serves_as_hints_for_itself, clear),
       cmocka_unit_test_setup(utility_providers_get_no_answer, clear),
       cmocka_unit_test_setup(primary_caps_come_only_on_request, clear),
-      cmocka_unit_test_setup(connected_entries_follow_all_the_others, clear),
+      cmocka_unit_test_setup(connected_and_then_datagram_entries_follow_the_others, clear),
       cmocka_unit_test_setup(connected_endpoints_have_no_source_addresses, clear),
       cmocka_unit_test_setup(source_errors_come_only_on_request_and_with_sources, clear),
       cmocka_unit_test_setup(the_handle_is_passed_on, clear),
@@ -414,7 +443,8 @@ int main() {
       cmocka_unit_test_setup(auth_keys_are_copied, clear),
       cmocka_unit_test_setup(messages_need_no_registration, clear),
       cmocka_unit_test_setup(one_sided_caps_have_their_own_modifiers, clear),
-      cmocka_unit_test_setup(only_atomics_are_ordered, clear),
+      cmocka_unit_test_setup(further_orders_come_only_on_request, clear),
+      cmocka_unit_test_setup(contexts_come_only_on_request_or_by_a_setting, clear),
       cmocka_unit_test_setup(regions_have_offsets_and_the_callers_keys, clear),
       cmocka_unit_test_setup(a_setting_requires_addresses_and_the_providers_keys, clear),
       cmocka_unit_test_setup(limits_may_be_reached_but_not_passed, clear),

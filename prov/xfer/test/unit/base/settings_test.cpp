@@ -20,7 +20,7 @@ auto fields(const Settings& s) {
   return std::tie(s.use_shm, s.use_verbs, s.use_tcp, s.devices, s.progress_thread, s.stats, s.peer_deadline,
                   s.eager_limit, s.unexpected_budget, s.single_copy, s.allow_ptrace, s.tos, s.max_inline, s.srq,
                   s.ack_timeout, s.rails, s.retry_count, s.rnr_timer, s.cache_count, s.cache_size, s.mr_basic, s.dump,
-                  s.stall_dump);
+                  s.stall_dump, s.excluded_devices, s.contexts, s.max_connections);
 }
 
 // Each of `texts` gives `expected`, and so changes no other setting.
@@ -79,6 +79,7 @@ void sizes_are_read_as_people_type_them(void**) {
                 "\"64k\"", "' 64k'", "065536", "0x10000", "65536B", "0.0625m", "64\xc2\xa0KiB", "\ufeff64k"},
                &Settings::eager_limit, 65536);
   assert_reads("FI_XFER_UNEXPECTED_BUDGET", {"1.5m", "1536k", "1.50 MiB"}, &Settings::unexpected_budget, 1536 << 10);
+  assert_reads("FI_XFER_CACHE_SIZE", {"1.1G", "1.10 GiB"}, &Settings::cache_size, 1181116006);
   assert_reads("FI_XFER_UNEXPECTED_BUDGET", {"0", "0k"}, &Settings::unexpected_budget, 0);
   assert_reads("FI_XFER_CACHE_SIZE", {"2048g", "2T"}, &Settings::cache_size, uint64_t{2} << 40);
   assert_reads("FI_XFER_CACHE_COUNT", {"4k", "4096"}, &Settings::cache_count, 4096);
@@ -101,7 +102,7 @@ void a_size_that_is_not_understood_is_never_zero(void**) {
                   "1,5m",
                   "1.5",
                   "1.2.3m",
-                  "0.3k",
+                  "0.0003k",
                   "0x",
                   "0x10k",
                   "\"64k",
@@ -132,6 +133,18 @@ void ranges_include_their_ends_and_no_more(void**) {
   assert_reads("FI_XFER_TOS", {"106", "0106", "0x6a", "0X6A"}, &Settings::tos, uint8_t{106});
   assert_reads("FI_XFER_TOS", {"0"}, &Settings::tos, uint8_t{0});
   assert_refuses("FI_XFER_TOS", {"256", "0x100", "6a", "0x-1"}, "from 0 to 255");
+}
+
+void limits_may_be_unlimited(void**) {
+  const Texts words{"inf", "INF", "unlimited", " Unlimited\r", "infinity"};
+  assert_reads("FI_XFER_CACHE_SIZE", words, &Settings::cache_size, uint64_t{1} << 50);
+  assert_reads("FI_XFER_EAGER_LIMIT", words, &Settings::eager_limit, 16 << 20);
+  assert_reads("FI_XFER_MAX_CONNECTIONS", words, &Settings::max_connections, 1 << 20);
+  assert_reads("FI_XFER_RAILS", words, &Settings::rails, 16);
+  assert_reads("FI_XFER_CONTEXTS", words, &Settings::contexts, 64);
+  assert_reads("FI_XFER_PEER_DEADLINE", words, &Settings::peer_deadline, 0s);
+  assert_refuses("FI_XFER_TOS", words, "from 0 to 255");
+  assert_refuses("FI_XFER_CACHE_SIZE", {"-inf", "infk", "nan"}, "inf or unlimited");
 }
 
 void switches_take_the_usual_words(void**) {
@@ -172,7 +185,10 @@ void devices_are_a_list(void**) {
   assert_reads("FI_XFER_DEVICES",
                {"mlx5_0:1,fd00::/64", " mlx5_0:1 , fd00::/64,\r", "mlx5_0:1;fd00::/64", "\"mlx5_0:1 fd00::/64\""},
                &Settings::devices, std::vector<std::string>{"mlx5_0:1", "fd00::/64"});
-  assert_refuses("FI_XFER_DEVICES", {","}, "a list of devices");
+  assert_reads("FI_XFER_DEVICES", {"all", "ALL", "*"}, Settings{});
+  assert_reads("FI_XFER_DEVICES", {"^docker0,lo", "^ docker0, ^lo"}, &Settings::excluded_devices,
+               std::vector<std::string>{"docker0", "lo*"});
+  assert_refuses("FI_XFER_DEVICES", {",", "^", "mlx5_0,^", "="}, "a list of devices");
 }
 
 void libfabrics_own_switches_turn_the_cache_off(void**) {
@@ -220,6 +236,7 @@ int main() {
       cmocka_unit_test_setup(sizes_are_read_as_people_type_them, clear),
       cmocka_unit_test_setup(a_size_that_is_not_understood_is_never_zero, clear),
       cmocka_unit_test_setup(ranges_include_their_ends_and_no_more, clear),
+      cmocka_unit_test_setup(limits_may_be_unlimited, clear),
       cmocka_unit_test_setup(switches_take_the_usual_words, clear),
       cmocka_unit_test_setup(the_deadline_is_in_seconds_unless_it_says, clear),
       cmocka_unit_test_setup(links_are_a_list, clear),

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/numa.hpp"
 #include "link/addresses.hpp"
+#include "unit/environment.hpp"
 #include "unit/private_network.hpp"
 
 #include "cmocka.hpp"
@@ -104,6 +105,19 @@ void devices_choose_by_interface_subnet_or_address(void**) {
   assert_string_equal(chosen_among({"lo", "10.1.0.6", "10.1.0.5"}).c_str(), "10.1.0.6 10.1.0.5 127.0.0.1 ::1");
   assert_string_equal(chosen_among({"twin", "wan"}).c_str(), "10.1.0.6 10.2.0.5 fd00:2::5");
   assert_string_equal(chosen_among({"off", "twin"}).c_str(), "10.1.0.6");
+}
+
+void devices_take_patterns_and_leave_some_out(void**) {
+  const auto chosen_for = [](const char* text) {
+    const test::Variable devices("FI_XFER_DEVICES", text);
+    return chosen_by(read_settings());
+  };
+  assert_string_equal(chosen_for("all").c_str(), chosen_among({}).c_str());
+  assert_string_equal(chosen_for("?an").c_str(), "10.2.0.5 fd00:2::5 10.1.0.5 fd00:1::5");
+  assert_string_equal(chosen_for("tw*,all").c_str(), "10.1.0.6 10.2.0.5 fd00:2::5 10.1.0.5 fd00:1::5 127.0.0.1 ::1");
+  for (const char* text : {"^docker0,wan,lo,lan", "^wa,l", "^=wan,lan,lo", "all,^?an,^lo", "10.1.0.0/24 ^ lan"})
+    assert_string_equal(chosen_for(text).c_str(), "10.1.0.6");
+  assert_true(chosen_for("mlx5_*").starts_with("FI_XFER_DEVICES: \"mlx5_*\" matches nothing"));
 }
 
 void a_device_that_matches_nothing_is_an_error(void**) {
@@ -226,6 +240,7 @@ int main() {
       cmocka_unit_test(the_default_route_is_first_and_loopback_last),
       cmocka_unit_test(verbs_alone_needs_a_device),
       cmocka_unit_test(devices_choose_by_interface_subnet_or_address),
+      cmocka_unit_test(devices_take_patterns_and_leave_some_out),
       cmocka_unit_test(a_device_that_matches_nothing_is_an_error),
       cmocka_unit_test(speeds_are_lanes_times_their_rate),
       cmocka_unit_test(the_fastest_card_is_first),

@@ -5,6 +5,7 @@
 
 #include "link/shm/copy_choice.hpp"
 #include "link/shm/ring.hpp"
+#include "link/shm/segment.hpp"
 
 #include "cmocka.hpp"
 
@@ -132,6 +133,19 @@ void a_reader_on_another_thread_sees_whole_frames(void**) {
   assert_int_equal(wrong, 0);
 }
 
+void idle_rings_give_back_only_their_own_pages_of_any_size(void**) {
+  constexpr uintptr_t kStart = 1 << 20;
+  for (const uintptr_t page : {4096, 16384, 65536}) {
+    const std::array pages{pages_of_ring(kStart, 0, page), pages_of_ring(kStart, 1, page)};
+    const uintptr_t between = kStart + offsetof(Segment, rings) + kRingBytes;
+    assert_true((Range{kStart + offsetof(Segment, rings), between}.covers(pages[0])));
+    assert_true((Range{between, kStart + round_up(sizeof(Segment), page)}.covers(pages[1])));
+    for (const Range& each : pages) assert_true(each == each.whole_pages(page) && !each.empty());
+    assert_true(round_up(sizeof(Segment), page) - pages[0].length() - pages[1].length() <=
+                (page == 4096 ? 1 : 2) * page);
+  }
+}
+
 // Of 2000 messages in windows of 8, those that go through the ring.
 int count_framed(CopyCosts& costs, CopyChoice& choice, Duration direct, Duration framed) {
   Time time{};
@@ -168,6 +182,7 @@ int main() {
   const CMUnitTest tests[] = {
       cmocka_unit_test(the_faster_way_of_copying_is_taken_as_that_changes),
       cmocka_unit_test(the_longest_frame_fits_at_every_line_near_the_end),
+      cmocka_unit_test(idle_rings_give_back_only_their_own_pages_of_any_size),
       cmocka_unit_test(old_payload_never_passes_for_a_header),
       cmocka_unit_test(a_full_ring_keeps_its_frames_and_reopens_once_read),
       cmocka_unit_test(random_bursts_arrive_intact),

@@ -1,4 +1,4 @@
-#include "link/shm/segment.hpp"
+#include "base/shared_file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -6,15 +6,15 @@
 
 #include "base/process_limits.hpp"
 
-namespace xfer::shm {
+namespace xfer {
 
 Descriptor make_shared_file(size_t size) {
   // The kernel would answer with SIGXFSZ.
   if (const uint64_t limit = soft_limit(RLIMIT_FSIZE); limit < size) {
-    throw Error(FI_ENOSPC,
-                format("RLIMIT_FSIZE (ulimit -f) is %ju bytes, and shared memory needs a file of %zu", uintmax_t{limit},
-                       sizeof(Segment)),
-                "raise ulimit -f");
+    throw Error(
+        FI_ENOSPC,
+        format("RLIMIT_FSIZE (ulimit -f) is %ju bytes, and shared memory needs a file of %zu", uintmax_t{limit}, size),
+        "raise ulimit -f");
   }
   Descriptor file(memfd_create("xfer", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) throw Error::from_errno("ftruncate");
@@ -33,4 +33,4 @@ Mapping map_shared_file(const Descriptor& file, size_t size) {
   return Mapping(size, file.get());
 }
 
-}  // namespace xfer::shm
+}  // namespace xfer
