@@ -123,6 +123,20 @@ SCENARIO(shared_receives_serve_connections_and_outlive_them, kAnyLink) {
   }
 }
 
+SCENARIO(shared_receives_with_no_buffer_have_no_room, kAnyLink) {
+  const Shared shared;
+  Node member(shared.member());
+  Node peer;
+  const fi_addr_t to = peer.insert(member.name());
+  int context = 0;
+  CHECK_OK(fi_recv(shared.receives, nullptr, kSmall, nullptr, FI_ADDR_UNSPEC, &context));
+  CHECK_OK(fi_inject(peer.ep, nullptr, 0, to));
+  member.done(&context);
+  CHECK_OK(fi_recv(shared.receives, nullptr, kSmall, nullptr, FI_ADDR_UNSPEC, &context));
+  CHECK_OK(fi_inject(peer.ep, "x", 1, to));
+  member.failed(&context, FI_ETRUNC);
+}
+
 SCENARIO(shared_receives_refuse_what_they_cannot_do, kNoTraffic) {
   const Shared shared;
   const Node directed({.enable = false, .sibling = &shared.owner});

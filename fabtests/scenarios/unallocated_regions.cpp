@@ -141,8 +141,8 @@ SCENARIO(unallocated_buffers_travel_fresh_with_their_desc, kAnyLink) {
 }
 
 // As Sandia OpenSHMEM, GASNet and MPICH's dynamic windows register it.
-void use_all_of_memory() {
-  Pair pair(unallocated());
+void use_all_of_memory(const Options& options = unallocated()) {
+  Pair pair(options);
   const Region region(pair.b, {nullptr, UINT64_MAX}, 1);
   const auto at = [&](const void* place) { return region.at(pair.to_b) + reinterpret_cast<uintptr_t>(place); };
   Buffer window(kLarge);
@@ -188,6 +188,13 @@ void use_all_of_memory() {
 }
 
 SCENARIO(unallocated_regions_may_be_all_of_memory_with_its_holes, kOneSided) { use_all_of_memory(); }
+
+// As Intel MPI registers it.
+SCENARIO(unallocated_is_all_of_memory_whatever_the_mode_says, kOneSided) {
+  Options options = unallocated();
+  options.mr_mode = FI_MR_ALLOCATED;
+  use_all_of_memory(options);
+}
 
 // As before Linux 5.14, madvise then cannot tell what a page allows.
 SCENARIO(unallocated_regions_have_their_holes_found_without_madvise, kOneSided | kShmOnly) {

@@ -235,7 +235,7 @@ runs_the_advised_command() {
   command=$(PATH=${launcher%/*}:$PATH FI_XFER_STATS=1 "$1" mpi -- "${options[@]}" -n 2 "$3" | tee /dev/stderr | tail -n 1)
   (
     unset "${!FI_@}"
-    limited sh -c "$command" >"job-$link" 2>&1
+    PATH=${launcher%/*}:$PATH limited sh -c "$command" >"job-$link" 2>&1
   ) || fail "the job failed: $(<"job-$link")"
   sent_on_link "job-$link" 2
 }

@@ -135,7 +135,7 @@ on_scalable_endpoints() {
 contexts_job() {
   local group=$link/mpi/$1/contexts output
   [[ threads == *"$match"* ]] || return 0
-  local -x FI_XFER_CONTEXTS=8 MPIR_CVAR_CH4_NUM_VCIS=4 MPIR_CVAR_CH4_OFI_ENABLE_SCALABLE_ENDPOINTS=1 \
+  local -x FI_XFER_CONTEXTS=16 MPIR_CVAR_CH4_NUM_VCIS=4 MPIR_CVAR_CH4_OFI_ENABLE_SCALABLE_ENDPOINTS=1 \
     OMPI_MCA_mtl_ofi_enable_sep=1 OMPI_MCA_mtl_ofi_thread_grouping=1 OMPI_MCA_mtl_ofi_num_ctxts=8
   match=threads run_cases "$group" "$1" 2 tagged --threads
   check "$group/on_scalable_endpoints" on_scalable_endpoints "$output" "$1"

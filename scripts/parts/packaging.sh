@@ -126,14 +126,15 @@ compiles_against_libfabric_2_1() {
   compiles_cleanly "$1" -I"$XFER_FABTESTS/include"
 }
 
-# As on RHEL 8, with the system's headers of libfabric, since conda-forge's package has none.
+# As on RHEL 8, with the system's headers of libfabric, since conda-forge's package has only the library.
 builds_with_gcc_11_on_glibc_2_28() {
   local tools=$cache/gcc11 old=$build/gcc11 newest
-  mkdir -p "$old/headers/rdma"
-  ln -sf /usr/include/rdma/{fabric.h,fi_*.h,providers} "$old/headers/rdma"
+  mkdir -p "$old/libfabric/rdma"
+  ln -sf /usr/include/rdma/{fabric.h,fi_*.h,providers} "$old/libfabric/rdma"
+  ln -sf "$tools/lib/libfabric.so.1" "$old/libfabric/libfabric.so"
   CC=$tools/bin/x86_64-conda-linux-gnu-gcc CXX=$tools/bin/x86_64-conda-linux-gnu-g++ "$root/scripts/build" "$old" all \
-    --disable-tests --enable-werror CXXFLAGS=-O2 CPPFLAGS="-isystem $old/headers -isystem $tools/include" \
-    LDFLAGS="-L$tools/lib -Wl,-rpath-link,$tools/lib"
+    --disable-tests --enable-werror CXXFLAGS=-O2 CPPFLAGS="-isystem $old/libfabric -isystem $tools/include" \
+    LDFLAGS="-L$old/libfabric -L$tools/lib -Wl,-rpath-link,$tools/lib"
   readelf -p .comment "$old/libxfer-fi.so" | grep 'GCC.* 11\.' || fail "GCC 11 did not build it"
   newest=$(objdump -T "$old"/{libxfer-fi.so,xfer-info} | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
   printf '%s\n' "$newest" GLIBC_2.28 | sort -CV || fail "it needs $newest"

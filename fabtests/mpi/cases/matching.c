@@ -1,5 +1,6 @@
 // Which receive gets which message: order, wildcards, probes and cancelling.
 #include <stdlib.h>
+#include <string.h>
 
 #include "cases.h"
 
@@ -100,7 +101,10 @@ static void communicators_and_high_tags_stay_apart(void) {
   int known = 0;
   MPI_Comm_dup(world, &other);
   MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &highest, &known);
-  CHECK(*highest >= 1 << 24);  // both MPIs have fewer tag bits where a provider lacks directed receives
+  // MPIs have fewer tag bits where a provider lacks directed receives, and Intel's has few in any case.
+  char version[MPI_MAX_LIBRARY_VERSION_STRING];
+  MPI_Get_library_version(version, &known);
+  CHECK(*highest >= (strstr(version, "Intel") != NULL ? 1 << 18 : 1 << 24));
 
   const MPI_Comm communicators[3] = {world, other, other};
   const int tags[3] = {*highest, *highest, *highest >> 1};

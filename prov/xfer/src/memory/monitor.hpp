@@ -59,14 +59,15 @@ class Monitor {
   // The same, but at most a few times a second, and cheap when no Watch has ended.
   void tidy_if_due();
 
+  const Monitor* const of_parent;  // stays reachable, for leak checkers
+
  private:
-  explicit Monitor(Monitor* of_parent) : of_parent_(of_parent) {}
+  explicit Monitor(const Monitor* inherited) : of_parent(inherited) {}
 
   bool start();
   bool may_add_mappings();
   bool mark_lost_watches(const Watch& next);
 
-  [[maybe_unused]] Monitor* of_parent_;  // stays reachable, for leak checkers
   const uint32_t generation_ = fork_generation();
   std::atomic<bool> untidy_{false};
 

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <cerrno>
@@ -76,7 +77,7 @@ bool PendingDrops::list_suspects() {
 }
 
 void PendingDrops::clear_suspects() {
-  const pid_t self = gettid();
+  const auto self = static_cast<pid_t>(syscall(SYS_gettid));  // glibc has gettid only since 2.30
   std::erase_if(suspects_, [self](const Suspect& suspect) {
     if (suspect.thread == self) return true;
     return (suspect.user_time >= 0 && user_time(suspect.thread) > suspect.user_time) || asleep_or_gone(suspect.thread);

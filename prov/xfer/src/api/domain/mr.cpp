@@ -120,7 +120,9 @@ int register_memory(fid* handle, const iovec* pieces, size_t count, uint64_t acc
     rma::Region& region = object->region;
     region.access = remote_access_of(access);
     const bool basic = domain.mr_mode == kBasicMode;
-    const bool is_allocated = basic || (domain.mr_mode & FI_MR_ALLOCATED) != 0;
+    // Intel MPI offers FI_MR_ALLOCATED, and still registers the whole address space for a dynamic window.
+    const bool is_everything = count == 1 && pieces->iov_base == nullptr && pieces->iov_len == SIZE_MAX;
+    const bool is_allocated = (basic || (domain.mr_mode & FI_MR_ALLOCATED) != 0) && !is_everything;
     Buffer buffer(Piece{});
     for (const iovec& piece : std::span(pieces, count)) {
       require(piece.iov_len <= SIZE_MAX - std::max(buffer.length(), reinterpret_cast<uintptr_t>(piece.iov_base)),

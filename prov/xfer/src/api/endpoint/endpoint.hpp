@@ -62,6 +62,10 @@ class Endpoint : public fid_ep, public Used {
   [[nodiscard]] const GpuOptions& gpu_options() const { return config_.gpu_options; }
   [[nodiscard]] GivenAddress name() const;
   [[nodiscard]] bool is_datagram() const { return config_.is_datagram; }
+  // Whether it is bound to one, or is one.
+  [[nodiscard]] bool has_shared_context() const {
+    return shared_transmit_ || shared_receive_ || fid.fclass == FI_CLASS_SRX_CTX;
+  }
   [[nodiscard]] bool is_bound_to(const struct fid& vector) const {
     return addresses_ && &(*addresses_)->fid == &vector;
   }

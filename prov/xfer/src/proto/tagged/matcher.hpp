@@ -16,6 +16,11 @@ class Source;
 
 // What a receive is matched against, and what its completion reports.
 struct Envelope {
+  // Without constructors, GCC 11 would keep what follows an Envelope out of its padding.
+  Envelope() = default;
+  Envelope(Source* from, uint64_t its_tag, uint64_t cq_data, size_t bytes, uint8_t frame_flags = 0)
+      : source(from), tag(its_tag), data(cq_data), length(bytes), flags(frame_flags) {}
+
   Source* source;
   uint64_t tag;
   uint64_t data;
