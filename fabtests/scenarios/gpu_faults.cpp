@@ -103,8 +103,65 @@ SCENARIO(gpu_message_outlives_the_close_of_its_sender, kGpuOnly) {
   target.check_holds(1);
 }
 
-void check_failed(Node& node, const void* operation, const char* call) {
-  check_says(cause_of(node, node.failed(operation, FI_EIO)), std::string(call) + ": CUDA_ERROR_UNKNOWN");
+SCENARIO(gpu_send_is_not_cancelled_while_its_buffer_is_being_read, kGpuOnly) {
+  const stand_in::Control& driver = stand_in_driver();
+  Pair pair;
+  Buffer source(kSmall, 1);
+  pair.round_trip();
+  driver.hold_copies(true);
+  pair.a.send(source, pair.to_b, 1);
+  CHECK_OK(fi_cancel(&pair.a.ep->fid, source.data()));
+  pair.a.check_quiet();
+  driver.hold_copies(false);
+  pair.b.receive_and_check(kSmall, 1);
+  pair.a.done(source);
+}
+
+SCENARIO(gpu_that_is_reset_is_used_afresh_and_leaves_nothing_to_destroy, kGpuOnly) {
+  const stand_in::Control& driver = stand_in_driver();
+  Pair pair;
+  for (int life = 0; life < 2; ++life) {
+    pair.transfer(kSmall);
+    driver.reset_contexts();
+  }
+}
+
+SCENARIO(gpu_region_that_has_been_freed_fails_its_accesses, kGpuOnly | kOneSided) {
+  stand_in_driver();
+  Options options = kOneSidedOptions;
+  options.mr_mode = 0;
+  Pair pair(options);
+  Buffer local(kSmall, 1, Memory::kHost);
+  std::optional<Buffer> behind(std::in_place, kSmall);
+  const Region region(pair.b, *behind, 1);
+  behind.reset();
+  start_write(pair.a, local, region.at(pair.to_b));
+  check_says(cause_of(pair.a, pair.a.failed(local.data(), FI_EIO)), "cuMemcpyHtoDAsync");
+  start_read(pair.a, local, region.at(pair.to_b));
+  check_says(cause_of(pair.a, pair.a.failed(local.data(), FI_EIO)), "cuMemcpyDtoHAsync");
+}
+
+SCENARIO(gpu_writes_stay_ahead_of_cq_data_once_a_handle_has_been_refused, kGpuOnly | kShmOnly | kOneSided) {
+  const stand_in::Control& driver = stand_in_driver();
+  Pair pair(kOneSidedOptions);
+  Buffer behind(kLarge);
+  const Region region(pair.b, behind, 1);
+  const Remote remote = region.at(pair.to_b);
+  driver.fail_call("cuMemcpyAsync", 0, 1);
+  write_and_wait(pair.a, kLarge, remote, 1);
+  Buffer source(kLarge, 2);
+  Buffer signal(1, 2, Memory::kHost);
+  start_write(pair.a, source, remote);
+  CHECK_OK(writemsg(pair.a, signal, remote, FI_COMPLETION | FI_REMOTE_CQ_DATA, 5));
+  CHECK_EQ(pair.b.next().data, 5);
+  behind.check_holds(2);
+  pair.a.drain(2);
+}
+
+// A copy's name also says its direction.
+void check_failed(Node& node, const void* operation, const std::string& call) {
+  check_says(cause_of(node, node.failed(operation, FI_EIO)),
+             (call == "cuMemcpyAsync" ? "Async" : call) + ": CUDA_ERROR_UNKNOWN");
 }
 
 // Managed memory is staged on every link.

@@ -106,7 +106,7 @@ open_mpi_sends_gpu_memory() {
 check_failover() {
   local way
   for way in dmabuf ${full:+none}; do
-    [ $way != none ] || unset STRICT_VERBS_GPU
+    [ "$way" != none ] || unset STRICT_VERBS_GPU
     check_matching "verbs/gpu/two-hosts-$way/host$RXE_HOST" --gpu --two-hosts "*$match*"
   done
 }

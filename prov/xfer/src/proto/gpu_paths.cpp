@@ -148,7 +148,7 @@ void GpuPaths::land(const void* owner, const Buffer& buffer, Done done) {
 
 bool GpuPaths::has_handle(const Piece& piece) const {
   return session_.is_lossless() && session_.has_feature(wire::kOpensHandles) && copier().options.uses_handles() &&
-         GpuMr::of(piece).handle_of(piece) != nullptr;
+         !are_handles_refused_ && GpuMr::of(piece).handle_of(piece) != nullptr;
 }
 
 std::optional<wire::Extent> GpuPaths::share(const Piece& piece) {
@@ -205,7 +205,7 @@ void GpuPaths::flush_exposed() {
 void GpuPaths::on_ended() {
   if (!has_copies()) forget_failures();
   handles_ = {};
-  do_handles_fail_ = false;
+  do_handles_fail_ = are_handles_refused_ = false;
   exposed_.clear();
 }
 

@@ -19,6 +19,9 @@ struct GpuWork {
 
   static GpuWork& of(Pointer& work);
 
+  // Whether a copy out of its source has yet to end.
+  [[nodiscard]] bool is_fetching() const { return !ahead.empty() && !ahead.back()->fetched.has_come; }
+
   std::vector<std::shared_ptr<Chunk>> ahead;  // of its source, in order
   std::optional<Error> failure;
 };
@@ -61,6 +64,8 @@ class GpuPaths final : public CopyQueue {
   [[nodiscard]] bool may_share(const Piece& piece) const { return is_on_gpu(piece) && has_handle(piece); }
   // While can_send(): sends its handle. Empty if the connection has no room.
   std::optional<wire::Extent> share(const Piece& piece);
+  // The peer could not open one, so none is sent again.
+  void on_handle_refused() { are_handles_refused_ = true; }
   void on_handle(const SharedAllocation& shared);
   [[nodiscard]] bool opens_handles() const;
   // Copies between GPU memory here and what the peer has shared. False if it has done nothing, since it cannot.
@@ -118,6 +123,7 @@ class GpuPaths final : public CopyQueue {
   std::list<Proxy> proxies_;
   std::vector<SharedAllocation> handles_;  // the peer's latest
   bool do_handles_fail_ = false;
+  bool are_handles_refused_ = false;
   std::map<const Gpu*, std::map<uint64_t, Piece>> exposed_;
 };
 

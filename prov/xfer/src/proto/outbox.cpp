@@ -112,10 +112,13 @@ bool Outbox::cancel_at(Stage stage, void* context) {
   for (Operation& operation : at(stage)) {
     if (operation.attr.context != context || operation.has_begun || (context == nullptr && !operation.attr.report))
       continue;
+    if (operation.gpu && operation.gpu->is_fetching()) continue;
     // What came behind a fence still waits for what came before it.
     if (Operation* next = at(stage).after(operation)) next->attr.fence = next->attr.fence || operation.attr.fence;
+    // A kFence that was sent for it does not cover what may leave now.
+    const bool was_first = backlog.empty() || &backlog.front() == &operation;
     fail(operation, {FI_ECANCELED, "cancelled"});
-    if (backlog.empty()) {
+    if (was_first) {
       fencing_ = false;
       fence_frame_ = 0;
     }
@@ -183,6 +186,14 @@ bool Outbox::holds_buffers() const {
   return std::ranges::any_of(
       std::array{Stage::kIssued, Stage::kOffered, Stage::kAnswering, Stage::kLookingUp, Stage::kBacklog},
       [&](Stage stage) { return at(stage).find(holds) != nullptr; });
+}
+
+void Outbox::disown() {
+  for (List<Operation>& operations : stages_) {
+    for (Operation& operation : operations) operation.reported_ = true;
+  }
+  incomplete_ = 0;
+  recheck_fence();
 }
 
 size_t Outbox::describe(PendingText& text, const char* obstacle) {

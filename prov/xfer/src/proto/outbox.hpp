@@ -89,6 +89,8 @@ class Outbox {
 
   // Whether an operation may still touch a buffer of the application's.
   [[nodiscard]] bool holds_buffers() const;
+  // The operations go on, but their ends are not reported.
+  void disown();
 
   // `obstacle` is why the backlog stands still. Returns how many operations there are.
   size_t describe(PendingText& text, const char* obstacle);

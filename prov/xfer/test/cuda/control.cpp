@@ -35,6 +35,13 @@ uint64_t total(const std::map<std::string, uint64_t, std::less<>>& counts, const
   return sum;
 }
 
+void reset_contexts() {
+  locked([](State& all) {
+    ++all.resets;
+    all.registered.clear();
+  });
+}
+
 size_t open_handles() {
   return locked([](State& all) {
     return std::ranges::count(all.allocations, Allocation::Kind::kImported,
@@ -51,6 +58,11 @@ std::vector<CUcontext>& context_stack() {
   return stack;
 }
 
+CUstreamCaptureMode& capture_mode() {
+  thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  return mode;
+}
+
 Call::Call(const char* name, const void* caller, Needs needs) : name_(name) {
   if (name_.ends_with("_v2")) name_.remove_suffix(3);
   const auto [known, is_new] = state_.is_plugin.try_emplace(caller);
@@ -64,6 +76,10 @@ Call::Call(const char* name, const void* caller, Needs needs) : name_(name) {
     refusal = CUDA_ERROR_INVALID_CONTEXT;
   }
   if (!is_bound_) return;
+  static constexpr std::array kUnsafe{"cuEventQuery",        "cuStreamSynchronize", "cuMemHostRegister",
+                                      "cuMemHostUnregister", "cuIpcOpenMemHandle",  "cuIpcCloseMemHandle"};
+  if (capture_mode() != CU_STREAM_CAPTURE_MODE_RELAXED && std::count(kUnsafe.begin(), kUnsafe.end(), name_) != 0)
+    violate(rule::capture, "the thread's mode is not relaxed");
   ++state_.calls[std::string(name_)];
   if (state_.is_forbidden) violate(rule::forbidden, "the application has forbidden CUDA");
   const auto failure = state_.failures.find(name_);
@@ -101,5 +117,6 @@ extern "C" constinit const Control cuda_stand_in = {
                     uint64_t count) { locked([&](State& all) {
                                         all.failures[name] = {after, count};
                                       }); },
+    .reset_contexts = reset_contexts,
     .open_pages = [](uintptr_t page) { return locked([&](State&) { return open_pages(page); }); },
 };

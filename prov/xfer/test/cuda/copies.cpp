@@ -16,12 +16,6 @@ char* bytes_at(const Call& call, CUdeviceptr start, size_t size, bool is_asynchr
     const size_t offset = start - allocation->start;
     return size <= allocation->size - offset ? allocation->bytes + offset : nullptr;
   }
-  // Device memory that has been freed.
-  for (const auto& [length, starts] : call->freed) {
-    for (const uintptr_t freed : starts) {
-      if (start - freed < length) return nullptr;
-    }
-  }
   const auto next = call->registered.upper_bound(start);
   if (is_asynchronous &&
       (next == call->registered.begin() || start + size > std::prev(next)->first + std::prev(next)->second))
@@ -37,16 +31,33 @@ void run(CUstream_st& stream, uint64_t up_to) {
 }
 
 CUstream_st& stream_of(const Call& call, CUstream stream) {
+  if (stream != nullptr && stream->resets != call->resets) call.violate(rule::context, "the stream's has been reset");
   if (stream != nullptr) return *stream;
   call.violate(rule::stream, "it is the default one");
   static auto* const defaults = new std::map<CUcontext, CUstream_st>;
-  return defaults->try_emplace(context_stack().back(), CUstream_st{context_stack().back()}).first->second;
+  return defaults->try_emplace(context_stack().back(), CUstream_st{context_stack().back(), 0}).first->second;
 }
 
 // A failure is the whole stream's.
 void drop_copies(CUstream_st& stream) {
   stream.finished += stream.waiting.size();
   stream.waiting.clear();
+}
+
+// An address that the driver does not know is the host's, unless the call says that it is `on_device`.
+CUresult queue_copy(const void* caller, CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream,
+                    std::initializer_list<CUdeviceptr> on_device) {
+  const Call call("cuMemcpyAsync", caller, Call::kContext);
+  if (call.refusal != CUDA_SUCCESS) return call.refusal;
+  CUstream_st& on = stream_of(call, stream);
+  if (on.context != context_stack().back()) call.violate(rule::context, "the stream belongs to another");
+  for (const CUdeviceptr address : on_device) {
+    if (call->allocation_at(address) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  }
+  const CUstream_st::Copy copy{bytes_at(call, to, size, true), bytes_at(call, from, size, true), size};
+  if (copy.to == nullptr || copy.from == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  on.waiting.push_back(copy);
+  return CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -63,19 +74,25 @@ CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size) {
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-  STAND_IN_CALL(kContext);
-  CUstream_st& on = stream_of(call, stream);
-  if (on.context != context_stack().back()) call.violate(rule::context, "the stream belongs to another");
-  const CUstream_st::Copy copy{bytes_at(call, to, size, true), bytes_at(call, from, size, true), size};
-  if (copy.to == nullptr || copy.from == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  on.waiting.push_back(copy);
-  return CUDA_SUCCESS;
+  return queue_copy(__builtin_return_address(0), to, from, size, stream, {});
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
+  return queue_copy(__builtin_return_address(0), to, reinterpret_cast<uintptr_t>(from), size, stream, {to});
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
+  return queue_copy(__builtin_return_address(0), reinterpret_cast<uintptr_t>(to), from, size, stream, {from});
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  return queue_copy(__builtin_return_address(0), to, from, size, stream, {to, from});
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   STAND_IN_CALL(kContext);
   if ((flags & CU_STREAM_NON_BLOCKING) == 0) call.violate(rule::stream, "it would wait for the default one");
-  *stream = new CUstream_st{context_stack().back()};
+  *stream = new CUstream_st{context_stack().back(), call->resets};
   return CUDA_SUCCESS;
 }
 
@@ -89,7 +106,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
 
 CUresult cuStreamDestroy(CUstream stream) {
   STAND_IN_CALL(kStart);
-  run(*stream, UINT64_MAX);
+  run(stream_of(call, stream), UINT64_MAX);
   delete stream;
   return CUDA_SUCCESS;
 }

@@ -1,5 +1,6 @@
 // The stand-in's devices and contexts.
 #include <cstdio>
+#include <utility>
 
 #include "cuda/state.hpp"
 
@@ -123,6 +124,18 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 CUresult cuCtxGetDevice(CUdevice* device) {
   STAND_IN_CALL(kContext);
   *device = context_stack().back()->ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  STAND_IN_CALL(kStart);
+  *id = call->resets * call->contexts.size() + context->ordinal + 1;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  STAND_IN_CALL(kNothing);
+  std::swap(*mode, capture_mode());
   return CUDA_SUCCESS;
 }
 

@@ -19,13 +19,14 @@ namespace stand_in {
 // They bind xfer's plugin. Programs and MPI libraries may do as they like.
 namespace rule {
 constexpr const char* starts = "starts";          // cuInit is the application's
-constexpr const char* context = "context";        // the right one is current
+constexpr const char* context = "context";        // the right one is current, and has not been reset
 constexpr const char* pageable = "pageable";      // a copy's host memory is registered, or the call would wait
 constexpr const char* stream = "stream";          // a stream is private, and never waits for the default one
 constexpr const char* waits = "waits";            // no call waits for a copy
 constexpr const char* unordered = "unordered";    // SYNC_MEMOPS is set before memory is copied
 constexpr const char* alignment = "alignment";    // a dmabuf is whole pages, with no flags
 constexpr const char* own_handle = "own-handle";  // a process does not open its own IPC handle
+constexpr const char* capture = "capture";        // what would spoil another thread's capture of a graph is relaxed
 constexpr const char* forbidden = "forbidden";    // no call at all, while that is so
 }  // namespace rule
 
@@ -37,7 +38,8 @@ struct Control {
   // The rules bind every caller, and violations are not written anywhere.
   void (*test_rules)();
 
-  // The plugin's calls of that name without its "_v2", or all of them if it is null.
+  // The plugin's calls of that name without its "_v2", or all of them if it is null. Here and in fail_call,
+  // "cuMemcpyAsync" stands for every asynchronous copy.
   uint64_t (*calls)(const char* name);
   size_t (*open_handles)();
 
@@ -46,6 +48,9 @@ struct Control {
   void (*hold_copies)(bool held);
   // Lets `after` of the plugin's calls of that name through, and fails the next `count`.
   void (*fail_call)(const char* name, uint64_t after, uint64_t count);
+
+  // As cudaDeviceReset and a new start: streams and host registrations are gone. The caller has freed its memory.
+  void (*reset_contexts)();
 
   // A dmabuf of the device memory from that page on, or -1 for other memory. The stand-in's dmabufs are files whose
   // position is that of their first byte.

@@ -20,7 +20,7 @@ namespace rule = stand_in::rule;
 
 static_assert(own::kSuccess == CUDA_SUCCESS && own::kNotInitialised == CUDA_ERROR_NOT_INITIALIZED &&
               own::kDeinitialised == CUDA_ERROR_DEINITIALIZED && own::kNoDevice == CUDA_ERROR_NO_DEVICE &&
-              own::kNotReady == CUDA_ERROR_NOT_READY);
+              own::kNotReady == CUDA_ERROR_NOT_READY && own::kContextIsDestroyed == CUDA_ERROR_CONTEXT_IS_DESTROYED);
 static_assert(own::kContext == CU_POINTER_ATTRIBUTE_CONTEXT && own::kMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE &&
               own::kSyncMemops == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS &&
               own::kBufferId == CU_POINTER_ATTRIBUTE_BUFFER_ID && own::kIsManaged == CU_POINTER_ATTRIBUTE_IS_MANAGED &&
@@ -37,6 +37,7 @@ static_assert(own::kDeviceMemory == CU_MEMORYTYPE_DEVICE && own::kContextSyncMem
               own::kDmabufHandle == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD &&
               own::kFlushByHost == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST &&
               own::kCurrentContext == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX &&
+              own::kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED &&
               own::kToOwner == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
 
 // Whether the two take arguments of the same sizes.
@@ -58,7 +59,10 @@ static_assert(agree(&Api::init, cuInit) && agree(&Api::driver_version, cuDriverG
               agree(&Api::unregister_host, cuMemHostUnregister) && agree(&Api::get_handle, cuIpcGetMemHandle) &&
               agree(&Api::open_handle, cuIpcOpenMemHandle) && agree(&Api::close_handle, cuIpcCloseMemHandle) &&
               agree(&Api::create_queue, cuStreamCreate) && agree(&Api::await_queue, cuStreamSynchronize) &&
-              agree(&Api::destroy_queue, cuStreamDestroy) && agree(&Api::copy, cuMemcpyAsync) &&
+              agree(&Api::destroy_queue, cuStreamDestroy) && agree(&Api::copy, cuMemcpyDtoDAsync) &&
+              agree(&Api::upload, cuMemcpyHtoDAsync) && agree(&Api::download, cuMemcpyDtoHAsync) &&
+              agree(&Api::context_id, cuCtxGetId) &&
+              agree(&Api::exchange_capture_mode, cuThreadExchangeStreamCaptureMode) &&
               agree(&Api::create_event, cuEventCreate) && agree(&Api::record_event, cuEventRecord) &&
               agree(&Api::query_event, cuEventQuery) && agree(&Api::destroy_event, cuEventDestroy) &&
               agree(&Api::export_range, cuMemGetHandleForAddressRange) &&
@@ -140,7 +144,7 @@ void an_address_returns_with_a_new_id_and_new_pages(void** /*unused*/) {
   assert_int_equal(starts[0], starts[1]);
   assert_int_not_equal(ids[0], ids[1]);
   assert_int_not_equal(pages[0], pages[1]);
-  assert_int_equal(cuMemcpyAsync(starts[0], address_of(host.data()), 1, stream), CUDA_ERROR_INVALID_VALUE);
+  assert_int_equal(cuMemcpyHtoDAsync(starts[0], host.data(), 1, stream), CUDA_ERROR_INVALID_VALUE);
   assert_int_equal(cuMemcpyAsync(allocate() + 8191, address_of(host.data()), 2, stream), CUDA_ERROR_INVALID_VALUE);
 }
 
@@ -187,6 +191,14 @@ void each_other_rule_fires(void** /*unused*/) {
   cuEventQuery(event);
   control->forbid_calls(false);
   assert_fired(rule::forbidden);
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  cuThreadExchangeStreamCaptureMode(&mode);
+  cuEventQuery(event);
+  cuThreadExchangeStreamCaptureMode(&mode);
+  assert_fired(rule::capture);
+  control->reset_contexts();
+  cuEventRecord(event, stream);
+  assert_fired(rule::context);
 }
 
 void calls_are_counted_and_fail_when_told(void** /*unused*/) {
@@ -211,6 +223,8 @@ int main() {
   cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
   cuEventCreate(&event, 0);
   cuMemHostRegister(host.data(), host.size(), 0);
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  cuThreadExchangeStreamCaptureMode(&mode);
   control->test_rules();
   const std::array<CMUnitTest, 6> cases{
       {cmocka_unit_test(the_cpu_faults_on_device_memory), cmocka_unit_test(copies_run_late_and_not_while_held),

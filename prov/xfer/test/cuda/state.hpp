@@ -26,6 +26,7 @@ struct CUstream_st {
   };
 
   CUcontext context;
+  uint64_t resets;  // before it was made
   std::deque<Copy> waiting{};
   uint64_t finished = 0;
 };
@@ -75,6 +76,7 @@ struct State {
   std::map<uintptr_t, Allocation> allocations;
   std::map<uintptr_t, size_t> registered;  // host memory
   uint64_t ids = 0;
+  uint64_t resets = 0;
 
   bool tests_rules = false;
   bool is_forbidden = false;
@@ -88,6 +90,7 @@ struct State {
 // A forked child has a new one.
 State& state();
 std::vector<CUcontext>& context_stack();
+CUstreamCaptureMode& capture_mode();
 int open_pages(uintptr_t page);
 
 // One call of the API, with the lock.

@@ -52,6 +52,8 @@ struct Allocation {
 // One GPU, in one of the application's contexts. It lasts as long as the process, and any thread may call it.
 class Gpu {
  public:
+  // Whether the application has reset or destroyed that context, and with it the locks on pages.
+  [[nodiscard]] virtual bool has_ended() const = 0;
   // Makes the application's synchronous copies into the allocation end before they return.
   virtual void order_copies(const Allocation& allocation) = 0;
   // These two are empty for memory that cannot be exported.

@@ -28,7 +28,10 @@ std::shared_ptr<Staging::Block> Staging::take() {
 
 bool Staging::is_locked(const Block& block, Gpu& gpu) {
   Slab& slab = block.slab_;
-  if (slab.locked_by.load() != nullptr) return true;
+  if (Gpu* locker = slab.locked_by.load()) {
+    if (locker == &gpu || !locker->has_ended()) return true;
+    slab.locked_by.compare_exchange_strong(locker, nullptr);
+  }
   const std::lock_guard held(mutex_);
   if (slab.failure) throw Error(*std::exchange(slab.failure, std::nullopt));
   if (!slab.is_locking && slab.locked_by.load() == nullptr) {

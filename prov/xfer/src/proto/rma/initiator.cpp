@@ -429,6 +429,7 @@ void Initiator::on_reply(wire::Reader reader) {
     wire::require(reply.status == wire::kPerformed || reply.status == wire::kMoved, "a reply has the wrong status");
     --stray_slices_;
   }
+  if (reply.status == wire::kUnreadable && is_on_gpu(operation.buffer)) gpu_.on_handle_refused();
   switch (reply.status) {
     case wire::kMore: return;
     case wire::kFailed:
@@ -548,6 +549,7 @@ void Initiator::land(RmaOperation& operation) {
   operation.leads_frames_ = true;
   operation.next_frame_ = 0;
   operation.offset = 0;
+  if (operation.gpu) operation.gpu->ahead.clear();  // or an older one that is repeated too might get no staging memory
   outbox_.requeue(operation);
   has_requeued_ = true;
 }

@@ -25,6 +25,7 @@ void nearness_follows_the_bridges_and_then_the_node(void**) {
 }
 
 struct PlacedGpu final : Gpu {
+  [[nodiscard]] bool has_ended() const override { return false; }
   void order_copies(const Allocation&) override {}
   Descriptor export_dmabuf(Range) override { return {}; }
   std::optional<IpcHandle> export_handle(const Allocation&) override { return {}; }

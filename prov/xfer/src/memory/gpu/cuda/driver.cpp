@@ -39,6 +39,7 @@ Api load_api() {
   need(api.retain_primary, "cuDevicePrimaryCtxRetain");
   need(api.push_context, "cuCtxPushCurrent_v2");
   need(api.pop_context, "cuCtxPopCurrent_v2");
+  need(api.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
   need(api.pointer_attributes, "cuPointerGetAttributes");
   need(api.set_pointer_attribute, "cuPointerSetAttribute");
   need(api.address_range, "cuMemGetAddressRange_v2");
@@ -50,13 +51,16 @@ Api load_api() {
   need(api.create_queue, "cuStreamCreate");
   need(api.await_queue, "cuStreamSynchronize");
   need(api.destroy_queue, "cuStreamDestroy_v2");
-  need(api.copy, "cuMemcpyAsync");
+  need(api.upload, "cuMemcpyHtoDAsync_v2");
+  need(api.download, "cuMemcpyDtoHAsync_v2");
+  need(api.copy, "cuMemcpyDtoDAsync_v2");
   need(api.create_event, "cuEventCreate");
   need(api.record_event, "cuEventRecord");
   need(api.query_event, "cuEventQuery");
   need(api.destroy_event, "cuEventDestroy_v2");
   find(api.export_range, "cuMemGetHandleForAddressRange");
   find(api.flush_writes, "cuFlushGPUDirectRDMAWrites");
+  find(api.context_id, "cuCtxGetId");
   find(api.context_flags, "cuCtxGetFlags");
   find(api.set_context_flags, "cuCtxSetFlags");
   // The toolkit's stub for linking loads too, and fails every call.
@@ -85,7 +89,7 @@ GpuDetails details_of(const Api& api, Device device) {
 
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu(const Api& api, Context context, Device device) : api_(api), context_(context) {
+  CudaGpu(const Api& api, Life context, Device device) : api_(api), context_(context) {
     const GpuDetails details = details_of(api, device);
     place = details.place;
     exports_dmabuf_ = details.exports_dmabuf;
@@ -123,6 +127,8 @@ class CudaGpu final : public Gpu {
     return std::bit_cast<IpcHandle>(handle);
   }
 
+  [[nodiscard]] bool has_ended() const override { return context_.has_ended(api_); }
+
   std::unique_ptr<Stream> open_stream() override { return cuda::open_stream(api_, context_, can_flush_); }
 
   std::byte* open_handle(const IpcHandle& handle, size_t length) override {
@@ -140,7 +146,7 @@ class CudaGpu final : public Gpu {
 
   void close_handle(std::byte* start) noexcept override {
     const InContext current(api_, context_);
-    api_.close_handle(reinterpret_cast<uintptr_t>(start));
+    if (current) api_.close_handle(reinterpret_cast<uintptr_t>(start));
   }
 
   void lock_pages(std::byte* start, size_t length) override {
@@ -151,12 +157,12 @@ class CudaGpu final : public Gpu {
 
   void unlock_pages(std::byte* start) noexcept override {
     const InContext current(api_, context_);
-    api_.unregister_host(start);
+    if (current) api_.unregister_host(start);
   }
 
  private:
   const Api& api_;
-  Context context_;
+  Life context_;
   bool exports_dmabuf_;
   bool can_flush_;
   std::atomic<bool> is_ordered_{false};
@@ -232,14 +238,15 @@ class CudaDriver final : public GpuDriver {
       if (!primaries_.contains(ordinal)) primaries_.emplace(ordinal, primary_of(device_at(ordinal)));
       context = primaries_.at(ordinal);
     }
-    if (const auto found = gpus_.find(context); found != gpus_.end()) return found->second;
-    return gpus_.try_emplace(context, api_, context, device_at(ordinal)).first->second;
+    const Life life = Life::of(api_, context);
+    if (const auto found = gpus_.find(life); found != gpus_.end()) return found->second;
+    return gpus_.try_emplace(life, api_, life, device_at(ordinal)).first->second;
   }
 
   std::mutex mutex_;
   Api api_{};
   std::map<int, Context> primaries_;
-  std::map<Context, CudaGpu> gpus_;
+  std::map<Life, CudaGpu> gpus_;
 };
 
 }  // namespace

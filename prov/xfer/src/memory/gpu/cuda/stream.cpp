@@ -2,12 +2,14 @@
 
 #include <deque>
 
+#include "memory/mr.hpp"
+
 namespace xfer::cuda {
 namespace {
 
 class CudaStream final : public Stream {
  public:
-  CudaStream(const Api& api, Context context, bool can_flush) : api_(api), context_(context), can_flush_(can_flush) {
+  CudaStream(const Api& api, Life context, bool can_flush) : api_(api), context_(context), can_flush_(can_flush) {
     const InContext current(api_, context_);
     current.check();
     api_.check(api_.create_queue(&queue_, kNonBlocking), "cuStreamCreate");
@@ -32,7 +34,14 @@ class CudaStream final : public Stream {
       api_.check(api_.create_event(&event, kNoTiming), "cuEventCreate");
       spare_events_.push_back(event);
     }
-    api_.check(api_.copy(to.address(), from.address(), to.length, queue_), "cuMemcpyAsync");
+    const auto is_staging = [](const Piece& piece) { return piece.mr != nullptr && piece.mr->gpu == nullptr; };
+    if (is_staging(from)) {
+      api_.check(api_.upload(to.address(), from.start, to.length, queue_), "cuMemcpyHtoDAsync");
+    } else if (is_staging(to)) {
+      api_.check(api_.download(to.start, from.address(), to.length, queue_), "cuMemcpyDtoHAsync");
+    } else {
+      api_.check(api_.copy(to.address(), from.address(), to.length, queue_), "cuMemcpyDtoDAsync");
+    }
     if (const Result result = api_.record_event(spare_events_.back(), queue_); result != kSuccess) {
       api_.await_queue(queue_);  // nothing else would tell when the copy has let go of its memory
       throw api_.failure(result, "cuEventRecord");
@@ -47,15 +56,16 @@ class CudaStream final : public Stream {
     if (running_.empty() && flushes_.empty()) return true;
     const InContext current(api_, context_);
     if (!flushes_.empty()) {
-      const Result result = can_flush_ ? api_.flush_writes(kCurrentContext, kToOwner) : kSuccess;
+      const Result result = current && can_flush_ ? api_.flush_writes(kCurrentContext, kToOwner) : current.result();
       for (CopyEnd* end : flushes_) finish(*end, result, "cuFlushGPUDirectRDMAWrites");
       flushes_.clear();
     }
-    for (Result result = kSuccess; !running_.empty(); running_.pop_front()) {
+    for (Result result = current.result(); !running_.empty(); running_.pop_front()) {
       // A failure is the context's, so no later copy runs.
       if (result == kSuccess) result = api_.query_event(running_.front().event);
       if (result == kNotReady) break;
-      has_failed_ = result != kSuccess;
+      // Nothing else would tell that the copies have let go of their memory.
+      if (result != kSuccess && !std::exchange(has_failed_, true) && current) api_.await_queue(queue_);
       finish(*running_.front().end, result, "cuEventQuery");
       spare_events_.push_back(running_.front().event);
     }
@@ -74,7 +84,7 @@ class CudaStream final : public Stream {
   }
 
   const Api& api_;
-  Context context_;
+  Life context_;
   const bool can_flush_;
   bool has_failed_ = false;
   Queue queue_ = nullptr;
@@ -85,7 +95,7 @@ class CudaStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> open_stream(const Api& api, Context context, bool can_flush) {
+std::unique_ptr<Stream> open_stream(const Api& api, Life context, bool can_flush) {
   return std::make_unique<CudaStream>(api, context, can_flush);
 }
 

@@ -7,6 +7,6 @@
 namespace xfer::cuda {
 
 // `can_flush` is whether the driver flushes a NIC's writes for that GPU.
-std::unique_ptr<Stream> open_stream(const Api& api, Context context, bool can_flush);
+std::unique_ptr<Stream> open_stream(const Api& api, Life context, bool can_flush);
 
 }  // namespace xfer::cuda
