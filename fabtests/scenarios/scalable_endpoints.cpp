@@ -82,7 +82,7 @@ SCENARIO(contexts_talk_to_plain_endpoints_and_serve_regions, kAnyLink) {
   read_and_check(plain, kLarge, region.at(to), 2);
 }
 
-SCENARIO(contexts_beyond_a_peers_count_are_not_some_other_endpoint, kNoTraffic) {
+SCENARIO(contexts_beyond_a_peers_count_are_not_some_other_endpoint, kAnyLink) {
   const Node first({.port = "47300"});
   Node neighbour({.port = "47302"});
   Node sender({.context_bits = kContextBits});
@@ -93,6 +93,9 @@ SCENARIO(contexts_beyond_a_peers_count_are_not_some_other_endpoint, kNoTraffic) 
   }
   CHECK_EQ(sender.sendmsg({.peer = at_context(to, 64)}, 0), -FI_EINVAL);
   CHECK_EQ(neighbour.counts().messages_received, 0);
+  sender.send_and_wait(kSmall, sender.insert(neighbour.name()), 1);
+  neighbour.receive_and_check(kSmall, 1);
+  CHECK_EQ(sender.sendmsg({.peer = at_context(to, 1)}, 0), -FI_EINVAL);
 }
 
 SCENARIO(contexts_that_close_give_their_buffers_back_and_open_again, kAnyLink) {
@@ -125,6 +128,41 @@ SCENARIO(contexts_that_close_give_their_buffers_back_and_open_again, kAnyLink) {
   done(scalable, 0, source);
   CHECK_OK(peer.recvmsg({.tag = 2, .context = context(0)}, FI_PEEK));
   peer.failed(context(0), FI_ENOMSG);
+}
+
+SCENARIO(contexts_hold_cq_data_until_they_are_opened, kOneSided) {
+  Scalable scalable(2, kOneSidedCaps, 1);
+  Node plain({.caps = kOneSidedCaps, .tx_flags = FI_DELIVERY_COMPLETE, .context_bits = kContextBits});
+  Buffer window(kSmall);
+  const Region region(scalable.owner, window, 1);
+  Buffer source(kSmall, 1);
+  const Remote remote = region.at(at_context(plain.insert(scalable.name()), 1));
+  CHECK_OK(writemsg(plain, source, remote, FI_COMPLETION | FI_DELIVERY_COMPLETE | FI_REMOTE_CQ_DATA, 5));
+  plain.done(source);
+  scalable.open(1);
+  CHECK_EQ(scalable.next(1).data, 5);
+}
+
+SCENARIO(contexts_that_open_again_inherit_no_completion_and_no_flag, kAnyLink) {
+  Scalable scalable(1);
+  Scalable::Contexts& pair = scalable.contexts[0];
+  Node peer;
+  const fi_addr_t to_peer = scalable.owner.insert(peer.name());
+  uint64_t flags = FI_TRANSMIT | FI_INJECT | FI_MATCH_COMPLETE;
+  CHECK_OK(fi_control(&pair.tx->fid, FI_SETOPSFLAG, &flags));
+  Buffer earlier(kSmall, 1);
+  send(scalable, 0, earlier, to_peer, 1);
+  peer.await_arrivals(1);
+  CHECK_OK(fi_close(&pair.rx->fid));
+  close_counted(pair.tx);
+  CHECK_OK(fi_close(&pair.cq->fid));
+
+  scalable.open(0);
+  peer.receive_and_check(kSmall, 1);
+  Buffer later(kLarge, 2);
+  send(scalable, 0, later, to_peer, 2);
+  peer.receive_and_check(kLarge, 2);
+  done(scalable, 0, later);
 }
 
 SCENARIO(contexts_refuse_what_is_not_theirs, kNoTraffic) {

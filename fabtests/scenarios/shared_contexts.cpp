@@ -143,6 +143,11 @@ SCENARIO(shared_receives_refuse_what_they_cannot_do, kNoTraffic) {
   CHECK_EQ(fi_ep_bind(directed.ep, &shared.receives->fid, 0), -FI_EINVAL);
   const Node stranger({.caps = kCaps, .enable = false});
   CHECK_EQ(fi_ep_bind(stranger.ep, &shared.receives->fid, 0), -FI_EDOMAIN);
+  const Node first(shared.member());
+  const Node selective({.caps = kCaps, .enable = false, .sibling = &shared.owner});
+  for (fid* each : {&selective.av->fid, &shared.receives->fid}) CHECK_OK(fi_ep_bind(selective.ep, each, 0));
+  CHECK_OK(fi_ep_bind(selective.ep, &selective.cq->fid, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION));
+  CHECK_EQ(fi_enable(selective.ep), -FI_EINVAL);
   CHECK_EQ(fi_inject(shared.receives, nullptr, 0, 0), -FI_EOPNOTSUPP);
   size_t size = 0;
   CHECK_EQ(fi_getname(&shared.receives->fid, nullptr, &size), -FI_EINVAL);

@@ -122,8 +122,9 @@ bool Core::let_go(uint64_t direction) {
   bool has_let_go = true;
   sessions_.peers().for_each([&](Session& session) {
     auto& stack = static_cast<ProtocolStack&>(session);
-    if (direction == FI_RECV ? stack.receiver().work() != Session::Work::kNone : stack.outbox().holds_buffers())
+    if (direction == FI_RECV ? stack.receiver().holds_buffers() : stack.outbox().holds_buffers())
       session.end({{FI_ECANCELED, "a context was closed in the middle of an operation with it"}});
+    if (direction == FI_TRANSMIT) stack.outbox().disown();
     has_let_go = has_let_go && !session.is_ending();
   });
   return has_let_go && (copier() == nullptr || !copier()->is_busy());

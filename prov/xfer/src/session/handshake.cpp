@@ -107,6 +107,7 @@ void Handshake::on_answer(Session& session, HeaderWord header, wire::Reader read
       wire::require(welcome.session == session.id() && session.agrees(welcome), "its welcome is for another session");
       wire::require(unknown_needs(welcome) == 0, "it needs features that were not offered");
       if (const size_t meant = session.peer().context(); meant != 0 && meant != welcome.context) {
+        peers_.set_context(session.peer(), 0);
         return session.end({{FI_EADDRNOTAVAIL, format("it is not context %zu of a scalable endpoint", meant),
                              "give fi_rx_addr an index below the peer's rx_ctx_cnt"}});
       }

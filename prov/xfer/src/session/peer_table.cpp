@@ -82,8 +82,17 @@ Session* PeerTable::at(fi_addr_t address) {
 
 void PeerTable::set_context(Peer& peer, size_t context) {
   if (context >= by_context_.size()) by_context_.resize(context + 1);
-  peer.context_ = static_cast<uint32_t>(context);
-  if (peer.address_ == FI_ADDR_NOTAVAIL && context != 0) peer.address_ = address_of(peer);
+  const size_t before = std::exchange(peer.context_, static_cast<uint32_t>(context));
+  if (before == context) return;
+  // The addresses of the context that it was taken for do not lead to it.
+  if (before != 0) {
+    for (Session*& slot : by_context_[before]) {
+      if (slot == nullptr || &slot->peer() != &peer) continue;
+      slot = nullptr;
+      --peer.addresses_;
+    }
+  }
+  if (peer.address_ == FI_ADDR_NOTAVAIL || before != 0) peer.address_ = address_of(peer);
 }
 
 bool PeerTable::knows(const Name& name) const {

@@ -44,9 +44,11 @@ AddressJournal::~AddressJournal() {
 
 bool AddressJournal::try_to_join(const std::string& socket_name, Duration patience) {
   const Descriptor socket = make_local_socket(SOCK_SEQPACKET);
-  if (!LocalName(socket_name).connect(socket)) {
+  for (const Time end = now() + patience; !LocalName(socket_name).connect(socket);
+       std::this_thread::sleep_for(kPause)) {
     if (errno == ECONNREFUSED) return false;
-    throw Error::from_errno("fi_av_open: connecting to the holders of that name");
+    // EAGAIN: more are calling than the kernel queues.
+    if (errno != EAGAIN || now() >= end) throw Error::from_errno("fi_av_open: connecting to the holders of that name");
   }
   check_peer(socket);
   pollfd answer{socket.get(), POLLIN, 0};

@@ -37,6 +37,7 @@ Endpoint::Endpoint(Domain& parent, const fi_info& info, std::unique_ptr<LinkSet>
   if (config_.is_datagram) config_.settings.dump = false;  // an absent peer is no failure
   transmit.flags = or_empty(info.tx_attr).op_flags;
   receive.flags = or_empty(info.rx_attr).op_flags;
+  if (links_) early_data_ = std::make_unique<CompletionQueue>();
   make_ops();
 }
 
@@ -159,6 +160,18 @@ void Endpoint::bind_shared_receive(Endpoint& shared) {
   shared_receive_.emplace(shared);
 }
 
+// A receive learns whether to report when it is posted, and so before its endpoint is known.
+void Endpoint::follow_shared_receive() {
+  const Locked locked(worker);
+  const Endpoint& shared = **shared_receive_;
+  if (!receive.queue && shared.receive.queue) {
+    receive.queue.emplace(**shared.receive.queue);
+    receive.selective = shared.receive.selective;
+  }
+  require(receive.selective == shared.receive.selective || (!shared.receive.queue && shared.sharers_.empty()),
+          FI_EINVAL, "fi_enable: FI_SELECTIVE_COMPLETION must be the same for all that share a receive context");
+}
+
 void Endpoint::take_attributes(const fi_tx_attr& attributes) {
   require(!engine || (attributes.msg_order & order::kOnRequest & ~config_.order) == 0, FI_EINVAL,
           "the context asks for an order that its endpoint was not opened with");
@@ -179,8 +192,7 @@ void Endpoint::start_engine() {
 void Endpoint::enable(uint64_t directions) {
   directions &= ~enabled_;
   if (directions == 0) return;
-  if (shared_receive_ && !receive.queue && (*shared_receive_)->receive.queue)
-    receive.queue.emplace(**(*shared_receive_)->receive.queue);
+  if (shared_receive_) follow_shared_receive();
   const auto needs = [&](uint64_t direction, uint64_t uses) {
     return (directions & direction) != 0 && (caps & uses) != 0;
   };
@@ -227,14 +239,16 @@ void Endpoint::bind_sinks() {
     }
     return result;
   };
+  CompletionSink remote_writes = sink(receive, FI_REMOTE_WRITE);
+  if (remote_writes.queue == nullptr) remote_writes.queue = early_data_.get();
+  while (receive.queue && early_data_ && !early_data_->empty()) remote_writes.queue->push(early_data_->pop());
   engine->bind({sink(transmit, FI_SEND), sink(receiving, FI_RECV), sink(transmit, FI_READ), sink(transmit, FI_WRITE),
-                sink(receive, FI_REMOTE_READ), sink(receive, FI_REMOTE_WRITE)},
+                sink(receive, FI_REMOTE_READ), remote_writes},
                (caps & FI_SOURCE_ERR) != 0 && receive.queue);
   engine->set_min_multi_receive(min_multi_receive_);
-  if (!links_) {
-    receive.selective = receiving.selective;
-    take_defaults(FI_RECV);
-  }
+  // Calls read these two without the lock, so they are written only if they change.
+  if (!links_ && receive.selective != receiving.selective) receive.selective = receiving.selective;
+  if (!links_ && reports_receives != receive.reports(receive.flags)) take_defaults(FI_RECV);
   if (!shared_receive_ || std::ranges::count((*shared_receive_)->sharers_, this) != 0) return;
   Endpoint& shared = **shared_receive_;
   engine->receive_through(*shared.engine);

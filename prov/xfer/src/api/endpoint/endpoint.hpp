@@ -62,9 +62,9 @@ class Endpoint : public fid_ep, public Used {
   [[nodiscard]] const GpuOptions& gpu_options() const { return config_.gpu_options; }
   [[nodiscard]] GivenAddress name() const;
   [[nodiscard]] bool is_datagram() const { return config_.is_datagram; }
-  // Whether it is bound to one, or is one.
-  [[nodiscard]] bool has_shared_context() const {
-    return shared_transmit_ || shared_receive_ || fid.fclass == FI_CLASS_SRX_CTX;
+  // Of fi_recv's buffer. With shared contexts, fabtests gives a null one a length, for empty messages.
+  [[nodiscard]] size_t room_of(const void* start, size_t length) const {
+    return start == nullptr && (shared_transmit_ || shared_receive_ || fid.fclass == FI_CLASS_SRX_CTX) ? 0 : length;
   }
   [[nodiscard]] bool is_bound_to(const struct fid& vector) const {
     return addresses_ && &(*addresses_)->fid == &vector;
@@ -130,6 +130,7 @@ class Endpoint : public fid_ep, public Used {
   void bind_queue(Cq& queue, uint64_t flags);
   void bind_counter(Cntr& counter, uint64_t flags);
   void bind_shared_receive(Endpoint& shared);
+  void follow_shared_receive();
   void make_ops();
   void install_ops();
   void take_defaults(uint64_t directions);
@@ -145,6 +146,7 @@ class Endpoint : public fid_ep, public Used {
   std::optional<EventQueue::Binding> connection_events_;
   std::list<std::pair<uint64_t, Use<Cntr>>> counters_;  // with the flags that each was bound for
   std::unique_ptr<LinkSet> links_;
+  std::unique_ptr<CompletionQueue> early_data_;  // CQ data for a receive context that has no queue yet
   OpTables direct_ops_{};
   std::optional<Use<SharedTransmit>> shared_transmit_;
   std::optional<Use<Endpoint>> shared_receive_;

@@ -91,7 +91,7 @@ struct Messages {
 
   static ssize_t recv(fid_ep* ep, void* start, size_t length, void* desc, fi_addr_t from, Tag... tag, Tag... ignore,
                       void* context) {
-    const iovec piece = piece_at(start, length);
+    const iovec piece = piece_at(start, endpoint_behind(&ep->fid).room_of(start, length));
     return recvv(ep, &piece, &desc, 1, from, tag..., ignore..., context);
   }
 

@@ -38,7 +38,9 @@ struct ScalableEndpoint : fid_ep, Used {
   ScalableEndpoint(Domain& domain, const fi_info& info)
       : fid_ep{},
         transmit_count(std::max<size_t>(or_empty(info.ep_attr).tx_ctx_cnt, 1)),
-        receive_count(std::max<size_t>(or_empty(info.ep_attr).rx_ctx_cnt, 1)) {
+        receive_count(std::max<size_t>(or_empty(info.ep_attr).rx_ctx_cnt, 1)),
+        transmit_flags(or_empty(info.tx_attr).op_flags),
+        receive_flags(or_empty(info.rx_attr).op_flags) {
     const size_t count = std::max(transmit_count, receive_count);
     const auto type = load<uint32_t>(&or_empty(info.ep_attr).type);
     require(count <= kMostContexts && (type == FI_EP_RDM || type == FI_EP_UNSPEC), FI_EINVAL,
@@ -63,6 +65,8 @@ struct ScalableEndpoint : fid_ep, Used {
 
   const size_t transmit_count;
   const size_t receive_count;
+  const uint64_t transmit_flags;  // these two for a context that asks for none
+  const uint64_t receive_flags;
   std::vector<Member> members;
   std::mutex mutex;  // since two threads may set up the two contexts of one member
 };
@@ -143,6 +147,8 @@ int open_context(fid_ep* handle, int index, Attr* attributes, fid_ep** result, v
     const std::lock_guard lock(scalable.mutex);
     ScalableEndpoint::Member& member = scalable.members[index];
     require((member.open_directions & Direction) == 0, FI_EBUSY, "that context is open already");
+    member.endpoint->set_default_flags(Direction |
+                                       (Direction == FI_TRANSMIT ? scalable.transmit_flags : scalable.receive_flags));
     take_attributes(*member.endpoint, or_empty(attributes));
     auto* context = new Context(scalable, member, Direction);
     member.open_directions |= Direction;

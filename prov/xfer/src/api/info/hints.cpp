@@ -159,6 +159,9 @@ void check_caps_fit_together(const fi_info& hints) {
     refuse_caps(FI_DIRECTED_RECV, "that only without a shared receive context");
   if (endpoint.type != FI_EP_UNSPEC && endpoint.type != FI_EP_RDM && asks_for_contexts(hints))
     refuse("ep_attr.type", enum_text(endpoint.type, FI_TYPE_EP_TYPE), "scalable endpoints only of type FI_EP_RDM");
+  if (const auto [fewer, more] = std::minmax(endpoint.tx_ctx_cnt, endpoint.rx_ctx_cnt);
+      more == FI_SHARED_CONTEXT && fewer > 1 && fewer != more)
+    refuse("ep_attr", "FI_SHARED_CONTEXT one way and several contexts the other", "scalable endpoints that share none");
   if (((or_empty(hints.tx_attr).op_flags | or_empty(hints.rx_attr).op_flags) & ~asked & FI_TRIGGER) != 0)
     refuse("op_flags", "FI_TRIGGER", "that only with the capability FI_TRIGGER");
   if ((asked & (FI_SOURCE | FI_SOURCE_ERR)) == FI_SOURCE_ERR) refuse_caps(FI_SOURCE_ERR, "that only with FI_SOURCE");

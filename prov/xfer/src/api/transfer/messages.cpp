@@ -171,8 +171,7 @@ struct Calls {
   [[gnu::noinline, gnu::flatten]] static ssize_t recv_any(fid_ep* ep, void* start, size_t length, void* desc,
                                                           fi_addr_t from, Tag... tag, Tag... ignore, void* context) {
     Endpoint& endpoint = endpoint_of(ep);
-    // fabtests posts such receives there, for empty messages.
-    if (start == nullptr && endpoint.has_shared_context()) length = 0;
+    length = endpoint.room_of(start, length);
     return submit(endpoint, [&](Core& core) {
       check_buffer(start, length);
       require(length <= kMaxMessageSize, FI_EMSGSIZE, "the buffer is longer than max_msg_size");

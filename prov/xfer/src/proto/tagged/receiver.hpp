@@ -59,6 +59,8 @@ class Receiver final : public Source {
   void on_merged(Receiver& other);
   [[nodiscard]] Session::Need need() const;
   [[nodiscard]] Session::Work work() const;
+  // Whether a message is on its way into a buffer of the application's.
+  [[nodiscard]] bool holds_buffers() const { return !puller_.empty() || inbound_.receive != nullptr; }
   size_t describe(PendingText& text) const;
 
  private:
