@@ -24,15 +24,19 @@ void use_all_links(const char* devices) {
 // While this lives, this host's packets of one IP protocol go to a neighbour that is not there. Others still pass.
 class DeadEnd {
  public:
-  explicit DeadEnd(int protocol) : protocol_(std::to_string(protocol)) { change("add"); }
+  // The neighbour stays, since a packet that is under way would bring it back unresolved.
+  explicit DeadEnd(int protocol) : protocol_(std::to_string(protocol)) {
+    change_network("ip neighbour replace 10.77.0.99 lladdr 52:54:00:00:00:99 dev rail0");
+    change("add");
+  }
   DeadEnd(const DeadEnd&) = delete;
   DeadEnd& operator=(const DeadEnd&) = delete;
   ~DeadEnd() { change("del"); }
 
  private:
   void change(const std::string& verb) const {
-    change_network("ip neighbour " + verb + " 10.77.0.99 lladdr 52:54:00:00:00:99 dev rail0; ip route " + verb +
-                   " default via 10.77.0.99 table 99; ip rule " + verb + " ipproto " + protocol_ + " table 99");
+    change_network("ip route " + verb + " default via 10.77.0.99 table 99; ip rule " + verb + " ipproto " + protocol_ +
+                   " table 99");
   }
 
   std::string protocol_;

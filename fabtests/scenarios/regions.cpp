@@ -74,7 +74,9 @@ SCENARIO(regions_must_be_mapped, kNoTraffic) {
   fid_mr* mr = nullptr;
   CHECK_LE(fi_mr_reg(node.domain, pages.data(), pages.size(), kRemoteAccess, 0, 1, 0, &mr, nullptr), -1);
   // What MPICH tries for a dynamic window.
-  CHECK_LE(fi_mr_reg(node.domain, nullptr, UINTPTR_MAX, kRemoteAccess, 0, 1, 0, &mr, nullptr), -1);
+  set("MR_BASIC", "1");
+  const Node basic({.caps = kOneSidedCaps, .mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY});
+  CHECK_LE(fi_mr_reg(basic.domain, nullptr, UINTPTR_MAX, kRemoteAccess, 0, 1, 0, &mr, nullptr), -1);
   const Region region(node, {pages.data(), page}, 1);
 }
 

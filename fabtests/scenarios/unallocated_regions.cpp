@@ -190,7 +190,7 @@ void use_all_of_memory(const Options& options = unallocated()) {
 SCENARIO(unallocated_regions_may_be_all_of_memory_with_its_holes, kOneSided) { use_all_of_memory(); }
 
 // As Intel MPI registers it.
-SCENARIO(unallocated_is_all_of_memory_whatever_the_mode_says, kOneSided) {
+SCENARIO(unallocated_is_all_of_memory_even_under_allocated, kOneSided) {
   Options options = unallocated();
   options.mr_mode = FI_MR_ALLOCATED;
   use_all_of_memory(options);

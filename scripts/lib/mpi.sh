@@ -35,7 +35,10 @@ mpi_launcher() {
     [ -z "${NET_HOSTS-}" ] || hosts=(-launcher ssh -launcher-exec /run/bin/ssh -hosts 'host0,host1')
     case $1 in
       mpich) launcher+=(-genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_DEBUG_SUMMARY 1) ;;
-      intelmpi) launcher+=(-genv I_MPI_FABRICS ofi -genv I_MPI_DEBUG 1 -genv I_MPI_PIN 0 -genv I_MPI_THREAD_YIELD 2 -genv I_MPI_SPIN_COUNT 1 -ppn $(($2 / 2))) ;;
+      intelmpi)
+        launcher+=(-genv I_MPI_FABRICS ofi -genv MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS 0 -genv I_MPI_DEBUG 1
+          -genv I_MPI_PIN 0 -genv I_MPI_THREAD_YIELD 2 -genv I_MPI_SPIN_COUNT 1 -ppn $(($2 / 2)))
+        ;;
     esac
     launcher+=("${hosts[@]}")
     for setting in "${link_environment[@]}"; do launcher+=(-genv "${setting%%=*}" "${setting#*=}"); done

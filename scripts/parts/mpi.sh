@@ -48,10 +48,11 @@ carried_by_xfer() {
   counted "$1" "${@:3}"
 }
 
-# windows_carried_by_xfer OUTPUT RANKS INLINE-LIMIT
+# windows_carried_by_xfer OUTPUT RANKS INLINE-LIMIT MPI
 windows_carried_by_xfer() {
   local limit
-  carried_by_xfer "$1" "$2" atomics
+  carried_by_xfer "$1" "$2"
+  [ "$4" = intelmpi ] || counted "$1" atomics
   if [ "$link" = verbs ]; then counted "$1" rma_direct; else counted "$1" 'rma_(direct|served)'; fi
   [ "$(total_count dumps "$1")" = 0 ] || fail "a key was rejected"
   while IFS='=' read -r _ limit; do
@@ -121,7 +122,7 @@ window_job() {
     [[ $match != *dynamic* ]] || return 0
   fi
   FI_XFER_MAX_INLINE=$3 run_cases "$group" "$1" "$2" windows --windows "${options[@]}"
-  check "$group/carried_by_xfer" windows_carried_by_xfer "$output" "$2" "$3"
+  check "$group/carried_by_xfer" windows_carried_by_xfer "$output" "$2" "$3" "$1"
   [ "$1" != mpich ] || check "$group/native_paths_are_on" native_paths_are_on "$output"
 }
 
@@ -133,11 +134,13 @@ on_scalable_endpoints() {
 
 # The threaded modes, in which each communicator has contexts of its own.
 contexts_job() {
-  local group=$link/mpi/$1/contexts output
+  local group=$link/mpi/$1/contexts output options=()
   [[ threads == *"$match"* ]] || return 0
   local -x FI_XFER_CONTEXTS=16 MPIR_CVAR_CH4_NUM_VCIS=4 MPIR_CVAR_CH4_OFI_ENABLE_SCALABLE_ENDPOINTS=1 \
     OMPI_MCA_mtl_ofi_enable_sep=1 OMPI_MCA_mtl_ofi_thread_grouping=1 OMPI_MCA_mtl_ofi_num_ctxts=8
-  match=threads run_cases "$group" "$1" 2 tagged --threads
+  # Open MPI 5 would give this case's communicator a context that it has closed.
+  [ "$1" != openmpi5 ] || options=(--without threads_claim_each_message_once)
+  match=threads run_cases "$group" "$1" 2 tagged --threads "${options[@]}"
   check "$group/on_scalable_endpoints" on_scalable_endpoints "$output" "$1"
 }
 

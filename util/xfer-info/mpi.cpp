@@ -76,7 +76,8 @@ std::string genv_options(const Variables& variables) {
 // Intel's own script sets FI_PROVIDER_PATH, so only the command line is sure to have the last word.
 std::string advise_intel_mpi(Report& report, const fs::path& launcher, const Version& version, Variables variables) {
   report.add(found("Intel MPI", version, launcher));
-  variables.emplace_back("I_MPI_FABRICS", "ofi");
+  // With a provider's atomics, it overwrites its own vectors in a long accumulate.
+  variables.insert(variables.end(), {{"I_MPI_FABRICS", "ofi"}, {"MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0"}});
   return genv_options(variables);
 }
 

@@ -46,13 +46,16 @@ void gpu_memory_is_kept_from_the_cpu(void** /*unused*/) {
   assert_fired(rule::dmabuf_address);
   ibv_mr* mr = ibv_reg_dmabuf_mr(end.pd, 0, 4096, kAddress, dmabuf, all_access);
   assert_non_null(mr);
-  const auto request = [&](ibv_wr_opcode opcode, uint32_t length, unsigned flags = signalled) {
-    if (end.rdma(opcode, {{kAddress, length, mr->lkey}}, rig.acceptor.mr->rkey, flags) == 0) end.completion();
+  const auto request = [&](ibv_wr_opcode opcode, uint32_t length) {
+    assert_int_equal(end.rdma(opcode, {{kAddress, length, mr->lkey}}, rig.acceptor.mr->rkey), 0);
+    end.completion();
   };
   request(IBV_WR_RDMA_WRITE, 8);
   request(IBV_WR_RDMA_READ, 65);
   assert_quiet();
-  request(IBV_WR_RDMA_WRITE, 8, signalled | IBV_SEND_INLINE);
+  // The rig moves the address of inline data from its own iova to its memory.
+  const uint64_t unmoved = kAddress + iova - reinterpret_cast<uintptr_t>(end.memory.data());
+  assert_int_equal(end.rdma(IBV_WR_RDMA_WRITE, {{unmoved, 8, mr->lkey}}, 0, signalled | IBV_SEND_INLINE), EFAULT);
   assert_fired(rule::gpu_inline);
   request(IBV_WR_RDMA_READ, 64);
   assert_fired(rule::gpu_scatter);

@@ -121,8 +121,10 @@ int register_memory(fid* handle, const iovec* pieces, size_t count, uint64_t acc
     region.access = remote_access_of(access);
     const bool basic = domain.mr_mode == kBasicMode;
     // Intel MPI offers FI_MR_ALLOCATED, and still registers the whole address space for a dynamic window.
-    const bool is_everything = count == 1 && pieces->iov_base == nullptr && pieces->iov_len == SIZE_MAX;
-    const bool is_allocated = (basic || (domain.mr_mode & FI_MR_ALLOCATED) != 0) && !is_everything;
+    // Under virtual addresses MPICH tries the same, and has a faster way if that fails.
+    const bool is_everything = count == 1 && pieces->iov_base == nullptr && pieces->iov_len == SIZE_MAX &&
+                               (domain.mr_mode & FI_MR_VIRT_ADDR) == 0;
+    const bool is_allocated = basic || ((domain.mr_mode & FI_MR_ALLOCATED) != 0 && !is_everything);
     Buffer buffer(Piece{});
     for (const iovec& piece : std::span(pieces, count)) {
       require(piece.iov_len <= SIZE_MAX - std::max(buffer.length(), reinterpret_cast<uintptr_t>(piece.iov_base)),

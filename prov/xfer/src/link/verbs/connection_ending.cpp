@@ -64,6 +64,8 @@ bool VerbsConnection::finish_draining(Time now) {
     const Duration waited = now - *draining_since_;
     const bool receiving = negotiation_->queue_pair()->srq != nullptr && !mailbox_->has(AsyncMailbox::kLastReceive);
     if (receiving && waited < kLongestWaitForLastReceive) return false;
+    // The event may only be waiting for a thread that has had no turn.
+    if (receiving) read_async_events(negotiation_->queue_pair()->context);
     // What the peer's NIC has been told that we have must be delivered, or it would be lost for good.
     queues_->poll_until_empty<VerbsConnection>();
     // siw has flushed all that it ever will by the time that the queue pair is in its error state.
