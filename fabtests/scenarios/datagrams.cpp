@@ -89,7 +89,8 @@ SCENARIO(datagrams_to_an_absent_peer_succeed, kNoTraffic) {
 
   set("PEER_DEADLINE", "0");  // closing would wait for ever, if it went by that
   Node patient(kDatagrams);
-  patient.send_and_wait(kSmall, patient.insert(Node(kDatagrams).name()), 1);
+  const fi_addr_t gone = patient.insert(Node(kDatagrams).name());
+  patient.send_and_wait(kSmall, gone, 1);
 }
 
 SCENARIO(datagrams_to_a_stopped_or_killed_peer_succeed, kAnyLink) {

@@ -204,6 +204,7 @@ SCENARIO(tcp_names_a_peer_that_has_no_descriptor_left, kTcpOnly | kNoTraffic) {
   const Process peer([](const Wire& wire) {
     limit_descriptors(200);
     const Node node;
+    node.insert(node.name());  // UBSan needs a pipe when it first checks the classes that this calls
     poll_for(50);
     while (dup(0) >= 0) {
     }
