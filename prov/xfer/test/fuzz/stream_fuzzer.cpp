@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 using namespace tcp;
 
 const Port& port() {
-  static const auto held = own_port<Port>(false, true);
+  static const auto held = own_port<Port>(0U, false, true);
   return *held.second;
 }
 

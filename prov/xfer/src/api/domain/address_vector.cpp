@@ -78,7 +78,8 @@ void read_sockaddrs(const std::byte* next, size_t usual_size, std::span<Name> na
 
 // The manual page asks for an array of pointers, but fabtests and the shm provider put the texts one after another.
 void read_texts(const char* next, std::span<Name> names) {
-  const bool is_packed = !names.empty() && is_address_text(next);
+  if (next == nullptr || names.empty()) return;
+  const bool is_packed = is_address_text(next);
   for (Name& name : names) {
     while (is_packed && *next == '\0') ++next;
     const char* text = is_packed ? next : load<const char*>(next);

@@ -8,7 +8,7 @@ std::unique_ptr<GpuRegion> GpuRegion::open(Domain& domain, Buffer& buffer, bool 
   const std::optional<Allocation> first = mrs.classify(buffer.front());
   for (const Piece& piece : buffer.pieces().subspan(1)) {
     const std::optional<Allocation> other = mrs.classify(piece);
-    require((other ? other->gpu : nullptr) == (first ? first->gpu : nullptr), FI_EINVAL,
+    require(other && first ? other->gpu == first->gpu : !other && !first, FI_EINVAL,
             "fi_mr_regv: a region must be all host memory, or all on one GPU");
     if (other) other->gpu->order_copies(*other);
   }

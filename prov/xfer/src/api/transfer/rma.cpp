@@ -26,7 +26,7 @@ rma::Targets targets_for(const Buffer& local, const fi_rma_iov* ranges, size_t c
                                                size_t length, void* const* desc, fi_addr_t to, uint64_t address,
                                                uint64_t key) {
   Endpoint& endpoint = endpoint_of(handle);
-  if (attr.inject && endpoint.gpu_mrs != nullptr && !is_host_desc(endpoint, desc != nullptr ? *desc : nullptr))
+  if (endpoint.gpu_mrs != nullptr && attr.inject && !is_host_desc(endpoint, desc != nullptr ? *desc : nullptr))
       [[unlikely]] {
     const iovec piece{const_cast<void*>(start), length};
     return transfer(handle, action, attr, {&piece, desc, 1}, to, {address, 0, key});
@@ -77,20 +77,27 @@ template <uint64_t Action>
 }
 
 template <uint64_t Action>
-[[gnu::flatten]] ssize_t described(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
+[[gnu::noinline]] ssize_t described_any(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
   return guarded([&] {
     require(message != nullptr, FI_EINVAL, "a null message");
-    if (is_triggered(flags)) [[unlikely]]
-      return defer_transfer<Action>(handle, *message, flags);
-    const TxAttr attr = as<Action>(remote_attr(handle, flags, message->context, message->data));
-    const iovec* local = message->msg_iov;
-    const fi_rma_iov* remote = message->rma_iov;
-    if (message->iov_count == 1 && message->rma_iov_count == 1 && local != nullptr && remote != nullptr &&
-        local->iov_len == remote->len) [[likely]]
-      return transfer(handle, Action, attr, local->iov_base, local->iov_len, message->desc, message->addr, remote->addr,
-                      remote->key);
-    return transfer(handle, Action, attr, {message->msg_iov, message->desc, message->iov_count}, message->addr, {},
-                    message);
+    if (is_triggered(flags)) return defer_transfer<Action>(handle, *message, flags);
+    return transfer(handle, Action, as<Action>(remote_attr(handle, flags, message->context, message->data)),
+                    {message->msg_iov, message->desc, message->iov_count}, message->addr, {}, message);
+  });
+}
+
+template <uint64_t Action>
+[[gnu::flatten]] ssize_t described(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
+  if (message == nullptr || (flags & ~kRemoteFlags) != 0 || message->iov_count != 1 || message->rma_iov_count != 1)
+      [[unlikely]]
+    return described_any<Action>(handle, message, flags);
+  const iovec* local = message->msg_iov;
+  const fi_rma_iov* remote = message->rma_iov;
+  if (local == nullptr || remote == nullptr || local->iov_len != remote->len) [[unlikely]]
+    return described_any<Action>(handle, message, flags);
+  return guarded([&] {
+    return transfer(handle, Action, as<Action>(remote_attr(handle, flags, message->context, message->data)),
+                    local->iov_base, local->iov_len, message->desc, message->addr, remote->addr, remote->key);
   });
 }
 

@@ -163,7 +163,7 @@ Connection::Start VerbsConnection::start(Transfer& transfer) {
     return refuse_for_now();
   Packet* bounce = nullptr;
   uint32_t local_key = 0;
-  if (!sends_->writes_inline(transfer)) {
+  if (!sends_->writes_inline(transfer)) [[likely]] {
     const unsigned access = transfer.write ? kLocalRead : queues_->nic.read_target_access();
     if (const RemoteMr* range = nic->range_of(transfer.local, access)) {
       local_key = range->registration.local_key();

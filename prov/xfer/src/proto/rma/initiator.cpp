@@ -494,8 +494,9 @@ void Initiator::on_slice_ended(Slice& slice, Transfer::Outcome outcome) {
 
 // Decides what becomes of an operation that has been issued, once its last slice has ended.
 void Initiator::settle(RmaOperation& operation) {
-  if (operation.fault_ != wire::kPerformed || operation.repeat_ || operation.notice_due_ || operation.landing_due_)
-      [[unlikely]]
+  static_assert(wire::kPerformed == 0);
+  if ((operation.fault_ | uint8_t{operation.repeat_} | uint8_t{operation.notice_due_} |
+       uint8_t{operation.landing_due_}) != 0) [[unlikely]]
     return settle_unusual(operation);
   operation.has_noticed_ ? outbox_.await_level(operation, operation.next_frame_) : outbox_.complete(operation);
 }

@@ -108,7 +108,7 @@ void Inbox::report_fault(Completion completion, const Source& source, size_t roo
     return source.sink.fail({completion.entry, length - room, {FI_ETRUNC, cause}, {}, completion.source});
   }
   // The message has arrived all the same, so it counts.
-  source.sink.queue->push({completion.entry, 0, {FI_EADDRNOTAVAIL, ""}, peer.name()});
+  if (source.sink.queue != nullptr) source.sink.queue->push({completion.entry, 0, {FI_EADDRNOTAVAIL, ""}, peer.name()});
   source.sink.count_success();
 }
 

@@ -1,9 +1,9 @@
 // The part of CUDA's driver API that xfer calls. It is declared here so that xfer builds without NVIDIA's headers.
 #pragma once
 
-#include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 
 #include "base/error.hpp"
 
@@ -118,7 +118,7 @@ struct Life {
     unsigned long long present = 0;
     return api.context_id != nullptr && (api.context_id(context, &present) != kSuccess || present != id);
   }
-  auto operator<=>(const Life&) const = default;
+  bool operator<(const Life& other) const { return std::tie(id, context) < std::tie(other.id, other.context); }
 
   Context context;
   unsigned long long id = 0;
