@@ -66,18 +66,17 @@ SCENARIO(regions_use_addresses_and_provider_keys_when_the_setting_asks, kOneSide
 }
 
 SCENARIO(regions_must_be_mapped, kNoTraffic) {
-  set("PROGRESS_THREAD", "0");  // a thread that starts might map something into the hole
   Node node(kOneSidedOptions);
   const auto page = static_cast<size_t>(getpagesize());
-  const Pages pages(3 * page);
-  CHECK_OK(munmap(pages.data() + page, page));
+  uint8_t* pages = secluded_pages(3 * page);
+  CHECK_OK(munmap(pages + page, page));
   fid_mr* mr = nullptr;
-  CHECK_LE(fi_mr_reg(node.domain, pages.data(), pages.size(), kRemoteAccess, 0, 1, 0, &mr, nullptr), -1);
+  CHECK_LE(fi_mr_reg(node.domain, pages, 3 * page, kRemoteAccess, 0, 1, 0, &mr, nullptr), -1);
   // What MPICH tries for a dynamic window.
   set("MR_BASIC", "1");
   const Node basic({.caps = kOneSidedCaps, .mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY});
   CHECK_LE(fi_mr_reg(basic.domain, nullptr, UINTPTR_MAX, kRemoteAccess, 0, 1, 0, &mr, nullptr), -1);
-  const Region region(node, {pages.data(), page}, 1);
+  const Region region(node, {pages, page}, 1);
 }
 
 SCENARIO(regions_keep_their_domain_open, kNoTraffic) {

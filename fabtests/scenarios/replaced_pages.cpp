@@ -44,23 +44,13 @@ struct Kernel {
   bool raw;
 };
 
-// Pages at the foot of a large gap. New mappings fill a gap from its top, so none lands here while they are unmapped.
-uint8_t* secluded_pages() {
-  constexpr size_t kGap = kGiB;
-  auto* start = static_cast<uint8_t*>(mmap(nullptr, kSize + kGap, PROT_NONE, kAnonymous, -1, 0));
-  CHECK(start != MAP_FAILED);
-  CHECK_OK(munmap(start + kSize, kGap));
-  CHECK_OK(mprotect(start, kSize, kReadWrite));
-  return start;
-}
-
 // Pages just below the break, which malloc is told to leave where it is.
-uint8_t* pages_at_the_break() {
+uint8_t* pages_at_the_break(size_t size) {
   mallopt(M_MMAP_THRESHOLD, 0);
   mallopt(M_TRIM_THRESHOLD, INT_MAX);
   const auto page = static_cast<uintptr_t>(getpagesize());
   auto* start = reinterpret_cast<uint8_t*>((reinterpret_cast<uintptr_t>(sbrk(0)) + page - 1) / page * page);
-  CHECK_OK(brk(start + kSize));
+  CHECK_OK(brk(start + size));
   return start;
 }
 
@@ -68,7 +58,7 @@ using Replacement = void (*)(const Kernel& kernel, uint8_t* pages);
 
 class Trial {
  public:
-  Trial(uint8_t* (*obtain)(), Replacement replace) : replace_(replace), pages_{obtain(), kSize} {}
+  Trial(uint8_t* (*obtain)(size_t), Replacement replace) : replace_(replace), pages_{obtain(kSize), kSize} {}
 
   void run() {
     for (const bool sending : {true, false}) {
@@ -163,7 +153,7 @@ SCENARIO(pages_replaced_by_brk, kAnyLink) {
 
 // The send follows munmap's return as closely as it can, to race with the monitor.
 void replace_repeatedly(Pair& pair, uint64_t rounds) {
-  const Bytes pages = {secluded_pages(), kEagerLimit + 1};
+  const Bytes pages = {secluded_pages(kSize), kEagerLimit + 1};
   for (uint64_t round = 0; round < rounds; ++round) {
     const Note note("round", round);
     unmap_and_map(Kernel{true}, pages.data);

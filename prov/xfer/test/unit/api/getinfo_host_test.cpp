@@ -142,13 +142,16 @@ void a_refused_hint_is_not_shown_unasked(void**) {
   assert_fails_silently({hints.get()});
 }
 
+// Before any call. An emulator has threads of its own.
+const size_t kThreadsAtStart = children("/proc/self/task").size();
+
 void calls_leave_no_descriptor_or_thread(void**) {
   const Info hints = named_hints();
   granted({hints.get()});  // librdmacm keeps a device open from its first use
   const size_t descriptors = children("/proc/self/fd").size();
   for (int round = 0; round < 3; ++round) granted({hints.get(), "127.0.0.1", "7"});
   assert_int_equal(children("/proc/self/fd").size(), descriptors);
-  assert_int_equal(children("/proc/self/task").size(), 1);
+  assert_int_equal(children("/proc/self/task").size(), kThreadsAtStart);
 }
 
 void settings_are_listed_with_their_help(void**) {
