@@ -421,6 +421,10 @@ SCENARIO(rma_with_bad_arguments_is_refused_at_once, kOneSided | kAlsoOnGpu) {
     const fi_msg_rma message = {&local, nullptr, 1, pair.to_b, remote.data(), count, nullptr, 0};
     CHECK_EQ(fi_writemsg(pair.a.ep, &message, 0), -FI_EINVAL);
   }
+  const fi_msg_rma no_local = {nullptr, nullptr, 1, pair.to_b, remote.data(), 1, nullptr, 0};
+  const fi_msg_rma no_remote = {&local, nullptr, 1, pair.to_b, nullptr, 1, nullptr, 0};
+  CHECK_EQ(fi_writemsg(pair.a.ep, &no_local, 0), -FI_EINVAL);
+  CHECK_EQ(fi_writemsg(pair.a.ep, &no_remote, 0), -FI_EINVAL);
   write_and_wait(pair.a, kSmall, region.at(pair.to_b), 2);
   window.check_prefix(kSmall, 2);
 }

@@ -51,8 +51,9 @@ Piece locate(const Endpoint& endpoint, const void* start, size_t length, void* c
 }
 
 inline Buffer buffer_of(const Endpoint& endpoint, const Vector& vector) {
-  require(vector.count <= kIovLimit && (vector.pieces != nullptr || vector.count == 0), FI_EINVAL,
-          "a null vector, or more pieces than iov_limit");
+  // Not require(), which the static analyzer does not follow from this deep in a call.
+  if (vector.count > kIovLimit || (vector.pieces == nullptr && vector.count != 0)) [[unlikely]]
+    refuse(FI_EINVAL, "a null vector, or more pieces than iov_limit");
   Buffer buffer(Piece{});
   for (size_t index = 0; index < vector.count; ++index) {
     const auto [start, length] = vector.pieces[index];

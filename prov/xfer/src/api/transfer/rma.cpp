@@ -79,9 +79,7 @@ template <uint64_t Action>
 template <uint64_t Action>
 [[gnu::noinline]] ssize_t described_any(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) {
   return guarded([&] {
-    if (message == nullptr || (message->msg_iov == nullptr && message->iov_count != 0) ||
-        (message->rma_iov == nullptr && message->rma_iov_count != 0))
-      refuse(FI_EINVAL, "a null message, or a null vector in it");
+    require(message != nullptr, FI_EINVAL, "a null message");
     if (is_triggered(flags)) return defer_transfer<Action>(handle, *message, flags);
     return transfer(handle, Action, as<Action>(remote_attr(handle, flags, message->context, message->data)),
                     {message->msg_iov, message->desc, message->iov_count}, message->addr, {}, message);

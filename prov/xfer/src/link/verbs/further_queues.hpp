@@ -7,7 +7,7 @@
 namespace xfer::verbs {
 
 // The queues beyond the first of each NIC, which only an endpoint with many connections has. A poll reads the one that
-// was busy last and one more, in turn, so its cost does not grow with their number.
+// was busy last and one more, in turn. Of the rest it only asks whether they have deferred work.
 class FurtherQueues final : public Polled {
  public:
   void add(PolledQueues& queues) { all_.push_back(&queues); }
